@@ -1,0 +1,39 @@
+"""The errors that a user can cause."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+__all__ = ["DeviceError", "FeedError", "GraphError", "GraphkitError", "LoadError", "RunError"]
+
+
+class GraphkitError(Exception):
+    """The base of every error that graphkit raises for bad input."""
+
+
+class LoadError(GraphkitError):
+    """A file, bytes or text could not be read as ONNX."""
+
+
+class GraphError(GraphkitError):
+    """Building, editing, checking or saving would give an invalid model."""
+
+
+class FeedError(GraphkitError):
+    """The values or names given to a run do not fit the model."""
+
+
+class RunError(GraphkitError):
+    """A node failed while running, or the run was cancelled."""
+
+
+class DeviceError(GraphkitError):
+    """An OpenCL device is missing, broken or out of memory."""
+
+
+def suggest(name: str, candidates: Iterable[str]) -> str:
+    """A sentence to append to an error, naming the nearest candidate, or "" if none is near."""
+    by_folded_case = {candidate.lower(): candidate for candidate in candidates}
+    nearest = difflib.get_close_matches(name.lower(), by_folded_case, n=1)
+    return f" Did you mean {by_folded_case[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Providers turn regions of a graph into something that runs."""

@@ -1,0 +1,98 @@
+"""The interface between a session and its providers, built-in or a user's."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import attrs
+
+from graphkit.errors import RunError
+from graphkit.types import Array, DType
+
+if TYPE_CHECKING:
+    from graphkit.ir import Graph, Node
+
+Value: TypeAlias = Any
+"""An array, `DeviceArray`, list (sequence), dict (map), `SparseTensor` or None (empty optional)."""
+
+
+class DeviceArray(ABC):
+    """A dense tensor in a device's memory, which it keeps until it is garbage."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @abstractmethod
+    def numpy(self, out: Array | None = None) -> Array:
+        """Wait for the value and copy it to a new host array, or into `out`."""
+
+    @abstractmethod
+    def copy_from(self, source: Array | DeviceArray) -> None:
+        """Overwrite the contents with a value of the same dtype and shape."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait until the work that writes this value is done."""
+
+
+class Recorder(Protocol):
+    """Collects the events of a profile."""
+
+    def record(
+        self, category: str, name: str, start_ns: int, duration_ns: int, **details: object
+    ) -> None:
+        """Add a "kernel" or "transfer" event; `start_ns` is on `time.perf_counter_ns`'s clock."""
+
+
+@attrs.define
+class RunContext:
+    """What one run shares with everything that it executes."""
+
+    is_cancelled: Callable[[], bool] = lambda: False
+    recorder: Recorder | None = None
+    placement: dict[str, str] = attrs.Factory(dict)
+
+    def raise_if_cancelled(self) -> None:
+        """Call this between steps of long work."""
+        if self.is_cancelled():
+            raise RunError("The run was cancelled.")
+
+
+class Executable(ABC):
+    """A compiled region that also wants the run's context. Many threads may run it at once."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
+        """The values of `region.outputs` from those of `region.inputs`.
+
+        It must not change its inputs, nor let a later run change what it returned.
+        """
+
+
+class Provider(ABC):
+    """Runs some of a model's nodes. A session offers it work once for each set of input shapes.
+
+    The graphs that it sees have concrete shapes wherever these can be known before running.
+    Weights and whatever was computed while planning are constants in them, and functions are
+    inlined. They hold no nested graphs: see `graphkit.providers.control_flow`.
+    """
+
+    name: str = "custom"
+    divisible: bool = False
+    """Whether a claimed group may be compiled in pieces when other nodes must run in between."""
+    on_device: bool = False
+    """Whether compiled regions accept `DeviceArray` inputs as well as host values."""
+
+    def knows(self, node: Node) -> bool:
+        """False if this provider never takes the node's operator, so a session can fail early."""
+        return True
+
+    @abstractmethod
+    def claim(self, graph: Graph) -> Sequence[Sequence[Node]]:
+        """Groups of nodes to run, each as one. `graph` holds what earlier providers left."""
+
+    @abstractmethod
+    def compile(self, region: Graph) -> Callable[..., Sequence[Value]] | Executable:
+        """A function from the values of `region.inputs` to those of `region.outputs`."""
