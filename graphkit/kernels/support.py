@@ -1,0 +1,88 @@
+"""What kernels of every family need: checked axes and indices, and working precision."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, Concatenate, ParamSpec, TypeAlias
+
+import numpy as np
+
+from graphkit.types import FLOAT32, Array, DType, is_float
+
+# A list that is an attribute in old opsets and an input in new ones.
+Integers: TypeAlias = Array | tuple[int, ...]
+
+_Rest = ParamSpec("_Rest")
+
+
+def as_ints(values: Integers | None) -> list[int]:
+    """An attribute or an input as Python integers; none for an omitted one."""
+    if values is None:
+        return []
+    return list(values) if isinstance(values, tuple) else values.reshape(-1).tolist()
+
+
+def as_scalar(value: Array, name: str) -> Any:
+    """The one element of an input, as a Python value."""
+    if value.size != 1:
+        raise ValueError(f"{name} must be a single value, but has shape {list(value.shape)}")
+    return value.item()
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    """An axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for a tensor of rank {rank}")
+    return axis % rank
+
+
+def checked_axes(axes: Iterable[int], rank: int) -> list[int]:
+    """Distinct axes counted from the front, in the given order."""
+    given = list(axes)
+    checked = [checked_axis(axis, rank) for axis in given]
+    if len(set(checked)) != len(checked):
+        raise ValueError(f"axes {given} name an axis twice")
+    return checked
+
+
+def check_indices(indices: Array, size: int, axis: int) -> None:
+    """Refuse indices that an axis of this size lacks. Negative ones count from its end."""
+    if indices.size and (indices.min() < -size or indices.max() >= size):
+        bad = indices[(indices < -size) | (indices >= size)].flat[0]
+        raise IndexError(
+            f"index {bad} is out of range [{-size}, {size - 1}] for axis {axis} of size {size}"
+        )
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a value that an attribute cannot have."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:
+    """A subscript that applies `index` to one axis, counted from the front."""
+    return (*[slice(None)] * axis, index)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype to compute in: float32 for the narrower floats, which round at every step."""
+    return FLOAT32 if dtype.itemsize < 4 and is_float(dtype) else dtype
+
+
+def widened(x: Array) -> Array:
+    """An array in its working dtype."""
+    return x.astype(working_dtype(x.dtype), copy=False)
+
+
+def rounded_once(
+    function: Callable[Concatenate[Array, _Rest], Array],
+) -> Callable[Concatenate[Array, _Rest], Array]:
+    """Widen a kernel's first input, and give the result that input's dtype."""
+
+    @functools.wraps(function)
+    def run(x: Array, /, *args: _Rest.args, **kwargs: _Rest.kwargs) -> Array:
+        return np.asarray(function(widened(x), *args, **kwargs)).astype(x.dtype, copy=False)
+
+    return run
