@@ -1,0 +1,72 @@
+"""What is known about a value before it is computed."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from graphkit.types import (
+    Array,
+    Dim,
+    DType,
+    Shape,
+    SparseTensor,
+    SparseTensorType,
+    Tensor,
+    TensorType,
+    ValueType,
+    static_shape,
+)
+
+MAX_TRACKED_ELEMENTS = 64
+
+
+@attrs.frozen
+class Fact:
+    """A value's type, and its contents if it is a constant or small shape arithmetic."""
+
+    type: ValueType | None = None
+    tensor: Tensor | SparseTensor | None = None
+    """Set for constants only."""
+    computed: tuple[Dim, ...] | None = None
+    """The elements of a small integer or bool tensor that was worked out from shapes."""
+
+    @property
+    def dtype(self) -> DType | None:
+        """The element type of a dense or sparse tensor."""
+        return self.type.dtype if isinstance(self.type, TensorType | SparseTensorType) else None
+
+    @property
+    def shape(self) -> Shape | None:
+        """The shape of a dense or sparse tensor whose rank is known."""
+        return self.type.shape if isinstance(self.type, TensorType | SparseTensorType) else None
+
+    @property
+    def elements(self) -> tuple[Dim, ...] | None:
+        """A small integer or bool tensor's flat contents, each a number, a name or None."""
+        tensor = self.tensor
+        if not isinstance(tensor, Tensor):
+            return self.computed
+        if tensor.dtype.kind not in "biu" or tensor.size > MAX_TRACKED_ELEMENTS:
+            return None
+        return tuple(tensor.numpy().ravel().tolist())
+
+    @property
+    def array(self) -> Array | None:
+        """The contents, if every element is known."""
+        if isinstance(self.tensor, Tensor):
+            return self.tensor.numpy()
+        shape = static_shape(self.type)
+        if self.computed is None or shape is None:
+            return None
+        if not all(isinstance(element, int) for element in self.computed):
+            return None
+        return np.array(self.computed).astype(self.dtype).reshape(shape)
+
+
+UNKNOWN = Fact()
+
+
+def constant_fact(tensor: Tensor | SparseTensor) -> Fact:
+    """The fact of a constant."""
+    return Fact(tensor.type, tensor)

@@ -1,0 +1,67 @@
+"""Operator domains and their versions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import attrs
+import onnx.defs
+
+from graphkit.errors import GraphError
+
+ONNX_DOMAIN = ""
+ML_DOMAIN = "ai.onnx.ml"
+DEFAULT_OPSET = 22
+
+
+def normalize_domain(domain: str) -> str:
+    """A domain's one spelling: "ai.onnx" is the empty domain."""
+    if not isinstance(domain, str):
+        raise GraphError(f"A domain is a string, not {domain!r}.")
+    return ONNX_DOMAIN if domain == "ai.onnx" else domain
+
+
+@attrs.frozen
+class Opset:
+    """One version of one domain's operators."""
+
+    domain: str = attrs.field(converter=normalize_domain)
+    version: int
+
+
+OpsetLike: TypeAlias = int | Opset | Iterable[Opset] | Mapping[str, int]
+
+
+def opset_versions(opsets: OpsetLike) -> dict[str, int]:
+    """A user's opsets as a checked map from domain to version."""
+    if isinstance(opsets, Mapping):
+        opsets = [Opset(domain, version) for domain, version in opsets.items()]
+    versions: dict[str, int] = {}
+    for item in opsets if isinstance(opsets, Iterable) else [opsets]:
+        opset = item if isinstance(item, Opset) else Opset(ONNX_DOMAIN, item)
+        if not hasattr(opset.version, "__index__") or opset.version < 1:
+            raise GraphError(f"An opset version is a positive integer, not {opset.version!r}.")
+        if versions.setdefault(opset.domain, operator.index(opset.version)) != opset.version:
+            raise GraphError(
+                f"{describe_domain(opset.domain)} is given twice, "
+                f"at versions {versions[opset.domain]} and {opset.version}."
+            )
+    return versions
+
+
+def newest_version(domain: str) -> int | None:
+    """The newest version of a standard domain that the onnx package knows; None for others."""
+    return _newest_versions().get(domain)
+
+
+@functools.cache
+def _newest_versions() -> dict[str, int]:
+    return {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
+
+
+def describe_domain(domain: str) -> str:
+    """A domain's name for messages."""
+    return f"domain {domain!r}" if domain else "the standard domain"
