@@ -1,6 +1,23 @@
 """Type and symbolic shape rules by operator family."""
 
-from graphkit.schema.rules import constant, control_flow  # noqa: F401  (importing registers)
+from graphkit.schema.rules import (  # noqa: F401  (importing registers)
+    attention,
+    casts,
+    constant,
+    control_flow,
+    convolution,
+    elementwise,
+    gathers,
+    generators,
+    layout,
+    linalg,
+    normalization,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+    slicing,
+)
 from graphkit.schema.rules.table import BodyInference, Call, find_rule
 
 __all__ = ["BodyInference", "Call", "find_rule"]
