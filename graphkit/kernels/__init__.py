@@ -2,15 +2,23 @@
 
 # Importing a family registers its kernels.
 from graphkit.kernels import (  # noqa: F401
+    activations,
     casts,
+    containers,
     elementwise,
     gathers,
     generators,
     layout,
     linalg,
+    nn,
+    padding,
+    random,
     reductions,
+    scatters,
+    search,
     shapes,
     softmax,
+    strings,
 )
 from graphkit.kernels.table import Kernel, bind_kernel, find_kernel
 

@@ -15,14 +15,10 @@ from graphkit.kernels.support import (
     check_choice,
     checked_axes,
     checked_axis,
+    zero_of,
 )
 from graphkit.kernels.table import kernel
-from graphkit.types import STRING, Array, DType
-
-
-def zero_of(dtype: DType) -> Array:
-    """The value that fills gaps: zero, false or the empty string."""
-    return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
+from graphkit.types import Array
 
 
 @kernel("Transpose")

@@ -46,15 +46,38 @@ def gemm(
     broadcast: int = 1,
 ) -> Any:
     """alpha * a @ b + beta * c. Opset 6's `broadcast` only restricts the shape of c."""
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"A and B must be matrices, not {list(a.shape)} and {list(b.shape)}")
-    result = matmul(a.T if transA else a, b.T if transB else b)
+    if b.ndim != 2:
+        raise ValueError(f"B must be a matrix, but has shape {list(b.shape)}")
+    result = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         result = result * alpha
     if c is None or beta == 0:
         return result
     bias = widened(c) if beta == 1 else widened(c) * beta
-    return result + np.broadcast_to(bias, result.shape)
+    try:
+        return result + np.broadcast_to(bias, result.shape)
+    except ValueError:
+        raise ValueError(f"cannot broadcast C {list(c.shape)} to {list(result.shape)}") from None
+
+
+@kernel("GroupedMatMul")
+@rounded_once
+def grouped_matmul(
+    tokens: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int
+) -> Array:
+    """Multiply each token by the matrices of its groups, in one product for each group."""
+    if (tokens.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or len(groups) != len(tokens):
+        shapes = ", ".join(str(list(x.shape)) for x in (tokens, weights, groups))
+        raise ValueError(f"needs shapes [M, K], [G, K, N] and [M, S], not {shapes}")
+    matrices = weights.mT if transB else weights
+    result = np.empty((*groups.shape, matrices.shape[2]), tokens.dtype)
+    for group in np.unique(groups):
+        if not 0 <= group < len(matrices):
+            raise IndexError(f"group {group} is out of range [0, {len(matrices) - 1}]")
+        rows, slots = np.nonzero(groups == group)
+        product = matmul(tokens[rows], matrices[group])
+        result[rows, slots] = product if bias is None else product + widened(bias[group])
+    return result
 
 
 @kernel("Einsum")

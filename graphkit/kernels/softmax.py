@@ -33,7 +33,11 @@ def softmax(x: Array, *, axis: int) -> Array:
 def log_softmax(x: Array, *, axis: int) -> Array:
     """The logarithm of softmax, without its underflow."""
     result = _below_maximum(x, axis)
-    result -= np.log(np.exp(result).sum(axis, keepdims=True))
+    if result.size:
+        # Leaving the peak's 1 out of the sum keeps the digits of a probability near 1.
+        others = np.exp(result)
+        np.put_along_axis(others, result.argmax(axis, keepdims=True), 0, axis)
+        result -= np.log1p(others.sum(axis, keepdims=True))
     return result
 
 

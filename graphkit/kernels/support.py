@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
 
-from graphkit.types import FLOAT32, Array, DType, is_float
+from graphkit.types import FLOAT32, STRING, Array, DType, is_float
 
 # A list that is an attribute in old opsets and an input in new ones.
 Integers: TypeAlias = Array | tuple[int, ...]
@@ -61,9 +61,14 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:
+def along(axis: int, index: slice | Array) -> tuple[Any, ...]:
     """A subscript that applies `index` to one axis, counted from the front."""
     return (*[slice(None)] * axis, index)
+
+
+def zero_of(dtype: DType) -> Array:
+    """The value that fills gaps: zero, false or the empty string."""
+    return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
 
 
 def working_dtype(dtype: DType) -> DType:
