@@ -14,6 +14,7 @@ import attrs
 import numpy as np
 
 __all__ = [
+    "RESIZE_TRANSFORMS",
     "Window",
     "WindowAxis",
     "resize_axes",
@@ -23,6 +24,17 @@ __all__ = [
     "transposed_windows",
     "window_axes",
 ]
+
+# The values of Resize's coordinate_transformation_mode, over all opsets.
+RESIZE_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 _AUTO_PADS = ("NOTSET", "VALID", *_SAME)

@@ -72,11 +72,13 @@ def _fields(words: Array, bits: int, run: int = 1, count: int | None = None) -> 
 def _scaled(scales: Array, values: Array, offsets: Array | None = None) -> Array:
     """Share the values of each block equally among its scales and offsets."""
     y: Array = scales[..., None] * values.astype(np.float32).reshape(*scales.shape, -1)
-    return y if offsets is None else y + offsets[..., None]
+    if offsets is not None:
+        y += offsets[..., None]
+    return y
 
 
 def _five_bits(data: Array) -> Array:
-    return _fields(data[:, 4:], 4, 16) + 16 * _fields(data[:, :4], 1)
+    return _fields(data[:, 4:], 4, 16) | _fields(data[:, :4], 1) << 4
 
 
 @_format("q1_0", 128, 18)

@@ -8,12 +8,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from graphkit.kernels.casts import cast
+from graphkit.kernels.casts import convert
 from graphkit.kernels.linalg import matmul
 from graphkit.kernels.nn.convolution import add_bias, convolve
 from graphkit.kernels.support import checked_axis, widened
 from graphkit.kernels.table import kernel
-from graphkit.types import FLOAT32, Array, DType, as_dtype, dtype_code, is_integer
+from graphkit.types import FLOAT32, Array, DType, as_dtype, is_integer
 
 _EXACT_IN_FLOAT32 = 1 << 24  # float32 holds every integer up to here.
 _UINT8: DType = np.dtype(np.uint8)
@@ -184,8 +184,8 @@ def _quantize(scaled: Array, zero_point: Array | None, dtype: DType, saturate: i
     if zero_point is not None:
         scaled += zero_point.astype(scaled.dtype)
     if not is_integer(dtype):
-        return cast(scaled, to=dtype_code(dtype), saturate=saturate)
-    limits = ml_dtypes.iinfo(dtype)
+        return convert(scaled, dtype, saturate=saturate)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     # fmax, unlike clip, gives NaN a definite value.
     np.fmax(scaled, int(limits.min), out=scaled)
     return np.minimum(scaled, int(limits.max), out=scaled).astype(dtype)

@@ -12,19 +12,11 @@ import numpy as np
 from graphkit.kernels.nn.sampling import cubic_weight
 from graphkit.kernels.support import check_choice, widened
 from graphkit.kernels.table import kernel
-from graphkit.schema.windows import resize_axes, resize_to_sizes, scaled_size
+from graphkit.schema.windows import RESIZE_TRANSFORMS, resize_axes, resize_to_sizes, scaled_size
 from graphkit.types import Array
 
+_TIE_WIDTH = 1e-6  # A coordinate this near a half is a tie that rounding has moved.
 _CROP = "tf_crop_and_resize"
-_TRANSFORMS = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    "tf_half_pixel_for_nn",
-    _CROP,
-)
 
 
 @attrs.frozen(eq=False)
@@ -78,7 +70,7 @@ def resize_tables(
     method = _Method(**method_attrs)
     transform = method.coordinate_transformation_mode
     check_choice("mode", method.mode, ("nearest", "linear", "cubic"))
-    check_choice("coordinate_transformation_mode", transform, _TRANSFORMS)
+    check_choice("coordinate_transformation_mode", transform, RESIZE_TRANSFORMS)
     chosen = resize_axes(axes, len(shape))
     old = [shape[axis] for axis in chosen]
     new, factors = _targets(old, scales, sizes, keep_aspect_ratio_policy)
@@ -180,7 +172,8 @@ def _source_coordinates(steps: Array, axis: _Axis, transform: str) -> Array:
     if transform == _CROP:
         if axis.new == 1:
             return steps + 0.5 * (axis.start + axis.end) * last
-        return axis.start * last + steps * (axis.end - axis.start) * last / (axis.new - 1)
+        travelled: Array = steps * (axis.end - axis.start) * last / (axis.new - 1)
+        return travelled + axis.start * last
     if axis.new == 1 and transform in ("align_corners", "pytorch_half_pixel"):
         return steps
     if transform == "align_corners":
@@ -197,7 +190,8 @@ def _nearest(where: Array, nearest_mode: str | None, scale: float) -> Array:
     check_choice(
         "nearest_mode", nearest_mode, ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     )
-    shift = 0.5 if nearest_mode.startswith("round") else 0.0
+    shift = 0.5 + _TIE_WIDTH if nearest_mode.startswith("round") else 0.0
+    where = where.astype(np.float64)
     if nearest_mode in ("ceil", "round_prefer_floor"):
         return np.asarray(np.ceil(where - shift))
     return np.asarray(np.floor(where + shift))

@@ -108,7 +108,7 @@ def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
 
 
 def _indices(whole: Array) -> Array:
-    return np.clip(np.nan_to_num(whole, nan=-_FAR), -_FAR, _FAR).astype(np.int64)
+    return np.asarray(np.clip(np.nan_to_num(whole, nan=-_FAR), -_FAR, _FAR), np.int64)
 
 
 def _grid_taps(where: Array, mode: str) -> Taps:

@@ -74,4 +74,4 @@ def fold_into(
 ) -> None:
     """Add `columns` [N, C, taps, *positions] onto the places of `image` that their taps meet."""
     for tap, (source, target) in enumerate(tap_overlaps(windows, positions, image.shape[2:])):
-        image[:, :, *target] += columns[:, :, tap, *source]
+        image[:, :, *target] += columns[:, :, tap][:, :, *source]

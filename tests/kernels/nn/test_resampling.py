@@ -58,6 +58,13 @@ def test_half_pixel_for_nearest_neighbours():
     check("Resize", 11, sample(1, 1, 5, 7, dtype=np.uint8), floats(), floats(1, 1, 0.6, 2), **attrs)
 
 
+@pytest.mark.parametrize("nearest_mode", ["round_prefer_floor", "round_prefer_ceil"])
+def test_rounding_does_not_break_a_tie(nearest_mode):
+    check("Resize", 19, sample(28, 14), None, None, ints(38, 4), nearest_mode=nearest_mode)
+    attrs = {"nearest_mode": nearest_mode, "coordinate_transformation_mode": "asymmetric"}
+    check("Resize", 19, sample(28, 14), None, None, ints(8, 4), **attrs)
+
+
 def test_tables_cover_only_the_axes_that_change():
     (table,) = resize_tables((3, 2), scales=floats(1, 2), mode="linear")
     assert table.axis == 1
