@@ -9,10 +9,13 @@ from graphkit.schema.rules import dims
 from graphkit.schema.rules.dims import checked_axis, replaced, show
 from graphkit.schema.rules.operands import listed, numbers, scalar_at, shape_at, tensor_at
 from graphkit.schema.rules.table import Call, Inferred, rule
-from graphkit.schema.rules.values import converted, holding
-from graphkit.types import INT64, Shape, TensorType
+from graphkit.schema.rules.values import ElementRule, converted, holding
+from graphkit.types import INT64, Dim, Shape, TensorType
 
-_FOLDS = {"ReduceProd": (dims.multiply, 1), "ReduceSum": (dims.add, 0)}
+_FOLDS: dict[str, tuple[ElementRule, Dim]] = {
+    "ReduceProd": (dims.multiply, 1),
+    "ReduceSum": (dims.add, 0),
+}
 
 
 @rule(

@@ -35,7 +35,7 @@ def holding(type_: TensorType, elements: Iterable[Dim] | None) -> Fact | TensorT
 def reshaped(call: Call, type_: TensorType) -> Fact | TensorType:
     """The first input's contents under another shape."""
     source = call.inputs[0]
-    return holding(type_, source and source.elements)
+    return holding(type_, source.elements if source else None)
 
 
 def rearranged(
