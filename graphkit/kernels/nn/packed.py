@@ -78,7 +78,7 @@ def _scaled(scales: Array, values: Array, offsets: Array | None = None) -> Array
 
 
 def _five_bits(data: Array) -> Array:
-    return _fields(data[:, 4:], 4, 16) | _fields(data[:, :4], 1) << 4
+    return np.asarray(_fields(data[:, 4:], 4, 16) | _fields(data[:, :4], 1) << 4)
 
 
 @_format("q1_0", 128, 18)

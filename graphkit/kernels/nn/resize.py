@@ -177,7 +177,7 @@ def _source_coordinates(steps: Array, axis: _Axis, transform: str) -> Array:
     if axis.new == 1 and transform in ("align_corners", "pytorch_half_pixel"):
         return steps
     if transform == "align_corners":
-        return steps * last / (axis.new - 1)
+        return np.asarray(steps * last / (axis.new - 1))
     offset = 0.0
     if transform == "half_pixel_symmetric":
         offset = axis.old / 2 * (1 - axis.new / (axis.scale * axis.old))
