@@ -88,7 +88,8 @@ def sigmoid(x: Array) -> Array:
     result = np.asarray(np.negative(x))
     np.exp(result, out=result)
     result += 1
-    return np.divide(1, result, out=result)
+    np.divide(1, result, out=result)
+    return result
 
 
 @kernel("HardSigmoid")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -35,11 +37,16 @@ def _in_builtin_dtype(x: Array) -> Array:
     return x.astype(np.int8) if x.dtype.kind == "V" and is_integer(x.dtype) else widened(x)
 
 
+def _limits(dtype: DType) -> Any:
+    describe: Callable[[DType], Any] = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    return describe(dtype)
+
+
 def _to_tiny_float(x: Array, dtype: DType, saturate: int) -> Array:
     if x.dtype.kind != "f":
         x = x.astype(np.float32)
     if saturate:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(_limits(dtype).max)
         x = np.asarray(x.clip(-largest, largest))
     return x.astype(dtype)
 
@@ -53,7 +60,8 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     if round_mode != "down":
         code += fraction > 0.5 if round_mode == "up" else fraction >= 0.75
     invalid = np.isnan(magnitude) if saturate else limited != magnitude
-    return np.where(invalid, _E8M0_NAN, code).astype(np.uint8).view(_E8M0)
+    bits: Array = np.where(invalid, _E8M0_NAN, code).astype(np.uint8)
+    return bits.view(_E8M0)
 
 
 def _float_text(number: float) -> str:
@@ -102,9 +110,7 @@ def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up
 
 
 def _bit_width(dtype: DType) -> int:
-    if is_integer(dtype):
-        return int(ml_dtypes.iinfo(dtype).bits)
-    return int(ml_dtypes.finfo(dtype).bits) if is_float(dtype) else 8 * dtype.itemsize
+    return int(_limits(dtype).bits) if is_float(dtype) or is_integer(dtype) else 8 * dtype.itemsize
 
 
 @kernel("BitCast")

@@ -59,7 +59,8 @@ def number_range(start: Array, limit: Array, delta: Array, *, stash_type: int = 
         raise ValueError("delta is 0, so the range never ends")
     if start.dtype.kind in "iu":
         count = -((first - last) // step)
-        return (first + np.arange(max(count, 0)) * step).astype(start.dtype, copy=False)
+        integers: Array = first + np.arange(max(count, 0)) * step
+        return integers.astype(start.dtype, copy=False)
     steps = (last - first) / step
     if not math.isfinite(steps):
         raise ValueError(f"the range from {first} to {last} by {step} has no finite length")

@@ -28,8 +28,8 @@ def _scatter(data: Array, coordinates: tuple[Array, ...], updates: Array, reduct
     check_choice("reduction", reduction, ("none", *_COMBINERS, "mean"))
     if reduction == "none":
         result = data.copy()
-        # The ellipsis makes a lone string an element, where numpy would store its array.
-        result[(*coordinates, ...)] = updates
+        # Unwrapped, as numpy would store a lone string's array in place of the string.
+        result[coordinates] = updates[()]
         return result
     # ufunc.at is fast only for flat positions.
     positions = _flat_positions(data.shape, coordinates, updates.shape)

@@ -36,7 +36,8 @@ def _ranking(rows: Array, largest: int) -> Array:
     """The order of each row, in which equal values keep their places."""
     if not largest:
         return rows.argsort(kind="stable")
-    return rows.shape[-1] - 1 - rows[..., ::-1].argsort(kind="stable")[..., ::-1]
+    from_end: Array = rows[..., ::-1].argsort(kind="stable")[..., ::-1]
+    return np.subtract(rows.shape[-1] - 1, from_end, out=from_end)
 
 
 def _extreme_positions(rows: Array, count: int, largest: int) -> Array:
@@ -48,7 +49,8 @@ def _extreme_positions(rows: Array, count: int, largest: int) -> Array:
     if surplus.any():
         ties = rows == threshold
         chosen &= ~(ties & (ties[..., ::-1].cumsum(-1)[..., ::-1] <= surplus))
-    return (np.flatnonzero(chosen) % rows.shape[-1]).reshape(*rows.shape[:-1], count)
+    positions: Array = np.flatnonzero(chosen) % rows.shape[-1]
+    return positions.reshape(*rows.shape[:-1], count)
 
 
 @kernel("NonZero")

@@ -12,6 +12,7 @@ from graphkit.kernels.support import check_choice
 from graphkit.kernels.table import kernel
 from graphkit.types import BOOL, INT64, STRING, Array
 
+_ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]")
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {
     "NONE": str,
     "LOWER": str.lower,
@@ -32,13 +33,18 @@ def string_concat(x: Array, y: Array) -> Array:
     return np.asarray(np.add(x, y), STRING)
 
 
+def _with_ascii_classes(match: re.Match[str]) -> str:
+    """RE2's word, digit and space classes are ASCII only, though it folds case by Unicode."""
+    return f"(?a:{match[0]})" if re.search(r"\\[wdsbWDSB]", match[0]) else match[0]
+
+
 @kernel("RegexFullMatch")
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
     """Which strings match a pattern from end to end, in the syntax that RE2 and Python share."""
     if re.search(r"\[:\^?[a-z]+:\]", pattern):  # Python would read these as plain characters.
         raise ValueError(f"the pattern {pattern!r} has a POSIX class, which is not supported")
     try:
-        expression = re.compile(pattern, re.ASCII)  # As in RE2, \w and \d are ASCII only.
+        expression = re.compile(_ESCAPE_OR_SET.sub(_with_ascii_classes, pattern))
     except re.error as error:
         raise ValueError(f"cannot read the pattern {pattern!r}: {error}") from None
     return _each(expression.fullmatch, x).astype(BOOL)
