@@ -90,7 +90,7 @@ def power(base: Array, exponent: Array) -> Any:
 def _integer_power(base: Array, exponent: Array) -> Any:
     if is_float(exponent.dtype):
         return np.power(base.astype(np.float64), exponent.astype(np.float64))
-    result = np.power(base, np.abs(exponent).astype(np.int64))
+    result = np.power(base, np.abs(exponent.astype(np.int64)))
     # The reciprocal of an integer truncates to 0, but for 1 and -1.
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, result)
 

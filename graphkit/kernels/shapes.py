@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -41,17 +40,10 @@ def reshape(x: Array, shape: Integers, *, allowzero: int = 0) -> Array:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     if min(sizes, default=0) < -1:
         raise ValueError(f"the shape {sizes} has a size below -1")
-    if -1 in sizes and 0 in sizes:
-        # Any size would fit an empty batch, so take the one that a full batch would have.
-        sizes[sizes.index(-1)] = _filled_size(x.shape) // abs(_filled_size(sizes))
     try:
         return x.reshape(sizes)
     except ValueError:
         raise ValueError(f"cannot reshape {list(x.shape)} to {as_ints(shape)}") from None
-
-
-def _filled_size(sizes: Iterable[int]) -> int:
-    return math.prod(size for size in sizes if size)
 
 
 @kernel("Flatten")

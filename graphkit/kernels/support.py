@@ -48,6 +48,8 @@ def checked_axes(axes: Iterable[int], rank: int) -> list[int]:
 
 def check_indices(indices: Array, size: int, axis: int) -> None:
     """Refuse indices that an axis of this size lacks. Negative ones count from its end."""
+    if indices.size == 1 and -size <= indices.item() < size:
+        return  # Shape arithmetic gathers one index at a time, and reductions are slow to start.
     if indices.size and (indices.min() < -size or indices.max() >= size):
         bad = indices[(indices < -size) | (indices >= size)].flat[0]
         raise IndexError(

@@ -20,7 +20,6 @@ WORDS = np.array([["a", "bb", ""], ["d", "é", "f"]], object)
         ("Reshape", 7, [X, ints(0, -1, 2)], {}),
         ("Reshape", 7, [sample(1, 1), ints()], {}),
         ("Reshape", 7, [sample(0, 6), ints(-1, 3)], {}),
-        ("Reshape", 7, [sample(0, 6), ints(0, -1, 3)], {}),
         ("Reshape", 14, [sample(0, 3), ints(3, 0)], {"allowzero": 1}),
         ("Flatten", 7, [X], {"axis": 3}),
         ("Flatten", 13, [sample()], {"axis": 0}),
@@ -83,6 +82,7 @@ def test_split_forms():
     ("op_type", "inputs", "attrs", "message"),
     [
         ("Reshape", [X, ints(5, -1)], {}, r"cannot reshape \[6, 1, 4\] to \[5, -1\]"),
+        ("Reshape", [sample(0, 6), ints(0, -1)], {}, "cannot reshape"),
         ("Reshape", [X, ints(-2, 4)], {}, "below -1"),
         ("Reshape", [X, ints(6, 1, 4, 0)], {}, "copies an axis"),
         ("Squeeze", [X, ints(0)], {}, "its size is not 1"),
