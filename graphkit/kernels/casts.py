@@ -60,8 +60,8 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     if round_mode != "down":
         code += fraction > 0.5 if round_mode == "up" else fraction >= 0.75
     invalid = np.isnan(magnitude) if saturate else limited != magnitude
-    bits: Array = np.where(invalid, _E8M0_NAN, code).astype(np.uint8)
-    return bits.view(_E8M0)
+    powers: Array = np.where(invalid, _E8M0_NAN, code).astype(np.uint8).view(_E8M0)
+    return powers
 
 
 def _float_text(number: float) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from graphkit.kernels.gathers import element_coordinates, tuple_coordinates
 from graphkit.kernels.support import check_choice, checked_axis, widened
 from graphkit.kernels.table import kernel
-from graphkit.types import INT64, Array, is_integer
+from graphkit.types import INT64, Array, dtype_name, is_float, is_integer
 
 _COMBINERS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -56,11 +56,13 @@ def _flat_positions(
 
 def _average_at(flat: Array, positions: Array, values: Array) -> None:
     """Replace each addressed element by the mean of itself and its updates."""
+    if not is_integer(flat.dtype) and not is_float(flat.dtype):
+        raise ValueError(f"reduction 'mean' needs real numbers, not {dtype_name(flat.dtype)}")
     touched, groups, counts = np.unique(positions, return_inverse=True, return_counts=True)
     counts += 1
     groups = np.concatenate([np.arange(touched.size), groups])
     terms = np.concatenate([flat[touched], values])
-    if not is_integer(flat.dtype):
+    if is_float(flat.dtype):
         flat[touched] = np.bincount(groups, terms) / counts
         return
     # Dividing term by term is exact where the sum would overflow.

@@ -36,8 +36,9 @@ def _ranking(rows: Array, largest: int) -> Array:
     """The order of each row, in which equal values keep their places."""
     if not largest:
         return rows.argsort(kind="stable")
-    from_end: Array = rows[..., ::-1].argsort(kind="stable")[..., ::-1]
-    return np.subtract(rows.shape[-1] - 1, from_end, out=from_end)
+    from_end = rows[..., ::-1].argsort(kind="stable")[..., ::-1]
+    order: Array = rows.shape[-1] - 1 - from_end
+    return order
 
 
 def _extreme_positions(rows: Array, count: int, largest: int) -> Array:
