@@ -82,6 +82,10 @@ class Registry:
         """The operators registered in a domain."""
         return [name for owner, name in self._versions if owner == domain]
 
+    def domains(self, name: str) -> list[str]:
+        """The domains in which an operator is registered."""
+        return [domain for domain, known in self._versions if known == name]
+
 
 def _signatures(allowed: Iterable[str]) -> frozenset[str]:
     spellings = [allowed] if isinstance(allowed, str) else allowed

@@ -55,6 +55,7 @@ _STRUCTURAL_INPUTS: dict[str, tuple[int, ...]] = {
     "Tile": (1, 2),
     "TopK": (1,),
     "Trilu": (1,),
+    "Unpack": (1,),
     "Unsqueeze": (1,),
     "Upsample": (1,),
 }

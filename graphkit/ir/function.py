@@ -1,0 +1,136 @@
+"""A model-local function."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+import attrs as attrs_module
+
+from graphkit.errors import GraphError, suggest
+from graphkit.ir import imports, scopes
+from graphkit.ir.graph import Graph
+from graphkit.ir.outlet import Outlet
+from graphkit.ir.tree import Atomic, FunctionKey
+from graphkit.schema import (
+    AttrKind,
+    AttrRef,
+    OpsetLike,
+    Registry,
+    as_attribute,
+    kind_of,
+    normalize_domain,
+)
+
+
+@attrs_module.define(eq=False, repr=False, init=False)
+class Function(Graph):
+    """A graph that nodes can call. Its inputs need no types.
+
+    `attrs` maps attribute names to defaults (None for no default), or just lists the names.
+    """
+
+    _domain: str
+    _overload: str
+    _attrs: dict[str, Any]
+    _states_opset: bool
+
+    def __init__(
+        self,
+        name: str,
+        domain: str = "local",
+        attrs: Mapping[str, Any] | Iterable[str] | None = None,
+        *,
+        opset: OpsetLike | None = None,
+        overload: str = "",
+        registry: Registry | None = None,
+    ) -> None:
+        Graph.__init__(self, name, opset, registry)
+        self._domain, self._overload = normalize_domain(domain), overload
+        self._states_opset = opset is not None
+        defaults = attrs if isinstance(attrs, Mapping) else dict.fromkeys(attrs or ())
+        self._attrs = {
+            key: None if default is None else as_attribute(key, default)
+            for key, default in defaults.items()
+        }
+
+    @property
+    def domain(self) -> str:
+        """The domain in which nodes call the function."""
+        return self._domain
+
+    @property
+    def overload(self) -> str:
+        """Tells apart functions of one name and domain."""
+        return self._overload
+
+    @property
+    def key(self) -> FunctionKey:
+        """The domain, name and overload."""
+        return self._domain, self._name, self._overload
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The attributes' defaults, None where there is none."""
+        return MappingProxyType(self._attrs)
+
+    def attr(self, name: str) -> AttrRef:
+        """A reference to an attribute: pass it as a node's attribute, or use it as an operand."""
+        if name not in self._attrs:
+            raise GraphError(
+                f"Function {self._name!r} has no attribute {name!r}.{suggest(name, self._attrs)}"
+            )
+        default = self._attrs[name]
+        return AttrRef(name, AttrKind.UNDEFINED if default is None else kind_of(default))
+
+    def __call__(
+        self, *inputs: Any, name: str = "", outputs: int | None = None, **attributes: Any
+    ) -> Any:
+        """Register the function with its inputs' graph and call it there; returns as `g.op` does."""
+        graphs = [value.graph for value in inputs if isinstance(value, Outlet)]
+        if not graphs:
+            raise GraphError(
+                f"Function {self._name!r} needs an outlet among its inputs to know its graph. "
+                "Otherwise use model.add_function and g.op."
+            )
+        graph = max(graphs, key=lambda graph: sum(1 for _ in scopes.enclosing(graph)))
+        with Atomic(graph._tree):
+            imports.add_function(graph._tree, self)
+            results = graph.op._target()._add(
+                self._name, inputs, attributes, outputs, self._domain, name, self._overload
+            )
+        return results[0] if outputs is None and len(results) == 1 else tuple(results)
+
+    def _with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self._attrs, **given}
+
+    def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A call's attributes in stored form."""
+        return {
+            name: as_attribute(name, value, self._attribute_kind(name))
+            for name, value in given.items()
+            if value is not None
+        }
+
+    def _attribute_kind(self, name: str) -> AttrKind:
+        """The kind of an attribute, from its default or else from how the body uses it."""
+        if self._attrs.get(name) is not None:
+            return kind_of(self._attrs[name])
+        values = (value for node in self._tree.labels.values() for value in node._attrs.values())
+        kinds = (
+            value.kind for value in values if isinstance(value, AttrRef) and value.name == name
+        )
+        return next(filter(None, kinds), AttrKind.UNDEFINED)
+
+    def _blank(self) -> Self:
+        twin = type(self)(self._name, self._domain, self._attrs, overload=self._overload)
+        twin._states_opset = self._states_opset
+        return twin
+
+    @property
+    def _accepts_initializers(self) -> bool:
+        return False
+
+    def _attribute_names(self) -> Collection[str]:
+        return self._attrs

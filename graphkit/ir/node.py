@@ -1,0 +1,326 @@
+"""One call of an operator or function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence, Sequence
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import attrs as attrs_module
+
+from graphkit.errors import GraphError
+from graphkit.ir import edits, mutations
+from graphkit.ir.annotated import NO_METADATA, Annotated
+from graphkit.ir.outlet import Outlet
+from graphkit.schema import ONNX_DOMAIN, OpSchema, as_attributes, normalize_domain, plain_attribute
+
+if TYPE_CHECKING:
+    from graphkit.ir.function import Function
+    from graphkit.ir.graph import Graph
+    from graphkit.ir.inference import Basis
+    from graphkit.ir.tree import Tree
+
+
+@attrs_module.define(eq=False, repr=False, init=False)
+class Node(Annotated):
+    """An operator applied to values.
+
+    `Node("Mul", ["x", "w"], ["y"])` describes one for `Graph.add_node`. An input or output is a
+    name or an outlet; "" or None omits it.
+    """
+
+    _op_type: str
+    _domain: str
+    _overload: str
+    _name: str
+    _label: str
+    _inputs: list[Outlet | None]
+    _outputs: list[Outlet | None]
+    _attrs: dict[str, Any]
+    """Replaced on each change, so that copies can share it."""
+    _subgraphs: tuple[Graph, ...]
+    _pinned_schema: OpSchema | None
+    """Lets a session mix nodes from functions of different opsets in one graph."""
+    _graph: Graph | None
+    _previous: Node | None
+    _next: Node | None
+    _order: int
+    _stale: bool
+    _basis: Basis | None
+
+    def __init__(
+        self,
+        op_type: str,
+        inputs: Iterable[str | Outlet | None] = (),
+        outputs: Iterable[str | Outlet | None] = (),
+        name: str = "",
+        domain: str = ONNX_DOMAIN,
+        attrs: Mapping[str, Any] | None = None,
+        overload: str = "",
+    ) -> None:
+        if not op_type or not isinstance(op_type, str) or not isinstance(name or "", str):
+            raise GraphError(
+                f"A node's operator and name are strings, not {op_type!r} and {name!r}."
+            )
+        try:
+            stored = as_attributes(None, attrs or {})
+        except GraphError as error:
+            raise GraphError(f"Node {name or op_type!r}: {error}") from None
+        wiring = _descriptions(inputs, "inputs"), _descriptions(outputs, "outputs")
+        self._fill(op_type, normalize_domain(domain), name or "", *wiring, stored)
+        self._overload = overload
+
+    @classmethod
+    def _wired(
+        cls,
+        op_type: str,
+        domain: str,
+        name: str,
+        inputs: list[Outlet | None],
+        outputs: list[Outlet | None],
+        attrs: dict[str, Any],
+    ) -> Self:
+        """A node over real outlets and stored attributes, ready for `mutations.insert_node`."""
+        node = cls.__new__(cls)
+        node._fill(op_type, domain, name, inputs, outputs, attrs)
+        return node
+
+    def _fill(
+        self,
+        op_type: str,
+        domain: str,
+        name: str,
+        inputs: list[Outlet | None],
+        outputs: list[Outlet | None],
+        attrs: dict[str, Any],
+    ) -> None:
+        self._op_type, self._domain, self._name = op_type, domain, name
+        self._inputs, self._outputs, self._attrs = inputs, outputs, attrs
+        self._overload = self._label = self._doc = ""
+        self._graph = self._previous = self._next = None
+        self._pinned_schema = self._basis = self._extras = None
+        self._metadata = NO_METADATA
+        self._subgraphs = ()
+        self._order = 0
+        self._stale = True
+
+    @property
+    def op_type(self) -> str:
+        """The operator's or function's name."""
+        return self._op_type
+
+    @op_type.setter
+    def op_type(self, op_type: str) -> None:
+        edits.set_operator(self, op_type, self._domain)
+
+    @property
+    def domain(self) -> str:
+        """The operator's domain; "" is the standard one."""
+        return self._domain
+
+    @domain.setter
+    def domain(self, domain: str) -> None:
+        edits.set_operator(self, self._op_type, normalize_domain(domain))
+
+    @property
+    def overload(self) -> str:
+        """Which of several functions of one name the node calls."""
+        return self._overload
+
+    @property
+    def name(self) -> str:
+        """The saved name, which may be empty or shared with other nodes."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise GraphError(f"A node's name is a string, not {name!r}.")
+        mutations.set_node_name(self, name)
+
+    @property
+    def label(self) -> str:
+        """A unique, stable handle that equals the name where that is unique. It is never saved."""
+        return self._label or self._name or self._op_type
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that holds the node."""
+        if self._graph is None:
+            raise GraphError(f"Node {self.label!r} is in no graph: it was removed or never added.")
+        return self._graph
+
+    @property
+    def inputs(self) -> NodeInputs:
+        """The values read, None where one is omitted. Assigning to it rewires the node."""
+        return NodeInputs(self)
+
+    @inputs.setter
+    def inputs(self, values: Iterable[Any]) -> None:
+        edits.set_inputs(self, list(values))
+
+    @property
+    def outputs(self) -> list[Any]:
+        """The outlets computed, None where one is omitted."""
+        return list(self._outputs)
+
+    @property
+    def attrs(self) -> NodeAttrs:
+        """The attributes that are set. Assigning to it or deleting from it edits the node."""
+        return NodeAttrs(self)
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        """The graphs among the attributes."""
+        return self._subgraphs
+
+    @property
+    def captures(self) -> list[Outlet]:
+        """The outer values that the subgraphs read, in order of first use."""
+        return mutations.captures(self._subgraphs)
+
+    @property
+    def function(self) -> Function | None:
+        """The local function that the node calls, if it is a call."""
+        if self._graph is None or self._pinned_schema is not None:
+            return None
+        return self._graph._tree.find_function((self._domain, self._op_type, self._overload))
+
+    @property
+    def schema(self) -> OpSchema | None:
+        """The operator's schema at the graph's opset; None for a call or an unknown operator."""
+        if self._pinned_schema is not None or self._graph is None:
+            return self._pinned_schema
+        tree = self._graph._tree
+        if (tree.functions or tree.host) and self.function is not None:
+            return None
+        return tree.find_schema(self._domain, self._op_type)
+
+    def is_op(self, *op_types: str) -> bool:
+        """Whether this is one of these standard operators, and not a namesake from elsewhere."""
+        return (
+            self._op_type in op_types and (schema := self.schema) is not None and schema.is_standard
+        )
+
+    def input(self, index: int) -> Outlet | None:
+        """An input, or None if it is omitted or past the end."""
+        return self._inputs[index] if index < len(self._inputs) else None
+
+    def bypass(self, input: int = 0) -> None:
+        """Remove the node, and give the readers of its first output one of its inputs instead."""
+        edits.bypass(self, input)
+
+    def remove(self) -> None:
+        """Remove the node. Nothing may still read its outputs."""
+        edits.remove(self)
+
+    def _find_tree(self) -> Tree | None:
+        return None if self._graph is None else self._graph._tree
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join("" if value is None else value._name for value in values)
+            for values in (self._inputs, self._outputs)
+        )
+        operator = f"{self._domain}.{self._op_type}" if self._domain else self._op_type
+        return f"Node({self.label!r}: {outputs} = {operator}({inputs}))"
+
+
+def _descriptions(values: Iterable[str | Outlet | None], role: str) -> list[Outlet | None]:
+    if isinstance(values, str | Outlet) or not isinstance(values, Iterable):
+        raise GraphError(f"A node's {role} are a list of names or outlets, not {values!r}.")
+    described: list[Outlet | None] = []
+    for value in values:
+        if isinstance(value, str):
+            value = Outlet(value) if value else None
+        elif value is not None and not isinstance(value, Outlet):
+            raise GraphError(f"A node's {role} are names or outlets, not {type(value).__name__}.")
+        described.append(value)
+    return described
+
+
+class NodeInputs(MutableSequence[Any]):
+    """A node's inputs: outlets, or None where one is omitted. Changing it edits the node."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __len__(self) -> int:
+        return len(self._node._inputs)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._node._inputs)
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._node._inputs[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        values = list(self)
+        if isinstance(index, int) and not -len(values) <= index < len(values):
+            raise GraphError(f"Node {self._node.label!r} has no input {index}; append adds one.")
+        values[index] = value
+        self._node.inputs = values
+
+    def __delitem__(self, index: int | slice) -> None:
+        values = list(self)
+        del values[index]
+        self._node.inputs = values
+
+    def insert(self, index: int, value: Any) -> None:
+        values = list(self)
+        values.insert(index, value)
+        self._node.inputs = values
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self._node._inputs)
+
+
+class NodeAttrs(MutableMapping[str, Any]):
+    """A node's attributes, with tensors as read-only arrays. Changing it edits the node."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @property
+    def stored(self) -> Mapping[str, Any]:
+        """The attributes with tensors left as `Tensor`, which reads and copies nothing."""
+        return self._node._attrs
+
+    def with_defaults(self) -> dict[str, Any]:
+        """The attributes, with the operator's defaults for those that are not set."""
+        schema = self._node.schema
+        return schema.with_defaults(self._node._attrs) if schema else dict(self)
+
+    def __len__(self) -> int:
+        return len(self._node._attrs)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._node._attrs)
+
+    def __getitem__(self, name: str) -> Any:
+        return plain_attribute(self._node._attrs[name])
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        edits.set_attributes(self._node, {name: value})
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self._node._attrs:
+            raise KeyError(name)
+        edits.set_attributes(self._node, {name: None})
+
+    def update(self, *others: Any, **changes: Any) -> None:
+        """Set several attributes in one edit."""
+        edits.set_attributes(self._node, dict(*others, **changes))
+
+    def __repr__(self) -> str:
+        return repr(self._node._attrs)
