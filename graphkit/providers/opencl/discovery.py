@@ -1,0 +1,174 @@
+"""Finds, tries and chooses devices. OpenCL starts at the first call, never on import."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+import attrs
+
+from graphkit.errors import DeviceError
+
+if TYPE_CHECKING:
+    from graphkit.providers.opencl.driver import Device
+
+DEVICE_VARIABLE = "GRAPHKIT_OPENCL_DEVICE"
+FORK_MESSAGE = (
+    "OpenCL cannot be used in a process that was forked after OpenCL had started. "
+    "Start processes with multiprocessing's 'spawn' method, or fork before the first session."
+)
+_INSTALL_ADVICE = (
+    "Install your GPU vendor's OpenCL driver or, for the CPU, PoCL: "
+    "`apt install pocl-opencl-icd` or `conda install -c conda-forge pocl`."
+)
+_PREFERENCE = ("gpu", "accelerator", "cpu")
+
+
+@attrs.frozen
+class DeviceInfo:
+    """An OpenCL device. It `works` once it has built and run a kernel; else see `problem`."""
+
+    index: int
+    name: str
+    platform: str
+    type: str
+    """One of "gpu", "cpu" and "accelerator"."""
+    driver_version: str
+    compute_units: int
+    memory: int
+    """In bytes."""
+    works: bool
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        state = "" if self.works else f", not working: {self.problem}"
+        return f"{self.name} ({self.type}, {self.platform}{state})"
+
+
+DeviceChoice: TypeAlias = DeviceInfo | int | str | None
+
+
+class _Inventory:
+    """The process's devices. Each is started at most once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: int | None = None
+        self._devices: list[Device] | None = None
+        self._problems: dict[int, str | None] = {}
+
+    @property
+    def is_forked(self) -> bool:
+        return self._process not in (None, os.getpid())
+
+    def listed(self) -> list[Device]:
+        if self.is_forked:
+            return self._devices or []
+        self._process = os.getpid()
+        with self._lock:
+            if self._devices is None:
+                with _pocl_settings():
+                    self._devices = _list_devices()
+            return self._devices
+
+    def tried(self, index: int) -> DeviceInfo:
+        device = self.listed()[index]
+        problem = FORK_MESSAGE if self.is_forked else self._start(index, device)
+        return DeviceInfo(
+            index=index,
+            name=device.name,
+            platform=device.platform,
+            type=device.type,
+            driver_version=device.driver_version,
+            compute_units=device.capabilities.compute_units,
+            memory=device.memory,
+            works=problem is None,
+            problem=problem,
+        )
+
+    def _start(self, index: int, device: Device) -> str | None:
+        with self._lock:
+            if index not in self._problems:
+                try:
+                    with _pocl_settings():
+                        device.start()
+                    self._problems[index] = None
+                except DeviceError as error:
+                    self._problems[index] = str(error)
+            return self._problems[index]
+
+
+_inventory = _Inventory()
+
+
+def devices() -> list[DeviceInfo]:
+    """The OpenCL devices, each tried with a small kernel. Empty if no driver is installed."""
+    return [_inventory.tried(index) for index in range(len(_inventory.listed()))]
+
+
+def open_device(choice: DeviceChoice) -> tuple[DeviceInfo, Device]:
+    """The best working device among those that `choice` names."""
+    listed = _inventory.listed()
+    if _inventory.is_forked:
+        raise DeviceError(FORK_MESSAGE)
+    if not listed:
+        raise DeviceError(f"No OpenCL device was found. {_INSTALL_ADVICE}")
+    if choice is None:
+        named = os.environ.get(DEVICE_VARIABLE, "")
+        choice = int(named) if named.isdecimal() else named
+    candidates = [index for index, device in enumerate(listed) if _matches(choice, index, device)]
+    if not candidates:
+        names = "; ".join(f"{index}: {d.name} ({d.type})" for index, d in enumerate(listed))
+        raise DeviceError(f"No OpenCL device matches {choice!r}. The devices are {names}.")
+    problems = []
+    for index in sorted(candidates, key=lambda index: _rank(listed[index])):
+        info = _inventory.tried(index)
+        if info.works:
+            return info, listed[index]
+        problems.append(str(info.problem))
+    raise DeviceError(f"No OpenCL device works. {_INSTALL_ADVICE}\n" + "\n".join(problems))
+
+
+def _matches(choice: DeviceInfo | int | str, index: int, device: Device) -> bool:
+    if isinstance(choice, str):
+        if choice.lower() in _PREFERENCE:
+            return choice.lower() == device.type
+        return choice.lower() in f"{device.name}\n{device.platform}".lower()
+    return index == (choice.index if isinstance(choice, DeviceInfo) else choice)
+
+
+def _rank(device: Device) -> tuple[int, bool, int]:
+    return _PREFERENCE.index(device.type), device.is_integrated, -device.capabilities.compute_units
+
+
+def _list_devices() -> list[Device]:
+    try:
+        from graphkit.providers.opencl import driver
+    except (ImportError, OSError):
+        # pyopencl cannot be imported where the system has no OpenCL library.
+        return []
+    return driver.list_devices()
+
+
+@contextmanager
+def _pocl_settings() -> Iterator[None]:
+    """Fit PoCL's threads to this process's CPUs while it starts, unless the user has said how."""
+    settings: dict[str, str] = {}
+    counts = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
+    if hasattr(os, "sched_getaffinity") and not any(name in os.environ for name in counts):
+        allowed = len(os.sched_getaffinity(0))
+        if allowed < (os.cpu_count() or 0):
+            # PoCL pins thread i to CPU i, whether or not the process may use it.
+            settings = dict.fromkeys(counts, str(allowed))
+        elif "POCL_AFFINITY" not in os.environ:
+            settings = {"POCL_AFFINITY": "1"}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        # Child processes may have other CPUs, so they decide for themselves.
+        for name in settings:
+            del os.environ[name]

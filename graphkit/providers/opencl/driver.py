@@ -1,0 +1,204 @@
+"""The only module that calls pyopencl. Importing it loads the OpenCL library."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyopencl as cl
+
+from graphkit.errors import DeviceError
+from graphkit.providers.opencl.discovery import FORK_MESSAGE
+from graphkit.providers.opencl.sources import KernelSource, program_text, read_file
+from graphkit.providers.opencl.targets import Capabilities, Target
+from graphkit.types import Array
+
+_ALIGNMENT = 128
+_SMALLEST_SHARED_BYTES = 1 << 14
+
+
+def list_devices() -> list[Device]:
+    """Every device that a driver lists, working or not."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    found: list[Device] = []
+    for platform in platforms:
+        try:
+            found += [Device(handle) for handle in platform.get_devices()]
+        except cl.Error:
+            continue
+    return found
+
+
+class Device:
+    """One device's context, queue and built kernels, which all sessions in a process share."""
+
+    context: cl.Context
+    queue: cl.CommandQueue
+
+    def __init__(self, handle: cl.Device) -> None:
+        self._handle = handle
+        self._process = os.getpid()
+        self._build_lock = threading.Lock()
+        self._programs: dict[tuple[str, str], cl.Program] = {}
+        self.programs_built = 0
+        self.name = handle.name.strip()
+        self.platform = handle.platform.name.strip()
+        self.driver_version = handle.driver_version.strip()
+        self.memory = handle.global_mem_size
+        self.max_allocation = handle.max_mem_alloc_size
+        self.type = _type_name(handle)
+        self.is_integrated = bool(handle.host_unified_memory)
+        self.capabilities = Capabilities(
+            is_cpu=self.type == "cpu",
+            native_width=handle.native_vector_width_float,
+            compute_units=handle.max_compute_units,
+            max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            local_memory=handle.local_mem_size,
+            has_double="cl_khr_fp64" in handle.extensions.split(),
+            explicit_fma=self.type == "cpu" and not self._is_pocl_before(4),
+        )
+
+    def _is_pocl_before(self, major: int) -> bool:
+        version = re.match(r"\d+", self.driver_version)
+        return "Portable" in self.platform and version is not None and int(version[0]) < major
+
+    @contextmanager
+    def doing(self, action: str) -> Iterator[None]:
+        """Refuse to work after a fork, and turn the driver's failures into DeviceError."""
+        if os.getpid() != self._process:
+            raise DeviceError(FORK_MESSAGE)
+        try:
+            yield
+        except (cl.Error, MemoryError) as error:
+            raise DeviceError(f"{self.name} could not {action}: {error}") from error
+
+    def start(self) -> None:
+        """Make the context, and prove that the device can build and run a kernel."""
+        with self.doing("build and run a kernel"):
+            self.context = cl.Context([self._handle])
+            timed = cl.command_queue_properties.PROFILING_ENABLE
+            self.queue = cl.CommandQueue(self.context, properties=timed)
+            numbers = np.arange(4, dtype=np.int32)
+            buffer = self.upload(numbers)
+            kernel = cl.Kernel(self._build(read_file("probe.cl")), "probe")
+            kernel.set_arg(0, buffer)
+            self.enqueue(kernel, numbers.shape, (1,))
+            squares = np.empty_like(numbers)
+            self.read(buffer, squares)
+        if not np.array_equal(squares, numbers * numbers):
+            raise DeviceError(f"{self.name} ran a test kernel and gave a wrong result.")
+
+    def build(self, target: Target, sources: Iterable[KernelSource]) -> None:
+        """Build, in one program, those of the kernels that this device does not have yet."""
+        with self.doing("build kernels"), self._build_lock:
+            missing = {s for s in sources if (target.preamble, s.name) not in self._programs}
+            if missing:
+                program = self._build(program_text(target, missing))
+                self._programs.update({(target.preamble, s.name): program for s in missing})
+
+    def _build(self, text: str) -> cl.Program:
+        options = ["-cl-std=CL1.2", "-w"]
+        exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        if self.type != "cpu" and self._handle.single_fp_config & exact_division:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        program = cl.Program(self.context, text).build(options)
+        self.programs_built += 1
+        return program
+
+    def kernel(self, target: Target, source: KernelSource) -> cl.Kernel:
+        """A built kernel with arguments of its own."""
+        return cl.Kernel(self._programs[target.preamble, source.name], source.name)
+
+    def enqueue(
+        self, kernel: cl.Kernel, global_size: tuple[int, ...], local_size: tuple[int, ...]
+    ) -> cl.Event:
+        """Queue a kernel with its present arguments."""
+        return cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size)
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        """A buffer with undefined contents."""
+        self.check_size(nbytes)
+        with self.doing(f"allocate {nbytes:,} bytes"):
+            if self.type == "cpu" and nbytes >= _SMALLEST_SHARED_BYTES:
+                # A CPU driver allocates at first use, and may abort if that fails.
+                return self._wrap(_aligned_bytes(nbytes), cl.mem_flags.READ_WRITE)
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+
+    def upload(self, array: Array) -> cl.Buffer:
+        """A buffer with a row-major copy of an array."""
+        if not array.size:
+            return self.allocate(0)
+        self.check_size(array.nbytes)
+        with self.doing(f"allocate {array.nbytes:,} bytes"):
+            if self.type == "cpu" and array.nbytes >= _SMALLEST_SHARED_BYTES:
+                memory = _aligned_bytes(array.nbytes)
+                np.copyto(memory.view(array.dtype).reshape(array.shape), array)
+                return self._wrap(memory, cl.mem_flags.READ_WRITE)
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(array))
+
+    def share(self, array: Array) -> cl.Buffer:
+        """A read-only buffer for an array that will not change. A CPU reads it in place."""
+        in_place = self.type == "cpu" and array.flags.c_contiguous and array.flags.aligned
+        if not in_place or array.nbytes < _SMALLEST_SHARED_BYTES:
+            return self.upload(array)
+        self.check_size(array.nbytes)
+        with self.doing(f"map {array.nbytes:,} bytes"):
+            return self._wrap(array, cl.mem_flags.READ_ONLY)
+
+    def _wrap(self, memory: Array, access: int) -> cl.Buffer:
+        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+
+    def check_size(self, nbytes: int) -> None:
+        """Raise DeviceError if no single buffer can be this large."""
+        if nbytes > self.max_allocation:
+            raise DeviceError(
+                f"A tensor of {nbytes:,} bytes is over the limit for one buffer on {self.name}, "
+                f"which is {self.max_allocation:,} bytes."
+            )
+
+    def read(self, buffer: cl.Buffer, out: Array) -> None:
+        """Fill a contiguous array from the start of a buffer."""
+        with self.doing("read a buffer"):
+            if out.size:
+                cl.enqueue_copy(self.queue, out, buffer)
+
+    def write(self, buffer: cl.Buffer, source: Array | cl.Buffer, nbytes: int) -> None:
+        """Overwrite the start of a buffer, from a contiguous array or another buffer."""
+        with self.doing("write a buffer"):
+            if nbytes and isinstance(source, cl.Buffer):
+                cl.enqueue_copy(self.queue, buffer, source, byte_count=nbytes).wait()
+            elif nbytes:
+                cl.enqueue_copy(self.queue, buffer, source)
+
+    def synchronize(self) -> None:
+        """Wait for all queued work."""
+        with self.doing("finish its work"):
+            self.queue.finish()
+
+    def clock_offset(self) -> int:
+        """What to add to an event's times to put them on `time.perf_counter_ns`'s clock."""
+        marker = cl.enqueue_marker(self.queue)
+        now = time.perf_counter_ns()
+        marker.wait()
+        return now - marker.profile.queued
+
+
+def _type_name(handle: cl.Device) -> str:
+    if handle.type & cl.device_type.GPU:
+        return "gpu"
+    return "cpu" if handle.type & cl.device_type.CPU else "accelerator"
+
+
+def _aligned_bytes(nbytes: int) -> Array:
+    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + nbytes]

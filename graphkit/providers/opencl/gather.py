@@ -1,0 +1,42 @@
+"""Gather."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from graphkit.providers.opencl.elementwise import dense, epilogue, framed, reshape
+from graphkit.providers.opencl.frames import Frame, streaming_tiling
+from graphkit.providers.opencl.lowering import Lowering
+from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.sources import kernel_source, type_defines
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node
+
+
+@lowers("Gather")
+def _lower_gather(ctx: Lowering, node: Node) -> None:
+    data, outlet = ctx.view(input_of(node)), output_of(node)
+    axis = node.attrs.get("axis", 0) % data.rank
+    size, rank = data.shape[axis], len(shape_of(outlet))
+    known = input_of(node, 1).tensor
+    if known is not None and known.shape == () and -size <= int(known.numpy()) < size:
+        picked = data.sliced(axis, int(known.numpy()) % size, 1)
+        ctx.bind(outlet, reshape(ctx, picked, shape_of(outlet)))
+        return
+
+    indices = dense(ctx, ctx.view(input_of(node, 1)))
+    frame = Frame.of(data.rank, [axis], range(axis + 1, data.rank))
+    shape, operands = frame.describe(framed(ctx, data, frame))
+    flag = ctx.error_flag(f"an index is out of range for an axis of size {size}")
+    after = axis + indices.rank
+    chain = epilogue(ctx, outlet, rows=range(axis, after), cols=range(after, rank))
+    source = kernel_source(
+        "gather.cl",
+        **type_defines("X", data.dtype),
+        **type_defines("INDEX", indices.dtype),
+        **chain.defines,
+    )
+    blocks = streaming_tiling(ctx.target, chain.shape)
+    ctx.launch_items(source, [*operands, shape, indices, flag, blocks, *chain.args], blocks[-1])

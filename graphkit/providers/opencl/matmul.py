@@ -1,0 +1,177 @@
+"""Matrix products, whose right operand is packed into panels of columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphkit.providers.opencl.absorption import operand
+from graphkit.providers.opencl.elementwise import epilogue, framed, reshape, widened
+from graphkit.providers.opencl.expressions import Expr, result, scalar
+from graphkit.providers.opencl.formulas import apply
+from graphkit.providers.opencl.frames import Frame, blocks_in, round_up, streaming_tiling, tiling
+from graphkit.providers.opencl.lowering import Lowering
+from graphkit.providers.opencl.nodes import (
+    dtype_of,
+    input_of,
+    optional_input,
+    output_of,
+    shape_of,
+)
+from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.targets import Target
+from graphkit.providers.opencl.views import View
+from graphkit.types import Array
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node, Outlet
+
+_GPU_STEP = 16
+_CPU_BLOCK_BYTES = 192 * 1024
+_CPU_BLOCKS_PER_CORE = 8
+
+
+def matmul(
+    ctx: Lowering,
+    a: View,
+    b: View | Outlet,
+    into: Outlet | View,
+    value: Expr | None = None,
+    transpose_b: bool = False,
+) -> View:
+    """`value` of `a @ b`, for operands of rank 2 or more. A constant outlet is packed once."""
+    if isinstance(b, View) or b.tensor is None:
+        view = b if isinstance(b, View) else ctx.view(b)
+        panels = _pack_on_device(ctx, view.swapped() if transpose_b else view)
+    else:
+        panels = pack_weights(ctx, [b], transpose_b)
+    return multiply(ctx, a, panels, into, value)
+
+
+def pack_weights(ctx: Lowering, weights: Sequence[Outlet], transposed: bool = False) -> View:
+    """Constant matrices side by side, in panels: [..., panels, depth, panel width]."""
+    width = _panel_width(ctx.target)
+
+    def pack(*arrays: Array) -> Array:
+        parts = [array.swapaxes(-1, -2) if transposed else array for array in arrays]
+        spare = -sum(part.shape[-1] for part in parts) % width
+        if spare:
+            parts.append(np.zeros((*parts[0].shape[:-1], spare), parts[0].dtype))
+        whole = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        panels = whole.reshape(*whole.shape[:-1], whole.shape[-1] // width, width).swapaxes(-2, -3)
+        return panels.astype(computed_dtype(panels.dtype), copy=False)
+
+    return ctx.packed(("panels", width, transposed), weights, pack)
+
+
+def _pack_on_device(ctx: Lowering, b: View) -> View:
+    for axis in range(b.rank - 2):
+        if b.strides[axis] == 0:
+            b = b.sliced(axis, 0, 1)
+    *batch, depth, cols = b.shape
+    width = _panel_width(ctx.target)
+    panels = ctx.empty((*batch, blocks_in(cols, width), depth, width), computed_dtype(b.dtype))
+    shape, operands = Frame.matrices(b.rank).describe(b)
+    padded = (*shape[:-2], round_up(cols, width), shape[-1])
+    if ctx.target.family == "cpu":
+        blocks = tiling(padded, 64, 4 * width)
+    else:
+        blocks = streaming_tiling(ctx.target, padded)
+    source = kernel_source("matmul/pack.cl", PANEL=width, **type_defines("X", b.dtype))
+    ctx.launch_items(source, [*operands, shape, padded, blocks, panels.storage], blocks[-1])
+    return panels
+
+
+def multiply(
+    ctx: Lowering, a: View, panels: View, into: Outlet | View, value: Expr | None = None
+) -> View:
+    """`value` of `a` times packed panels."""
+    shape = into.shape if isinstance(into, View) else shape_of(into)
+    rank = len(shape)
+    rows = range(rank - 2, rank - 1)
+    # With one right operand, the whole batch is one tall matrix.
+    if panels.rank == 3 and (not isinstance(into, View) or into.is_contiguous):
+        rows = range(rank - 1)
+    frame = Frame.of(rank, rows, [rank - 1])
+    a = framed(ctx, widened(ctx, a).broadcast_to((*shape[:-1], a.shape[-1])), frame)
+    # All that the kernel needs of B is where each matrix starts.
+    starts = View(panels.storage, panels.dtype, (*panels.shape[:-3], 1, 1), panels.strides[:-1])
+    a_shape, operands = frame.describe(a, starts.broadcast_to(a.shape))
+    chain = epilogue(ctx, into, frame.rows, frame.cols, value)
+
+    target, tiles = ctx.target, ctx.target.tiles
+    defines = {"ROWS": tiles.rows, "VECTORS": tiles.vectors, **type_defines("X", a.dtype)}
+    if target.family == "cpu":
+        blocks = _cpu_tiling(target, chain.shape, a.shape[-1] * a.dtype.itemsize)
+        source = kernel_source("matmul/cpu.cl", **defines, **chain.defines)
+        ctx.launch_items(source, [*operands, a_shape, blocks, *chain.args], blocks[-1])
+    else:
+        side = _gpu_side(target)
+        blocks = tiling(chain.shape, side * tiles.rows, _panel_width(target))
+        source = kernel_source(
+            "matmul/gpu.cl", SIDE=side, STEP=_GPU_STEP, **defines, **chain.defines
+        )
+        ctx.launch(source, [*operands, a_shape, blocks, *chain.args], blocks[-1], (side * side,))
+    return chain.out
+
+
+def _gpu_side(target: Target) -> int:
+    return 1 << (math.isqrt(target.group_size).bit_length() - 1)
+
+
+def _panel_width(target: Target) -> int:
+    return target.tiles.vectors * target.width * _gpu_side(target)
+
+
+def _cpu_tiling(target: Target, shape: Sequence[int], row_bytes: int) -> tuple[int, ...]:
+    """Blocks whose rows of A stay in the second-level cache, and enough of them to share out."""
+    rows, cols, matrices = (max(size, 1) for size in shape[-3:])
+    width = _panel_width(target)
+    wanted = blocks_in(
+        _CPU_BLOCKS_PER_CORE * target.compute_units, matrices * blocks_in(cols, width)
+    )
+    down = max(wanted, blocks_in(rows, max(_CPU_BLOCK_BYTES // max(row_bytes, 1), 64)))
+    return tiling(shape, round_up(blocks_in(rows, down), target.tiles.rows), width)
+
+
+@lowers("MatMul")
+def _lower_matmul(ctx: Lowering, node: Node) -> None:
+    a, b, outlet = ctx.view(input_of(node)), input_of(node, 1), output_of(node)
+    b_shape = shape_of(b)
+    if a.rank > 1 and len(b_shape) > 1:
+        matmul(ctx, a, b, outlet)
+        return
+    # A vector is a matrix of one row on the left, or of one column on the right.
+    shape = list(shape_of(outlet))
+    right: View | Outlet = b
+    if len(b_shape) == 1:
+        right = reshape(ctx, ctx.view(b), (*b_shape, 1))
+        shape.append(1)
+    if a.rank == 1:
+        a = reshape(ctx, a, (1, *a.shape))
+        shape.insert(-1, 1)
+    matmul(ctx, a, right, reshape(ctx, ctx.output(outlet), shape))
+
+
+def _scales_fit(node: Node, target: Target) -> bool:
+    factors = (node.attrs.get("alpha", 1.0), node.attrs.get("beta", 1.0))
+    return dtype_of(output_of(node)).kind == "f" or all(factor == 1 for factor in factors)
+
+
+@lowers("Gemm", supports=_scales_fit)
+def _lower_gemm(ctx: Lowering, node: Node) -> None:
+    given = node.attrs.with_defaults()
+    a, addend = ctx.view(input_of(node)), optional_input(node, 2)
+    value = _scaled(result(a.dtype), given["alpha"])
+    if addend is not None and given["beta"] != 0:
+        value = apply("Add", value, _scaled(operand(ctx, addend), given["beta"]))
+    a = a.swapped() if given["transA"] else a
+    matmul(ctx, a, input_of(node, 1), output_of(node), value, bool(given["transB"]))
+
+
+def _scaled(value: Expr, factor: float) -> Expr:
+    return value if factor == 1 else apply("Mul", value, scalar(factor, value.dtype))

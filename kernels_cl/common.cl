@@ -1,0 +1,136 @@
+// Starts every program. The host defines W (lanes in a vector), GROUP (work-items in a group),
+// FAMILY_CPU or FAMILY_GPU, and where they hold, HAS_DOUBLE and EXPLICIT_FMA.
+
+#pragma OPENCL FP_CONTRACT ON
+#ifdef HAS_DOUBLE
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define PASTE(a, b) a##b
+#define CAT(a, b) PASTE(a, b)
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+#define INLINE static inline __attribute__((always_inline))
+#define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
+
+// Several kernels share a program, so a kernel's helpers carry its name.
+#define OWN(name) CAT(KERNEL, CAT(_, name))
+
+#define VLOAD(p) CAT(vload, W)(0, p)
+#define VSTORE(v, p) CAT(vstore, W)(v, 0, p)
+#define CONVERT(type, v) CAT(CAT(convert_, type), W)(v)
+#define REINTERPRET(type, v) CAT(CAT(as_, type), W)(v)
+
+// For floating types only. Which form becomes one instruction depends on the driver.
+#if defined(EXPLICIT_FMA) && (defined(__FMA__) || !defined(__x86_64__))
+#define MULADD(a, b, c) fma(a, b, c)
+#else
+#define MULADD(a, b, c) ((a) * (b) + (c))
+#endif
+
+#define EACH_LANE_4(f) f(0), f(1), f(2), f(3)
+#define EACH_LANE_8(f) EACH_LANE_4(f), f(4), f(5), f(6), f(7)
+#define EACH_LANE_16(f) EACH_LANE_8(f), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
+#define EACH_LANE(f) CAT(EACH_LANE_, W)(f)
+#define LANE_NUMBER(lane) lane
+#define LANES ((intv)(EACH_LANE(LANE_NUMBER)))
+
+// load_T and store_T move the first `count` lanes, `stride` elements apart. A load repeats its
+// last element in the remaining lanes.
+#define STRIDED_LANE(lane) p[lane < count ? lane * stride : last]
+#define DEFINE_VECTOR(type)                                                          \
+    typedef CAT(type, W) type##v;                                                    \
+    INLINE type##v load_##type(__global const type *p, int stride, int count) {      \
+        if (stride == 1 && count == W) return VLOAD(p);                              \
+        if (stride == 0) return (type##v)(*p);                                       \
+        const int last = (count - 1) * stride;                                       \
+        return (type##v)(EACH_LANE(STRIDED_LANE));                                   \
+    }                                                                                \
+    INLINE void store_##type(type##v v, __global type *p, int stride, int count) {   \
+        if (stride == 1 && count == W) {                                             \
+            VSTORE(v, p);                                                            \
+            return;                                                                  \
+        }                                                                            \
+        const union { type##v whole; type lane[W]; } parts = {v};                    \
+        NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i];     \
+    }
+
+DEFINE_VECTOR(char)
+DEFINE_VECTOR(uchar)
+DEFINE_VECTOR(short)
+DEFINE_VECTOR(ushort)
+DEFINE_VECTOR(int)
+DEFINE_VECTOR(uint)
+DEFINE_VECTOR(long)
+DEFINE_VECTOR(ulong)
+DEFINE_VECTOR(float)
+#ifdef HAS_DOUBLE
+DEFINE_VECTOR(double)
+#endif
+
+// Halves pass through a private vector, because some drivers' vload_halfn assumes alignment.
+INLINE floatv from_half_bits(ushortv bits) { return CAT(vload_half, W)(0, (const half *)&bits); }
+
+INLINE ushortv to_half_bits(floatv v) {
+    ushortv bits;
+    CAT(vstore_half, W)(v, 0, (half *)&bits);
+    return bits;
+}
+
+INLINE floatv load_half(__global const half *p, int stride, int count) {
+    return from_half_bits(load_ushort((__global const ushort *)p, stride, count));
+}
+
+INLINE void store_half(floatv v, __global half *p, int stride, int count) {
+    store_ushort(to_half_bits(v), (__global ushort *)p, stride, count);
+}
+
+// Kernels see a tensor as a stack of matrices. A shape holds the sizes of up to five outer axes,
+// innermost first, then the numbers of rows, columns and matrices. A layout holds the strides of
+// the same outer axes, rows and columns, then the offset.
+#define ROW_COUNT(shape) (shape).s5
+#define COL_COUNT(shape) (shape).s6
+#define OUTER_COUNT(shape) (shape).s7
+#define ROW_STRIDE(layout) (layout).s5
+#define COL_STRIDE(layout) (layout).s6
+
+// The coordinates of matrix number `outer`.
+INLINE int8 unravel(int outer, int8 shape) {
+    if (outer < shape.s0) return (int8)(outer, 0, 0, 0, 0, 0, 0, 0);
+    const int over0 = outer / shape.s0, at0 = outer - over0 * shape.s0;
+    if (over0 < shape.s1) return (int8)(at0, over0, 0, 0, 0, 0, 0, 0);
+    const int over1 = over0 / shape.s1, over2 = over1 / shape.s2, over3 = over2 / shape.s3;
+    return (int8)(at0, over0 - over1 * shape.s1, over1 - over2 * shape.s2,
+                  over2 - over3 * shape.s3, over3, 0, 0, 0);
+}
+
+// The offset of the matrix with those coordinates.
+INLINE int locate(int8 at, int8 layout) {
+    return at.s0 * layout.s0 + at.s1 * layout.s1 + at.s2 * layout.s2 + at.s3 * layout.s3 +
+           at.s4 * layout.s4 + layout.s7;
+}
+
+#define ELEMENT(p, layout, row, col) ((p) + ((row) * ROW_STRIDE(layout) + (col) * COL_STRIDE(layout)))
+
+// A grid may be smaller than the work.
+#define FOR_EACH_ITEM(item, count) \
+    for (int item = get_global_id(0); item < (count); item += get_global_size(0))
+
+// A tiling cuts each matrix into blocks: (block rows, block columns, blocks down, blocks across,
+// blocks in all). One item of work is one block.
+#define BLOCK_COUNT(tiling) (tiling).s4
+
+typedef struct {
+    int outer, first_row, end_row, first_col, end_col;
+} Block;
+
+INLINE Block block_at(int item, int8 tiling, int8 shape) {
+    const int band = item / tiling.s3;
+    Block block;
+    block.outer = band / tiling.s2;
+    block.first_row = (band - block.outer * tiling.s2) * tiling.s0;
+    block.first_col = (item - band * tiling.s3) * tiling.s1;
+    block.end_row = block.first_row + min(tiling.s0, ROW_COUNT(shape) - block.first_row);
+    block.end_col = block.first_col + min(tiling.s1, COL_COUNT(shape) - block.first_col);
+    return block;
+}

@@ -1,0 +1,108 @@
+// Vector functions. Drivers' own exp, erf and tanh are several times slower on CPUs.
+// The polynomials are minimax fits, within 4e-7 relative error in float arithmetic.
+
+#define FLOATS(value) ((floatv)(value))
+
+// These keep a NaN in `x`, which fmin, fmax and clamp drop.
+#define AT_LEAST(x, low) ((x) < (low) ? (low) : (x))
+#define AT_MOST(x, high) ((x) > (high) ? (high) : (x))
+
+// exp(x) as a factor near one and a power of two, for |x| below a few hundred.
+INLINE floatv exp_split(floatv x, intv *power) {
+    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+    const floatv shifted = MULADD(x, FLOATS(M_LOG2E_F), FLOATS(12582912.0f));
+    *power = REINTERPRET(int, shifted) - 0x4B400000;
+    const floatv whole = shifted - 12582912.0f;
+    floatv rest = MULADD(whole, FLOATS(-0.693145752f), x);
+    rest = MULADD(whole, FLOATS(-1.42860677e-6f), rest);
+    floatv sum = MULADD(rest, FLOATS(0.00138146167f), FLOATS(0.00836871502f));
+    sum = MULADD(sum, rest, FLOATS(0.0416683877f));
+    sum = MULADD(sum, rest, FLOATS(0.166665206f));
+    sum = MULADD(sum, rest, FLOATS(0.499999934f));
+    sum = MULADD(sum, rest, FLOATS(1.0f));
+    return MULADD(sum, rest, FLOATS(1.0f));
+}
+
+INLINE floatv power_of_two(intv power) { return REINTERPRET(float, (power + 127) << 23); }
+
+INLINE floatv exp_float(floatv x) {
+    intv power;
+    x = AT_LEAST(x, FLOATS(-150.0f));
+    const floatv factor = exp_split(AT_MOST(x, FLOATS(90.0f)), &power);
+    // Two steps reach both the subnormal numbers and infinity.
+    const intv first = power >> 1;
+    return factor * power_of_two(first) * power_of_two(power - first);
+}
+
+// exp(x) for x <= 0, and zero where that is tiny: subnormal operands slow many CPUs down.
+INLINE floatv decay_float(floatv x) {
+    intv power;
+    const floatv factor = exp_split(AT_LEAST(x, FLOATS(-87.0f)), &power);
+    return x < FLOATS(-87.0f) ? FLOATS(0.0f) : factor * power_of_two(power);
+}
+
+INLINE floatv sigmoid_float(floatv x) { return 1.0f / (1.0f + exp_float(-x)); }
+
+INLINE floatv within(floatv x, float limit) {
+    x = AT_LEAST(x, FLOATS(-limit));
+    return AT_MOST(x, FLOATS(limit));
+}
+
+INLINE floatv erf_float(floatv x) {
+    // The fit passes 1 just before this limit, so the result saturates exactly.
+    x = within(x, 4.2f);
+    const floatv square = x * x;
+    floatv above = MULADD(square, FLOATS(2.06646951e-06f), FLOATS(0.000285062997f));
+    above = MULADD(above, square, FLOATS(0.00373837654f));
+    above = MULADD(above, square, FLOATS(0.0526681766f));
+    above = MULADD(above, square, FLOATS(0.189667523f));
+    above = MULADD(above, square, FLOATS(1.12837911f));
+    floatv below = MULADD(square, FLOATS(3.82700237e-05f), FLOATS(0.00115738378f));
+    below = MULADD(below, square, FLOATS(0.0149143385f));
+    below = MULADD(below, square, FLOATS(0.113819249f));
+    below = MULADD(below, square, FLOATS(0.501421273f));
+    below = MULADD(below, square, FLOATS(1.0f));
+    return within(x * above / below, 1.0f);
+}
+
+INLINE floatv tanh_float(floatv x) {
+    const floatv near = within(x, 9.0f);
+    const floatv square = near * near;
+    floatv above = MULADD(square, FLOATS(1.33546916e-08f), FLOATS(2.06091063e-05f));
+    above = MULADD(above, square, FLOATS(0.0034955896f));
+    above = MULADD(above, square, FLOATS(0.133810267f));
+    above = MULADD(above, square, FLOATS(1.0f));
+    floatv below = MULADD(square, FLOATS(7.77657135e-07f), FLOATS(0.000328563736f));
+    below = MULADD(below, square, FLOATS(0.0258769877f));
+    below = MULADD(below, square, FLOATS(0.467143416f));
+    below = MULADD(below, square, FLOATS(1.0f));
+    return within(square >= FLOATS(81.0f) ? near : near * above / below, 1.0f);
+}
+
+#define FOLD_4(op, v) op(op((v).s0, (v).s2), op((v).s1, (v).s3))
+#define FOLD_8(op, v) FOLD_4(op, op((v).lo, (v).hi))
+#define FOLD_16(op, v) FOLD_8(op, op((v).lo, (v).hi))
+#define FOLD(op, v) CAT(FOLD_, W)(op, v)
+#define PLUS(a, b) ((a) + (b))
+
+INLINE float sum_float(floatv v) { return FOLD(PLUS, v); }
+
+#ifdef HAS_DOUBLE
+INLINE doublev exp_double(doublev x) { return exp(x); }
+INLINE doublev decay_double(doublev x) { return exp(x); }
+INLINE doublev sigmoid_double(doublev x) { return 1.0 / (1.0 + exp(-x)); }
+INLINE doublev erf_double(doublev x) { return erf(x); }
+INLINE doublev tanh_double(doublev x) { return tanh(x); }
+INLINE double sum_double(doublev v) { return FOLD(PLUS, v); }
+#endif
+
+// A negative exponent gives the reciprocal, rounded towards zero.
+INLINE longv integer_power(longv base, longv exponent) {
+    const longv zero = (longv)(0), one = (longv)(1);
+    longv product = (exponent < zero && base != one && base != -one) ? zero : one;
+    for (exponent = exponent < zero ? exponent & one : exponent; any(exponent != zero); exponent >>= 1) {
+        product = (exponent & one) != zero ? product * base : product;
+        base *= base;
+    }
+    return product;
+}

@@ -1,0 +1,47 @@
+// A times packed B on a CPU. One work-item keeps a tile of ROWS x VECTORS vectors in registers,
+// and runs down its block's rows while a panel of B stays in the cache.
+
+#define PANEL (VECTORS * W)
+
+__kernel GROUP_OF(1) void KERNEL(
+    __global const X_TYPE *a, int8 a_layout, __global const X_TYPE *b, int8 b_layout,
+    int8 a_shape, int8 tiling CHAIN_PARAMETERS)
+{
+    const int depth = COL_COUNT(a_shape);
+    const long a_step = COL_STRIDE(a_layout);
+    FOR_EACH_ITEM(item, BLOCK_COUNT(tiling)) {
+        const Block block = block_at(item, tiling, chain_shape);
+        const int8 at = unravel(block.outer, a_shape);
+        __global const X_TYPE *a_matrix = a + locate(at, a_layout);
+        __global const X_TYPE *b_matrix = b + locate(at, b_layout);
+        CHAIN_BEGIN(block.outer);
+        for (int col = block.first_col; col < block.end_col; col += PANEL)
+        for (int row = block.first_row; row < block.end_row; row += ROWS) {
+            __global const X_VECTOR *panel = (__global const X_VECTOR *)(b_matrix + col * depth);
+            __global const X_TYPE *a_rows[ROWS];
+            X_VECTOR sums[ROWS][VECTORS];
+            UNROLL for (int i = 0; i < ROWS; i++) {
+                a_rows[i] = ELEMENT(a_matrix, a_layout, min(row + i, block.end_row - 1), 0);
+                UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = (X_VECTOR)(0);
+            }
+            _Pragma("unroll 4") for (long k = 0; k < depth; k++) {
+                X_VECTOR weights[VECTORS];
+                UNROLL for (int j = 0; j < VECTORS; j++) weights[j] = panel[k * VECTORS + j];
+                UNROLL for (int i = 0; i < ROWS; i++) {
+                    const X_VECTOR factor = (X_VECTOR)(a_rows[i][k * a_step]);
+                    UNROLL for (int j = 0; j < VECTORS; j++)
+                        sums[i][j] = X_MULADD(factor, weights[j], sums[i][j]);
+                }
+            }
+
+            // The chain's code appears once, so it reads the tile from memory.
+            X_VECTOR tile[ROWS][VECTORS];
+            UNROLL for (int i = 0; i < ROWS; i++)
+                UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] = sums[i][j];
+            const int rows = min(ROWS, block.end_row - row), cols = min(PANEL, block.end_col - col);
+            NO_UNROLL for (int j = 0; j * W < cols; j++)
+                NO_UNROLL for (int i = 0; i < rows; i++)
+                    CHAIN_STORE(tile[i][j], row + i, col + j * W, min(W, cols - j * W));
+        }
+    }
+}

@@ -1,0 +1,39 @@
+// A team of TEAM work-items shares each row: one work-item on a CPU, a work-group on a GPU.
+// These macros expect `x`, `layout`, `shape`, `lines_each` and X_* from the kernel.
+
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+
+#ifdef FAMILY_CPU
+#define DECLARE_TEAM(type)
+#define ACROSS_TEAM(op, value)
+#define FOR_EACH_LINE(line)                                               \
+    for (int line = get_group_id(0) * lines_each,                         \
+             end = line + min(lines_each, OUTER_COUNT(shape) - line);     \
+         line < end; line++)
+#else
+#define DECLARE_TEAM(type) __local type partial[TEAM]
+// Replaces `value` in every member with `op` over all members' values.
+#define ACROSS_TEAM(op, value)                                                        \
+    partial[get_local_id(0)] = value;                                                 \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                     \
+    for (int gap = TEAM / 2; gap > 0; gap /= 2) {                                     \
+        const int member = get_local_id(0);                                           \
+        if (member < gap) partial[member] = op(partial[member], partial[member + gap]); \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                 \
+    }                                                                                 \
+    value = partial[0];                                                               \
+    barrier(CLK_LOCAL_MEM_FENCE)
+#define FOR_EACH_LINE(line) const int line = get_group_id(0);
+#endif
+
+// Runs `statement` with `value`, `col` and `count` for each of this member's vectors in `row`.
+#define FOR_EACH_VECTOR(row, statement)                                                       \
+    NO_UNROLL for (int col = get_local_id(0) * W; col < COL_COUNT(shape); col += TEAM * W) {  \
+        const int count = min(W, COL_COUNT(shape) - col);                                     \
+        const X_VECTOR value = X_LOAD(row + col * COL_STRIDE(layout), COL_STRIDE(layout), count); \
+        statement;                                                                            \
+    }
+
+// `value` with zeros in the lanes past the end of the row.
+#define VALID(value) \
+    (count == W ? (value) : CONVERT(X_TYPE, LANES - count) < (X_VECTOR)(0) ? (value) : (X_VECTOR)(0))
