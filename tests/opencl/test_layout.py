@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+import graphkit as gk
+from tests.opencl.support import Cases, launches, opencl_session, sample
+
+HUGE = np.iinfo(np.int64).max
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_rearrangements(family, dtype):
+    cases = Cases()
+    op, x = cases.op, cases.random(2, 8, 6, 10, dtype=dtype)
+    turned = op.Transpose(x, perm=[0, 3, 1, 2])
+    cases.add(op.Transpose(x))
+    cases.add(op.Reshape(turned, [2, 5, 2, 48]))
+    cases.add(op.Flatten(turned, axis=2))
+    cases.add(op.Slice(turned, [-1, 1, 99], [-HUGE, HUGE, 0], [1, 2, -1], [-3, 2, -1]))
+    cases.add(op.Slice(x, [4], [2], [1]))
+    cases.add(op.Expand(op.Unsqueeze(x, [2]), [3, 1, 1, 2, 1, 1]))
+    cases.add(op.Tile(turned, [2, 1, 3, 1]))
+    for part in op.Split(x, [3, 0, 7], axis=-1, outputs=3):
+        cases.add(part)
+    cases.add(
+        op.Concat(x, op.Slice(x, [0], [0], [2]), op.Transpose(turned, perm=[0, 2, 3, 1]), axis=2)
+    )
+    cases.add(op.DepthToSpace(x, blocksize=2))
+    cases.add(op.DepthToSpace(x, blocksize=2, mode="CRD"))
+    cases.add(op.Identity(x))
+    cases.check()
+
+
+def test_old_forms_with_attributes():
+    cases = Cases(opset=9)
+    x = cases.random(1, 4, 6, 8)
+    cases.add(cases.op.Slice(x, starts=[1, -3], ends=[3, 100], axes=[1, 3]))
+    cases.add(cases.op.Squeeze(x, axes=[0]))
+    cases.add(cases.op.Split(x, axis=2, outputs=2)[1])
+    cases.add(cases.op.SpaceToDepth(x, blocksize=2))
+    cases.add(cases.op.Dropout(x))
+    cases.check()
+
+
+def test_moves_fold_into_their_neighbours():
+    cases = Cases()
+    op, x = cases.op, cases.random(6, 20)
+    left = op.Transpose(op.Reshape(x, [6, 4, 5]), perm=[1, 0, 2]).relu()
+    right = op.Slice(op.Reshape(x, [4, 6, 5]), [1], [4], [2]).relu()
+    cases.add(op.Concat(left, right, axis=2))
+    cases.check()
+    kernels = launches(cases.model, cases.feeds)
+    assert kernels[:2] == [["Relu"], ["Relu"]]
+    assert len(kernels) <= 3
+
+
+def test_a_value_twice_in_one_concat():
+    cases = Cases()
+    part = cases.random(3, 5).relu()
+    cases.add(cases.op.Concat(part, cases.random(3, 2), part, axis=1))
+    cases.check()
+
+
+def test_gather(family):
+    cases = Cases()
+    op, x = cases.op, cases.random(5, 7, 19)
+    for axis in range(3):
+        cases.add(op.Gather(x, cases.random(2, 3, dtype="int64", low=-5, high=5), axis=axis))
+    cases.add(op.Gather(op.Transpose(x), cases.feed(np.int64(-2))))
+    cases.add(op.Gather(x, np.int64(-1), axis=1))
+    cases.add(op.Gather(x, cases.feed(np.zeros(0, np.int64))))
+    table = cases.weight(11, 9, dtype="int64")
+    cases.add(op.Gather(table, cases.random(4, dtype="int32")) + cases.random(4, 1, dtype="int64"))
+    cases.check()
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63)])
+def test_an_index_out_of_range_names_its_node_and_spares_the_session(index):
+    cases = Cases()
+    table = sample((5, 3))
+    cases.add(cases.op("Gather", table, cases.feed([0, 1]), name="lookup"))
+    session = opencl_session(cases.model)
+    with pytest.raises(gk.RunError, match=r"lookup.*out of range"):
+        session.run([np.array([0, index])])
+    np.testing.assert_array_equal(*session.run([np.array([4, -5])]).values(), table[[4, 0]])

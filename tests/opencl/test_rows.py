@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from tests.opencl.support import Cases, launches, sample
+
+
+def test_softmax_family(family):
+    cases = Cases()
+    for shape, axis in [((1,), 0), ((3, 1000), 1), ((2, 5, 7), 1), ((300, 3), -1)]:
+        x = cases.random(*shape)
+        for name in ("Softmax", "LogSoftmax", "Hardmax"):
+            cases.add(cases.op(name, x, axis=axis))
+    extreme = np.array([[1e4, 1e4 - 1, -np.inf], [-1e30, -1e30, -1e30]], np.float32)
+    cases.add(cases.op.Softmax(cases.feed(extreme)))
+    cases.add(cases.op.Hardmax(cases.feed(extreme)))
+    cases.check()
+
+
+def test_softmax_before_opset_13_flattens_the_later_axes():
+    cases = Cases(opset=11)
+    x = cases.random(2, 3, 5)
+    cases.add(cases.op.Softmax(x))
+    cases.add(cases.op.Softmax(cases.op.Transpose(x), axis=1))
+    cases.check()
+
+
+def test_layer_and_rms_normalization(family):
+    cases = Cases(opset=23)
+    for shape, axis in [((3, 387), -1), ((2, 3, 5), 1), ((4, 1), 1)]:
+        x, scale, bias = (
+            cases.random(*shape),
+            cases.weight(*shape[axis:]),
+            cases.random(*shape[axis:]),
+        )
+        for outlet in cases.op.LayerNormalization(x, scale, bias, axis=axis, outputs=3):
+            cases.add(outlet)
+        cases.add(cases.op.RMSNormalization(x, scale, axis=axis, epsilon=0.1))
+    cases.check()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_other_float_types(dtype):
+    cases = Cases()
+    x = cases.random(3, 21, dtype=dtype)
+    cases.add(cases.op.Softmax(x))
+    cases.add(cases.op.LayerNormalization(x, cases.weight(21, dtype=dtype)))
+    cases.check()
+
+
+def test_a_large_mean_does_not_swamp_the_variance():
+    cases = Cases()
+    x = sample((2, 64)) + 1000
+    exact = x.astype(np.float64) - x.mean(1, np.float64, keepdims=True)
+    exact /= np.sqrt(exact.var(1, keepdims=True) + 1e-5)
+    cases.add(cases.op.LayerNormalization(cases.feed(x), np.ones(64, "f")), exact.astype("f"))
+    cases.check(tolerance=2e-4)
+
+
+def spelled_out(cases, x, mean_axes=(-1,), variance_axes=(-1,), power=2, keepdims=1):
+    op = cases.op
+    centered = x - op.ReduceMean(x, axes=list(mean_axes), keepdims=keepdims)
+    variance = op.ReduceMean(op.Pow(centered, np.float32(power)), axes=list(variance_axes))
+    return centered / op.Sqrt(variance + 1e-3), centered
+
+
+def test_spelled_out_normalizations_become_one_launch():
+    cases = Cases(opset=13)
+    op, x = cases.op, cases.random(2, 6, 6)
+    cases.add(spelled_out(cases, x)[0] * cases.weight(6) + cases.weight(6))
+    cases.add(spelled_out(cases, x, (1,), (-2,))[0])
+    cases.add(x * op.Reciprocal(op.Sqrt(op.ReduceMean(x * x, axes=[2]) + 1e-3)))
+    cases.check()
+    assert len(launches(cases.model, cases.feeds)) == 3
+
+
+def test_lookalikes_of_normalization_keep_their_meaning():
+    cases = Cases(opset=13)
+    x = cases.random(6, 6)
+    cases.add(spelled_out(cases, x, mean_axes=(0,))[0])
+    cases.add(spelled_out(cases, x, power=4)[0])
+    cases.add(spelled_out(cases, x, keepdims=0)[0])
+    for outlet in spelled_out(cases, x):
+        cases.add(outlet)
+    normalized = spelled_out(cases, x)[0]
+    cases.add(normalized)
+    cases.add(normalized.producer.inputs[1])
+    cases.check()
