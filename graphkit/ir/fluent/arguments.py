@@ -1,0 +1,138 @@
+"""Reads the axes, sizes and counts that fluent methods are given."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from graphkit.errors import GraphError
+from graphkit.ir.fluent.base import constant, is_outlet, opset_of
+from graphkit.ir.fluent.emit import emit
+from graphkit.schema.rules.dims import checked_axis
+from graphkit.types import INT64, Array, is_integer
+
+if TYPE_CHECKING:
+    from graphkit.ir.outlet import Outlet
+
+Axes: TypeAlias = "int | Sequence[int] | Array"
+Size: TypeAlias = "int | str | Outlet"
+"""A number, the name of one of the receiver's dimensions, or an outlet."""
+Sizes: TypeAlias = "Size | Sequence[Size] | Array"
+
+_FIRST_WITH_NEGATIVE_AXES = 11
+
+
+def as_int(value: Any, name: str) -> int:
+    """An argument that has to be an integer when the graph is built."""
+    if is_outlet(value) and value.value is not None:
+        value = value.value
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise GraphError(f"{name} takes integers known in advance, not {value!r}.") from None
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of a sequence or an array, or a single item as a list."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def as_ints(value: Any, name: str) -> list[int]:
+    """An argument that is one integer or several."""
+    if is_outlet(value) and value.value is not None:
+        value = value.value
+    return [as_int(item, name) for item in as_list(value)]
+
+
+def spread(arguments: tuple[Any, ...]) -> Any:
+    """The list that `f(a, b)` and `f([a, b])` both stand for."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def rank_of(x: Outlet, purpose: str) -> int:
+    """The rank of a value, where there is no doing without it."""
+    if x.shape is None:
+        raise GraphError(
+            f"{purpose} needs to know the rank of {x.name!r} at opset {opset_of(x)}. "
+            "Declare its shape, or reshape it first."
+        )
+    return len(x.shape)
+
+
+def from_front(axis: int, rank: int) -> int:
+    """An axis, checked and counted from the front."""
+    try:
+        return checked_axis(as_int(axis, "axis"), rank)
+    except GraphError as error:
+        raise GraphError(f"Bad axis: {error}") from None
+
+
+def axis_for(x: Outlet, axis: int, added: int = 0) -> int:
+    """An axis of `x`, once it has `added` more, as the graph's opset can spell it."""
+    axis = as_int(axis, "axis")
+    if axis >= 0 or x.shape is None or opset_of(x) >= _FIRST_WITH_NEGATIVE_AXES:
+        return axis
+    return from_front(axis, len(x.shape) + added)
+
+
+def axes_for(x: Outlet, axes: Axes | Outlet, adding: bool = False) -> list[int] | Outlet:
+    """Like `axis_for`, for several axes. Those known only at run time stay an outlet."""
+    if is_outlet(axes) and axes.value is None:
+        return as_vector(axes)
+    listed = as_ints(axes, "axes")
+    return [axis_for(x, axis, len(listed) if adding else 0) for axis in listed]
+
+
+def as_int64(value: Outlet) -> Outlet:
+    """An integer outlet as int64."""
+    if value.dtype is not None and not is_integer(value.dtype):
+        raise GraphError(
+            f"Sizes and indices are integers, but {value.name!r} is {value.type}. "
+            "Convert it with .cast('int64')."
+        )
+    return value if value.dtype is not None and value.dtype == INT64 else value.cast(INT64)
+
+
+def as_vector(value: Outlet) -> Outlet:
+    """An integer outlet, scalar or flat, as a flat int64 one."""
+    value = as_int64(value)
+    if value.shape is None:
+        return value.reshape(-1)
+    return value.unsqueeze(0) if value.shape == () else value
+
+
+def size_list(x: Outlet, sizes: Sizes, name: str) -> list[int] | Outlet:
+    """Sizes as plain numbers if they all are, and otherwise as one flat int64 outlet."""
+    parts = [_size(x, item, name) for item in as_list(sizes)]
+    if all(isinstance(part, int) for part in parts):
+        return [part for part in parts if isinstance(part, int)]
+    vectors = [np.array([part]) if isinstance(part, int) else part for part in parts]
+    first = vectors[0]
+    return first if len(vectors) == 1 and is_outlet(first) else emit("Concat", *vectors, axis=0)
+
+
+def size_vector(x: Outlet, sizes: Sizes, name: str) -> Outlet:
+    """Sizes as one flat int64 outlet."""
+    listed = size_list(x, sizes, name)
+    return constant(x, np.array(listed, INT64)) if isinstance(listed, list) else listed
+
+
+def _size(x: Outlet, item: Any, name: str) -> int | Outlet:
+    if is_outlet(item):
+        return as_vector(item)
+    if isinstance(item, str) and item in (x.shape or ()):
+        return x.shape_of().gather([(x.shape or ()).index(item)])
+    if item is None or isinstance(item, str):
+        raise GraphError(
+            f"{name} cannot use {item!r}, which is not a named dimension of {x.name!r} "
+            f"({x.type}). Read the size from a value that has it, as in x.dim(0)."
+        )
+    size = as_int(item, name)
+    if not -(2**63) <= size < 2**63:
+        raise GraphError(f"{name} cannot use {size}, which does not fit in int64.")
+    return size

@@ -1,0 +1,24 @@
+"""Counting up to a size that is known only at run time, in every opset."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphkit.ir.fluent.emit import emit, has_operator
+from graphkit.types import INT64
+
+if TYPE_CHECKING:
+    from graphkit.ir.outlet import Outlet
+
+
+def positions(count: Outlet) -> Outlet:
+    """0, 1, ... up to an int64 scalar, which is not negative."""
+    if has_operator(count, "Range"):
+        return emit("Range", np.zeros((), INT64), count, np.ones((), INT64))
+    if has_operator(count, "NonZero"):
+        ones = emit("ConstantOfShape", count.unsqueeze(0), value=np.ones(1, np.float32))
+        return emit("NonZero", ones).squeeze(0)
+    indices: Outlet = count.graph.loop(lambda index, going: (going, index), state=[], trips=count)
+    return indices
