@@ -1,0 +1,156 @@
+"""Runs a pattern's builder code on untyped values, and records what it builds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphkit.errors import GraphError
+from graphkit.ir import literals, scopes
+from graphkit.ir.builder import OpBuilder
+from graphkit.ir.matching.callbacks import Callback, building_in, undone
+from graphkit.ir.matching.slots import read_slots
+from graphkit.ir.matching.terms import (
+    Argument,
+    Capture,
+    Exactly,
+    Form,
+    Literal,
+    Result,
+    Step,
+    Term,
+    steps_of,
+)
+from graphkit.ir.outlet import Outlet
+from graphkit.schema import ONNX_DOMAIN, AttrRef, newest_version, standard_schema
+
+if TYPE_CHECKING:
+    from graphkit.ir.graph import Graph
+    from graphkit.ir.node import Node
+
+
+def trace(
+    pattern: Callback, formals: Sequence[Argument | Capture], main: Graph, opset: int
+) -> Form:
+    """A pattern as the builder writes it at an opset. `main` lends its functions and registry."""
+    sketch = type(main._new_subgraph(""))("pattern", {**main._tree.opsets, ONNX_DOMAIN: opset})
+    sketch._tree.functions, sketch._tree.registry = main._tree.functions, main._tree.find_registry()
+    tracer = sketch._op = _Tracer(sketch)
+    with undone(main._tree, sketch._tree), building_in(sketch, main):
+        arguments = {
+            formal.name: AttrRef(formal.name)
+            if isinstance(formal, Capture)
+            else tracer.leaf(formal)
+            for formal in formals
+        }
+        form = tracer.form(pattern({**arguments, "op": tracer}))
+    _check_uses(form, formals)
+    return form
+
+
+class _Tracer(OpBuilder):
+    """A builder that knows the term for each value, and takes an operator in any opset's form."""
+
+    __slots__ = ("_terms",)
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._terms: dict[Outlet, Term] = {}
+
+    def leaf(self, term: Term) -> Outlet:
+        """An untyped value that stands for a term."""
+        name = term.name if isinstance(term, Argument) else "operand"
+        value = self._graph.input(scopes.free_name(self._graph, name))
+        self._terms[value] = term
+        return value
+
+    def form(self, returned: Any) -> Form:
+        """The terms for what a pattern returned."""
+        values = returned if isinstance(returned, tuple | list) else [returned]
+        terms = [self._terms.get(value) if isinstance(value, Outlet) else None for value in values]
+        results = tuple(term for term in terms if isinstance(term, Result))
+        if not results or len(set(results)) != len(values):
+            raise GraphError(
+                f"A pattern returns the results of its operators, each once, not {returned!r}."
+            )
+        return results
+
+    def _add(
+        self,
+        op_type: str,
+        operands: Sequence[Any],
+        attributes: Mapping[str, Any],
+        count: int | None,
+        domain: str = ONNX_DOMAIN,
+        name: str = "",
+        overload: str = "",
+    ) -> list[Outlet]:
+        tree, errors = self._graph._tree, []
+        opsets = tree.opsets
+        for version in [None] if domain else _versions_to_try(op_type, self._graph.opset):
+            if version is not None:
+                tree.opsets = {**opsets, ONNX_DOMAIN: version}
+            try:
+                outputs = super()._add(op_type, operands, attributes, count, domain, name, overload)
+            except GraphError as error:
+                errors.append(error)
+            else:
+                self._record(self._graph.nodes[-1])
+                return outputs
+            finally:
+                tree.opsets = {**tree.opsets, ONNX_DOMAIN: opsets[ONNX_DOMAIN]}
+        raise errors[0]
+
+    def _operands(self, schema: Any, operands: Sequence[Any]) -> list[Outlet | None]:
+        values = super()._operands(schema, operands)
+        # Keep literals unrounded, since the model's dtype is not known yet.
+        for value, operand in zip(values, operands, strict=True):
+            if value is not None and literals.is_literal(operand):
+                self._terms[value] = Literal(operand)
+        return values
+
+    def _operand(self, operand: Any, like: Outlet | None = None) -> Outlet:
+        if isinstance(operand, Outlet):
+            return operand if operand.graph is self._graph else self.leaf(Exactly(operand))
+        if isinstance(operand, AttrRef):
+            return self.leaf(Capture(operand.name))
+        if like is not None and like.type is None and literals.is_literal(operand):
+            return self.leaf(Literal(operand))
+        return super()._operand(operand, like)
+
+    def _record(self, node: Node) -> None:
+        if node.subgraphs:
+            raise GraphError(f"A pattern cannot hold {node.op_type}, which has subgraphs.")
+        schema = node._pinned_schema = node.schema
+        slots = {slot: self._term(value) for slot, value in read_slots(node, schema).items()}
+        if node.is_op("CastLike") and isinstance(slots[0], Literal | Capture):
+            self._terms[node.outputs[0]] = slots[0]
+        elif not node.is_op("Constant"):
+            step = Step(node.domain, node.op_type, node.overload, schema, slots, len(node.outputs))
+            self._terms |= {value: Result(step, index) for index, value in enumerate(node.outputs)}
+
+    def _term(self, value: Any) -> Term:
+        if isinstance(value, Outlet):
+            return self._terms.get(value) or Literal(value.value)
+        return Capture(value.name) if isinstance(value, AttrRef) else Literal(value)
+
+
+def _versions_to_try(op_type: str, opset: int) -> list[int]:
+    """The opset being traced, then one for each other version of an operator, newest first."""
+    versions = {standard_schema(ONNX_DOMAIN, op_type, opset): opset}
+    version = newest_version(ONNX_DOMAIN) or opset
+    while (schema := standard_schema(ONNX_DOMAIN, op_type, version)) is not None:
+        versions.setdefault(schema, version)
+        version = schema.since_version - 1
+    return [version for schema, version in versions.items() if schema is not None] or [opset]
+
+
+def _check_uses(form: Form, formals: Sequence[Argument | Capture]) -> None:
+    terms = [term for step in steps_of(*form) for term in step.slots.values()]
+    used = {term.name for term in terms if isinstance(term, Argument | Capture)}
+    for formal in formals:
+        if formal.name not in used:
+            raise GraphError(
+                f"The pattern's results do not depend on its argument {formal.name!r}, "
+                "so there is nothing for that to match."
+            )
