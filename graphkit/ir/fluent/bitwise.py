@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_SIGNED_SHIFTS = 28
+_EXACT_BITS = 32  # The oldest opsets add integers up as doubles.
 
 
 class Bitwise(OutletMixin):
@@ -87,20 +88,23 @@ def _combine(x: Outlet, operand: Operand, op_type: str) -> Outlet:
     dtype = _integer_dtype(typed)
     if has_operator(x, "BitwiseAnd"):
         return emit("Bitwise" + op_type, x, other)
-    common = _common_bits(x.cast(INT64), other.cast(INT64), 8 * dtype.itemsize).cast(dtype)
+    bits, signed = 8 * dtype.itemsize, dtype.kind == "i"
+    common = _common_bits(x.cast(INT64), other.cast(INT64), bits, signed).cast(dtype)
     if op_type == "And":
         return common
     return (x - common) + (other if op_type == "Or" else other - common)
 
 
-def _common_bits(first: Outlet, second: Outlet, bits: int) -> Outlet:
-    """Bitwise and of int64 values by arithmetic, with the bits laid out along a new axis."""
-    weights = constant(first, 1 << np.arange(min(bits, 63), dtype=INT64))
-    first_bits, second_bits = ((x.unsqueeze(-1) // weights) % 2 for x in (first, second))
-    common = (first_bits * second_bits) @ weights
-    if bits < 64:
-        return common
-    return common + ((first < 0) & (second < 0)).cast(INT64) * -(2**63)
+def _common_bits(first: Outlet, second: Outlet, bits: int, signed: bool) -> Outlet:
+    """Bitwise and of the low bits of int64 values, by arithmetic along a new axis."""
+    if bits > _EXACT_BITS:
+        base = 1 << _EXACT_BITS
+        high = _common_bits(first // base, second // base, _EXACT_BITS, signed=True)
+        return high * base + _common_bits(first, second, _EXACT_BITS, signed=False)
+    powers = 1 << np.arange(bits, dtype=INT64)
+    first_bits, second_bits = (x.unsqueeze(-1).floor_div(powers) % 2 for x in (first, second))
+    place_values = np.append(powers[:-1], -powers[-1] if signed else powers[-1])
+    return (first_bits * second_bits).matmul(place_values)
 
 
 def _shift(x: Outlet, count: Outlet, direction: str) -> Outlet:

@@ -129,7 +129,8 @@ class Comparison(OutletMixin):
         if not bounds:
             return emit("Identity", x)
         if all(bound.shape == () for bound in bounds):
-            if opset_of(x) >= (_FIRST_WITH_CLIP_INPUTS + (not holds_floats(x))):
+            first = _FIRST_WITH_CLIP_INPUTS if holds_floats(x) else _FIRST_WITH_INTEGER_MAX
+            if opset_of(x) >= first:
                 return emit("Clip", x, min=low, max=high)
             if x.dtype == np.float32 and not any(map(is_outlet, bounds)):
                 # Left out, these attributes would clip infinities to the largest float.

@@ -58,6 +58,9 @@ class Indexing(OutletMixin):
             "Index it, or use x.split(n)."
         )
 
+    def __contains__(self, item: object) -> NoReturn:
+        self.__iter__()
+
     @atomic
     def gather(self, indices: Operand, axis: int = 0) -> Outlet:
         """numpy's `take`: the entries at `indices` along an axis."""

@@ -111,12 +111,16 @@ class Layout(OutletMixin):
         widths = _flat_pads(x, pads, chosen)
         if chosen is not None and opset_of(x) < _FIRST_WITH_PAD_AXES:
             widths, chosen = _on_every_axis(x, widths, chosen), None
-        options = {"pads": size_list(x, widths, "pad"), "mode": mode, "axes": chosen}
+        options: dict[str, Any] = {
+            "pads": size_list(x, widths, "pad"),
+            "mode": mode,
+            "axes": chosen,
+        }
         if value is not None and opset_of(x) >= _FIRST_WITH_PAD_INPUTS:
             options["constant_value"] = like(value, x)
         elif value is not None:
             fill = like(value, x)
-            options["value"] = fill if is_outlet(fill) else float(fill)
+            options["value"] = fill.tolist() if isinstance(fill, np.ndarray) else fill
         return emit("Pad", x, **options)
 
     def triu(self, k: int = 0) -> Outlet:

@@ -20,5 +20,8 @@ def positions(count: Outlet) -> Outlet:
     if has_operator(count, "NonZero"):
         ones = emit("ConstantOfShape", count.unsqueeze(0), value=np.ones(1, np.float32))
         return emit("NonZero", ones).squeeze(0)
-    indices: Outlet = count.graph.loop(lambda index, going: (going, index), state=[], trips=count)
-    return indices
+    # The first Loop insists on some state, so the count is passed along unchanged.
+    results: tuple[Outlet, Outlet] = count.graph.loop(
+        lambda index, going, state: (going, state, index), state=[count], trips=count
+    )
+    return results[1]

@@ -85,7 +85,7 @@ def _bound(x: Outlet, bound: Any) -> Bound | None:
         return max(_FIRST, min(_LAST, as_int(bound, "A slice")))
     if bound.shape is not None and any(isinstance(d, int) and d != 1 for d in bound.shape):
         raise GraphError(f"A slice's bound is one number, but {bound.name!r} is {bound.type}.")
-    if bound.value is not None:
+    if bound.value is not None and opset_of(x) < _FIRST_WITH_STEPS:
         return as_int(bound.value.item(), "A slice")
     return as_int64(bound if bound.shape == () else bound.reshape([]))
 
