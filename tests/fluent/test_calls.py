@@ -112,6 +112,17 @@ def test_untyped_values_in_a_function(dtype):
     np.testing.assert_allclose(run(graph, {"x": x})[0], expected, 1e-5, strict=True)
 
 
+def test_attribute_references_as_axes_and_settings():
+    function = Function("fold", attrs={"axis": 0, "axes": [0], "order": [0, 1], "slope": 0.5})
+    a = function.input("a").transpose(function.attr("order")).leaky_relu(function.attr("slope"))
+    function.output(a.softmax(function.attr("axis")).reduce_max(function.attr("axes"), False))
+    graph = Graph("main")
+    graph.output(function(graph.input("x", "float[2,3]"), order=[1, 0], axes=[1], slope=0.0))
+    powers = np.exp(np.maximum(sample(2, 3).T, 0))
+    (result,) = run(graph, {"x": sample(2, 3)})
+    np.testing.assert_allclose(result, (powers / powers.sum(0)).max(1), 1e-5, strict=True)
+
+
 def test_nodes_go_into_the_subgraph_being_built():
     graph = Graph("main")
     x, flag = graph.input("x", "float[4]"), graph.input("flag", "bool")

@@ -11,13 +11,14 @@ import numpy as np
 from graphkit.errors import GraphError
 from graphkit.ir.fluent.base import constant, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit
+from graphkit.schema import AttrKind, AttrRef
 from graphkit.schema.rules.dims import checked_axis
 from graphkit.types import INT64, Array, is_integer
 
 if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet
 
-Axes: TypeAlias = "int | Sequence[int] | Array"
+Axes: TypeAlias = "int | Sequence[int] | Array | AttrRef"
 Size: TypeAlias = "int | str | Outlet"
 """A number, the name of one of the receiver's dimensions, or an outlet."""
 Sizes: TypeAlias = "Size | Sequence[Size] | Array"
@@ -72,20 +73,27 @@ def from_front(axis: int, rank: int) -> int:
         raise GraphError(f"Bad axis: {error}") from None
 
 
-def axis_for(x: Outlet, axis: int, added: int = 0) -> int:
-    """An axis of `x`, once it has `added` more, as the graph's opset can spell it."""
-    axis = as_int(axis, "axis")
+def axis_for(x: Outlet, axis: int | AttrRef) -> int | AttrRef:
+    """An axis of `x` as the graph's opset can spell it."""
+    return axis if isinstance(axis, AttrRef) else _spelled(x, as_int(axis, "axis"), 0)
+
+
+def _spelled(x: Outlet, axis: int, added: int) -> int:
     if axis >= 0 or x.shape is None or opset_of(x) >= _FIRST_WITH_NEGATIVE_AXES:
         return axis
     return from_front(axis, len(x.shape) + added)
 
 
-def axes_for(x: Outlet, axes: Axes | Outlet, adding: bool = False) -> list[int] | Outlet:
+def axes_for(x: Outlet, axes: Axes | Outlet, adding: bool = False) -> list[int] | Outlet | AttrRef:
     """Like `axis_for`, for several axes. Those known only at run time stay an outlet."""
+    if isinstance(axes, AttrRef):
+        if axes.kind == AttrKind.INT:
+            return constant(x, axes).reshape(-1)
+        return AttrRef(axes.name, axes.kind or AttrKind.INTS)
     if is_outlet(axes) and axes.value is None:
         return as_vector(axes)
     listed = as_ints(axes, "axes")
-    return [axis_for(x, axis, len(listed) if adding else 0) for axis in listed]
+    return [_spelled(x, axis, len(listed) if adding else 0) for axis in listed]
 
 
 def as_int64(value: Outlet) -> Outlet:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,13 @@ from graphkit.ir.fluent.base import (
     Operand,
     OutletMixin,
     atomic,
+    holds_floats,
     holds_integers,
+    is_outlet,
     like,
     opset_of,
     outlet_like,
+    transaction,
 )
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.types import FLOAT32
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 
 _FIRST_WITH_FLOORED_FLOAT_MOD = 28
 _FIRST_WITH_OPTIONAL_GEMM_BIAS = 11
+_NO_TRANSACTION = contextlib.nullcontext()
 
 
 class Arithmetic(OutletMixin):
@@ -158,10 +163,11 @@ class Arithmetic(OutletMixin):
         return _floor_remainder(outlet_like(other, self._outlet), self._outlet)
 
 
-@atomic
 def _binary(x: Outlet, op_type: str, other: Operand, reflected: bool = False) -> Outlet:
-    other = like(other, x)
-    return emit(op_type, other, x) if reflected else emit(op_type, x, other)
+    # Between two outlets only one node is at stake, and this is the commonest call of all.
+    with _NO_TRANSACTION if is_outlet(other) else transaction(x):
+        other = like(other, x)
+        return emit(op_type, other, x) if reflected else emit(op_type, x, other)
 
 
 def _refuse_integer_division(x: Outlet) -> None:
@@ -175,7 +181,7 @@ def _refuse_integer_division(x: Outlet) -> None:
 def _floor_divide(x: Outlet, divisor: Outlet) -> Outlet:
     if holds_integers(x):
         return _floor_divide_integers(x, divisor)
-    if x.dtype is not None and (_is_power_of_two(divisor) or not has_operator(x, "Mod")):
+    if holds_floats(x) and (_is_power_of_two(divisor) or not has_operator(x, "Mod")):
         return (x / divisor).floor()
     # A rounded x / divisor can land on a whole number that the true quotient falls short of.
     remainder = _truncated_remainder(x, divisor)

@@ -10,6 +10,7 @@ from graphkit.errors import GraphError
 from graphkit.ir.fluent.arguments import Axes, as_ints
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, like
 from graphkit.ir.fluent.emit import emit
+from graphkit.schema import AttrRef
 
 if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet
@@ -139,11 +140,11 @@ def _pool_window(
     dilations: Axes | None,
     auto_pad: AutoPad | None,
 ) -> dict[str, Any]:
-    rank = _spatial_rank(x) if np.ndim(kernel_shape) == 0 else np.size(kernel_shape)
+    rank = len(kernel_shape) if isinstance(kernel_shape, list | tuple) else _spatial_rank(x)
     window = _window(
         rank, auto_pad, kernel_shape=kernel_shape, strides=strides, pads=pads, dilations=dilations
     )
-    if set(window.get("dilations", ())) == {1}:
+    if window.get("dilations") == [1] * (rank or 0):
         del window["dilations"]  # Older pools have no such attribute.
     return window
 
@@ -154,10 +155,11 @@ def _window(rank: int | None, auto_pad: AutoPad | None, **settings: Axes | None)
     if settings["pads"] is not None and auto_pad not in (None, "NOTSET"):
         raise GraphError(f"Give either pads or auto_pad={auto_pad!r}, and not both.")
     for name, setting in settings.items():
-        if setting is None:
+        if setting is None or isinstance(setting, AttrRef):
+            window[name] = setting
             continue
         values = as_ints(setting, name)
-        if np.ndim(setting) == 0:
+        if isinstance(setting, int | np.integer):
             if rank is None:
                 raise GraphError(f"The input's rank is unknown, so list {name} for each axis.")
             values *= rank

@@ -119,7 +119,7 @@ class Normalization(OutletMixin):
 @atomic
 def _along_one_axis(x: Outlet, op_type: str, axis: int) -> Outlet:
     # Older opsets flatten from the axis on, which is the same only for the last one.
-    if opset_of(x) >= _FIRST_WITH_ONE_AXIS_SOFTMAX or axis == -1:
+    if opset_of(x) >= _FIRST_WITH_ONE_AXIS_SOFTMAX or as_int(axis, "axis") == -1:
         return emit(op_type, x, axis=axis_for(x, axis))
     if x.shape is None and op_type != "Hardmax":
         shifted = x - x.reduce_max(axis)

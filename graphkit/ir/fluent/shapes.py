@@ -22,7 +22,8 @@ from graphkit.ir.fluent.arguments import (
 )
 from graphkit.ir.fluent.base import OutletMixin, atomic, constant, opset_of
 from graphkit.ir.fluent.emit import emit, has_operator
-from graphkit.types import BOOL, DTypeLike, as_dtype, dtype_code
+from graphkit.schema import AttrRef
+from graphkit.types import BOOL, Array, DTypeLike, as_dtype, dtype_code
 
 if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet
@@ -35,15 +36,17 @@ class Shapes(OutletMixin):
 
     __slots__ = ()
 
-    def cast(self, dtype: DTypeLike) -> Outlet:
+    def cast(self, dtype: DTypeLike | AttrRef) -> Outlet:
         """The elements in another dtype. As in ONNX, "float" is float32."""
-        return emit("Cast", self, to=dtype_code(as_dtype(dtype)))
+        code = dtype if isinstance(dtype, AttrRef) else dtype_code(as_dtype(dtype))
+        return emit("Cast", self, to=code)
 
     astype = cast
 
-    def cast_like(self, other: Outlet) -> Outlet:
+    def cast_like(self, other: Outlet | Array) -> Outlet:
         """The elements in the dtype of `other`."""
-        return emit("CastLike", self, other) if other.dtype is None else self.cast(other.dtype)
+        dtype = getattr(other, "dtype", None)
+        return emit("CastLike", self, other) if dtype is None else self.cast(dtype)
 
     @atomic
     def shape_of(self, start: int | None = None, end: int | None = None) -> Outlet:
@@ -90,6 +93,8 @@ class Shapes(OutletMixin):
         if axes and perm is not None:
             raise GraphError("transpose takes its order by position or as perm, and not both.")
         order = spread(axes) if perm is None else perm
+        if isinstance(order, AttrRef):
+            return emit("Transpose", self, perm=order)
         listed = [] if order is None else as_ints(order, "transpose")
         return emit("Transpose", self, perm=[from_front(a, len(listed)) for a in listed] or None)
 
