@@ -123,6 +123,17 @@ def test_attribute_references_as_axes_and_settings():
     np.testing.assert_allclose(result, (powers / powers.sum(0)).max(1), 1e-5, strict=True)
 
 
+def test_attribute_references_as_sizes():
+    function = Function("best", attrs={"shape": None, "k": None})
+    function.output(
+        function.input("a").reshape(function.attr("shape")).top_k(function.attr("k"))[0]
+    )
+    graph = Graph("main")
+    graph.output(function(graph.input("x", "float[6]"), shape=[2, 3], k=1))
+    (result,) = run(graph, {"x": sample(6)})
+    np.testing.assert_array_equal(result, sample(6).reshape(2, 3).max(1, keepdims=True))
+
+
 def test_nodes_go_into_the_subgraph_being_built():
     graph = Graph("main")
     x, flag = graph.input("x", "float[4]"), graph.input("flag", "bool")

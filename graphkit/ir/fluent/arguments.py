@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet
 
 Axes: TypeAlias = "int | Sequence[int] | Array | AttrRef"
-Size: TypeAlias = "int | str | Outlet"
+Size: TypeAlias = "int | str | Outlet | AttrRef"
 """A number, the name of one of the receiver's dimensions, or an outlet."""
 Sizes: TypeAlias = "Size | Sequence[Size] | Array"
 
@@ -116,6 +116,8 @@ def as_vector(value: Outlet) -> Outlet:
 
 def size_list(x: Outlet, sizes: Sizes, name: str) -> list[int] | Outlet:
     """Sizes as plain numbers if they all are, and otherwise as one flat int64 outlet."""
+    if isinstance(sizes, AttrRef) and sizes.kind != AttrKind.INT:
+        return constant(x, AttrRef(sizes.name, AttrKind.INTS))
     parts = [_size(x, item, name) for item in as_list(sizes)]
     if all(isinstance(part, int) for part in parts):
         return [part for part in parts if isinstance(part, int)]
@@ -133,6 +135,8 @@ def size_vector(x: Outlet, sizes: Sizes, name: str) -> Outlet:
 def _size(x: Outlet, item: Any, name: str) -> int | Outlet:
     if is_outlet(item):
         return as_vector(item)
+    if isinstance(item, AttrRef):
+        return constant(x, AttrRef(item.name, AttrKind.INT)).unsqueeze(0)
     if isinstance(item, str) and item in (x.shape or ()):
         return x.shape_of().gather([(x.shape or ()).index(item)])
     if item is None or isinstance(item, str):

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 from graphkit.errors import GraphError
 from graphkit.ir.fluent.arguments import (
     Axes,
+    Size,
     as_int,
-    as_vector,
     axes_for,
     axis_for,
     from_front,
     rank_of,
+    size_list,
 )
 from graphkit.ir.fluent.base import (
     OutletMixin,
@@ -167,17 +168,13 @@ class Reductions(OutletMixin):
     cum_sum = cumsum
 
     @atomic
-    def top_k(self, k: int | Outlet, axis: int = -1, largest: bool = True) -> tuple[Outlet, Outlet]:
+    def top_k(self, k: Size, axis: int = -1, largest: bool = True) -> tuple[Outlet, Outlet]:
         """The `k` largest or smallest elements along an axis, in order, and their indices."""
         x = self._outlet
         if not largest and opset_of(x) < _FIRST_WITH_SMALLEST:
             values, indices = (-x if holds_floats(x) else ~x).top_k(k, axis)
             return (-values if holds_floats(x) else ~values), indices
-        count: object
-        if opset_of(x) < _FIRST_WITH_K_INPUT:
-            count = as_int(k, f"Before opset {_FIRST_WITH_K_INPUT}, k")
-        else:
-            count = as_vector(k) if is_outlet(k) else [as_int(k, "k")]
+        count = k if opset_of(x) < _FIRST_WITH_K_INPUT else size_list(x, [k], "top_k")
         options = {"k": count, "axis": axis_for(x, axis), "largest": None if largest else 0}
         values, indices = emit_many("TopK", [x], options, 2)
         return values, indices

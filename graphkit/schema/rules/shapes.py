@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from graphkit.errors import GraphError
@@ -37,6 +38,7 @@ def _reshape(call: Call) -> Inferred:
     return reshaped(call, TensorType(data.dtype, shape))
 
 
+@functools.lru_cache(maxsize=1024)
 def _reshaped_shape(source: Shape | None, target: Shape, copies_zeros: bool) -> Shape:
     if target.count(-1) > 1 or any(isinstance(dim, int) and dim < -1 for dim in target):
         raise GraphError(f"shape {show(target)} may hold one -1, and no other negative size.")
