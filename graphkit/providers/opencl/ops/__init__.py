@@ -1,0 +1,4 @@
+"""Lowerings of reductions, indexing, resampling, quantisation and the other general operators."""
+
+# ruff: noqa: F401
+from graphkit.providers.opencl.ops import reductions
