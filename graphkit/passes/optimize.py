@@ -1,0 +1,128 @@
+"""Chooses the passes of `optimize`, and repeats them until the model stops changing."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from graphkit.errors import GraphError, suggest
+from graphkit.ir import Module, check, inference, mutations
+from graphkit.passes.optimizations import (
+    casts,
+    common_subexpressions,
+    constants,
+    conv_affine,
+    conv_pad,
+    gelu,
+    gemm,
+    ifs,
+    layer_norm,
+    no_ops,
+    reshapes,
+    shapes,
+    slices,
+    transposes,
+)
+from graphkit.passes.optimizations.duplicate_weights import merge_duplicate_weights
+from graphkit.passes.optimizations.rewriter import Rewriter
+from graphkit.passes.prune import remove_dead_code
+from graphkit.types import refines
+
+Pass: TypeAlias = str | Callable[[Any], object]
+"""The name of a built-in pass, or a function that edits the model that it is given."""
+
+# On each node the rules are tried in this order, so those that remove it come first.
+_RULES = {
+    "ifs": ifs.RULES,
+    "no_ops": no_ops.RULES,
+    "constants": constants.RULES,
+    "shapes": shapes.RULES,
+    "common_subexpressions": common_subexpressions.RULES,
+    "transposes": transposes.RULES,
+    "reshapes": reshapes.RULES,
+    "casts": casts.RULES,
+    "slices": slices.RULES,
+    "conv_pad": conv_pad.RULES,
+    "conv_affine": conv_affine.RULES,
+    "gemm": gemm.RULES,
+    "layer_norm": layer_norm.RULES,
+    "gelu": gelu.RULES,
+}
+
+DEFAULT_PASSES = ("dead_code", *_RULES, "duplicate_weights")
+"""The names of all the built-in passes."""
+
+_MAX_ROUNDS = 8
+"""Keeps time linear. A round follows a chain of any length, so real models need two or three."""
+
+
+def optimize(
+    module: Module,
+    passes: Pass | Iterable[Pass] | None = None,
+    skip: str | Iterable[str] | None = None,
+) -> None:
+    """Simplify a model in place, keeping its opset, interface and outputs. Failure changes nothing.
+
+    `passes` lists names from `DEFAULT_PASSES` (all of them if None) and functions that edit the
+    model. Names that stand together run until nothing changes, and a function runs once in its
+    place. `skip` lists names to leave out.
+    """
+    chosen = _choose(passes, skip)
+    with module.edit():
+        for is_builtin, group in itertools.groupby(chosen, lambda each: isinstance(each, str)):
+            members = list(group)
+            if is_builtin:
+                _run_builtin(module, members)
+            for each in members:
+                if callable(each):
+                    each(module)
+
+
+def _choose(passes: Pass | Iterable[Pass] | None, skip: str | Iterable[str] | None) -> list[Pass]:
+    chosen = _listed(DEFAULT_PASSES if passes is None else passes)
+    skipped = _listed(() if skip is None else skip)
+    for name in (*(each for each in chosen if not callable(each)), *skipped):
+        if name not in DEFAULT_PASSES:
+            raise GraphError(
+                f"There is no pass named {name!r}.{suggest(str(name), DEFAULT_PASSES)} "
+                f"The passes are {', '.join(DEFAULT_PASSES)}."
+            )
+    return [each for each in chosen if each not in skipped]
+
+
+def _listed(passes: Pass | Iterable[Pass]) -> list[Pass]:
+    return (
+        list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+    )
+
+
+def _run_builtin(module: Module, names: Collection[Pass]) -> None:
+    rewriter = Rewriter([rule for name in _RULES if name in names for rule in _RULES[name]])
+    for root in (module.graph, *module.functions):
+        check.resolve(root)
+    with _keeping_output_types(module):
+        for _ in range(_MAX_ROUNDS):
+            if "dead_code" in names:
+                remove_dead_code(module)
+            roots = (*module.functions, module.graph)
+            changes = sum(rewriter.sweep(root) for root in roots)
+            if "duplicate_weights" in names:
+                changes += sum(merge_duplicate_weights(root) for root in roots)
+            if not changes:
+                break
+
+
+@contextlib.contextmanager
+def _keeping_output_types(module: Module) -> Iterator[None]:
+    """Edits refine or drop declared types, but those of the outputs are the model's interface."""
+    graph = module.graph
+    before = [(value.declared_type, value.type) for value in graph.outputs]
+    yield
+    inference.refresh(graph)
+    for value, (declared, inferred) in zip(graph.outputs, before, strict=True):
+        if declared is None and not refines(value.type, inferred):
+            declared = inferred
+        if value.declared_type != declared:
+            mutations.set_declared(value, declared)
