@@ -1,0 +1,215 @@
+"""Cuts a part out of a model, as a new model."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from graphkit.edit.assembly import AnyModule, define_once, empty_model, settle
+from graphkit.errors import GraphError, suggest
+from graphkit.ir import Function, Graph, Module, Node, Outlet, mutations
+from graphkit.ir.clone import Cloner
+from graphkit.schema import RANDOM_OPS
+
+_Item = TypeVar("_Item", Node, Outlet)
+_SCOPE_SEPARATORS = "/._"
+
+
+def extract(
+    module: AnyModule,
+    inputs: Iterable[str | Outlet] | str | Outlet | None = None,
+    outputs: Iterable[str | Outlet] | str | Outlet | None = None,
+    *,
+    nodes: Iterable[str | Node] | str | Node | None = None,
+    scope: str | None = None,
+) -> AnyModule:
+    """A new model of what computes `outputs` from `inputs`, of some nodes, or of a name scope.
+
+    Whatever else the part reads becomes a further input, in order of first use, unless it is
+    computed from constants alone, which come along. Without `outputs`, they are what the rest of
+    the model reads from the nodes, or else the model's outputs that depend on `inputs`.
+    """
+    if inputs is None and outputs is None and nodes is None and scope is None:
+        raise GraphError("Say what to extract: inputs, outputs, nodes or scope.")
+    settle(module)
+    graph = module.graph
+    cuts = _resolve(graph, inputs, Outlet)
+    chosen = _choose(graph, nodes, scope)
+    fixed = set() if chosen is None else _computed_from_constants(graph)
+    if outputs is not None:
+        results = _resolve(graph, outputs, Outlet)
+    else:
+        results = _outputs_after(graph, cuts) if chosen is None else _outputs_of(chosen, fixed)
+    if not results:
+        raise GraphError("The part would have no outputs. Name some with outputs=[...].")
+    allowed = graph.nodes if chosen is None else {*chosen, *fixed}
+    kept = _needed_nodes(graph, results, set(cuts), allowed)
+    return _copy_part(module, kept, cuts, results)
+
+
+def _resolve(
+    graph: Graph, given: Iterable[str | _Item] | str | _Item | None, kind: type[_Item]
+) -> list[_Item]:
+    """Values or nodes of the main graph, from themselves or their names."""
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    found: dict[_Item, None] = {}
+    for described in [] if given is None else listed:
+        item: object = described
+        if isinstance(described, str):
+            item = graph.node(described) if kind is Node else graph[described]
+        if not isinstance(item, kind):
+            raise GraphError(f"Expected a gk.{kind.__name__} or the name of one, not {item!r}.")
+        if item.graph is not graph:
+            raise GraphError(f"{item!r} is not in this model's main graph, so it cannot be cut at.")
+        found[item] = None
+    return list(found)
+
+
+def _choose(
+    graph: Graph, nodes: Iterable[str | Node] | str | Node | None, scope: str | None
+) -> list[Node] | None:
+    if nodes is None and scope is None:
+        return None
+    chosen = {*_resolve(graph, nodes, Node), *([] if scope is None else _in_scope(graph, scope))}
+    return [node for node in graph.nodes if node in chosen]
+
+
+def _in_scope(graph: Graph, scope: str) -> list[Node]:
+    """The nodes whose names start with whole components of a path, such as "/encoder/layer.1"."""
+    if not isinstance(scope, str) or not scope.strip("/"):
+        raise GraphError(f"A scope is the start of nodes' names, like '/encoder', not {scope!r}.")
+    for separator in _SCOPE_SEPARATORS:
+        prefix = scope.strip("/").removesuffix(separator) + separator
+        named = [n for n in graph.nodes if (n.name.lstrip("/") + separator).startswith(prefix)]
+        if named:
+            unscoped = [node for node in graph.nodes if separator not in node.name]
+            return named + _between(named, unscoped)
+    scopes = dict.fromkeys(
+        node.name[:end] for node in graph.nodes for end, c in enumerate(node.name) if c == "/"
+    )
+    raise GraphError(f"No node is in the scope {scope!r}.{suggest(scope, scopes)}")
+
+
+def _between(ends: Sequence[Node], candidates: Sequence[Node]) -> list[Node]:
+    """The candidates that link one end to another, as the nodes that converters add do."""
+    after: set[Node | None] = set(ends)
+    for node in candidates:
+        if any(value.producer in after for value in _reads(node)):
+            after.add(node)
+    before = {value.producer for node in ends for value in _reads(node)}
+    for node in reversed(candidates):
+        if node in before:
+            before.update(value.producer for value in _reads(node))
+    return [node for node in candidates if node in after and node in before]
+
+
+def _reads(node: Node) -> list[Outlet]:
+    return [value for value in (*node.inputs, *node.captures) if value is not None]
+
+
+def _results(node: Node) -> Iterator[Outlet]:
+    return (value for value in node.outputs if value is not None)
+
+
+def _computed_from_constants(graph: Graph) -> set[Node]:
+    """Constant nodes, and such nodes as those that share, transpose or dequantise weights."""
+    fixed: set[Node] = set()
+    for node in graph.nodes:
+        repeatable = node.is_op(node.op_type) and node.op_type not in (*RANDOM_OPS, "Dropout")
+        from_constants = all(v.tensor is not None or v.producer in fixed for v in _reads(node))
+        if repeatable and from_constants and not node.subgraphs:
+            fixed.add(node)
+    return fixed
+
+
+def _outputs_of(chosen: Sequence[Node], fixed: Collection[Node]) -> list[Outlet]:
+    """What the rest of the model reads from some nodes, and what they compute for no reader."""
+    inside = {*chosen}
+    inside.update(n for node in chosen for sub in node.subgraphs for n in sub.all_nodes())
+    outputs: list[Outlet] = []
+    for node in chosen:
+        results = list(_results(node))
+        if not any(value.is_used for value in results):
+            outputs += results
+        outputs += [value for value in results if _escapes(value, inside)]
+    # Exporters share one constant between scopes, which does not make it a result of the first.
+    return [value for value in outputs if value.producer not in fixed] or outputs
+
+
+def _escapes(value: Outlet, inside: Collection[Node]) -> bool:
+    holders = [*value.consumers, *(graph.owner for graph in value._output_of)]
+    return any(holder not in inside for holder in holders)
+
+
+def _outputs_after(graph: Graph, inputs: Sequence[Outlet]) -> list[Outlet]:
+    reached = set(inputs)
+    for node in graph.nodes:
+        if not reached.isdisjoint(_reads(node)):
+            reached.update(_results(node))
+    return [value for value in graph.outputs if value in reached]
+
+
+def _needed_nodes(
+    graph: Graph, outputs: Sequence[Outlet], cuts: Collection[Outlet], allowed: Collection[Node]
+) -> list[Node]:
+    needed: set[Node] = set()
+    pending = list(outputs)
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if node is not None and node in allowed and node not in needed and value not in cuts:
+            needed.add(node)
+            pending += _reads(node)
+    return [node for node in graph.nodes if node in needed]
+
+
+def _called_functions(module: Module, nodes: Sequence[Node]) -> list[Function]:
+    called: set[Function] = set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        pending += [inner for subgraph in node.subgraphs for inner in subgraph.nodes]
+        if node.function is not None and node.function not in called:
+            called.add(node.function)
+            pending += node.function.nodes
+    return [function for function in module.functions if function in called]
+
+
+def _copy_part(
+    module: AnyModule, nodes: Sequence[Node], cuts: Sequence[Outlet], outputs: Sequence[Outlet]
+) -> AnyModule:
+    opsets = {opset.domain: opset.version for opset in module.opsets}
+    part = empty_model(module, opsets, _called_functions(module, nodes), module.registry)
+    graph, cloner, kept = part.graph, Cloner(), set(nodes)
+    inputs = {value: _define_input(cloner, value, graph) for value in cuts}
+    for value in [*(value for node in nodes for value in _reads(node)), *outputs]:
+        if value in cloner.values or value.producer in kept:
+            continue
+        if value.tensor is not None and value.producer is None:
+            cloner.define(value, graph)
+        else:
+            inputs[value] = _define_input(cloner, value, graph)
+    mutations.splice_inputs(graph, 0, 0, inputs.values())
+    # Outputs claim their names before a value inside a subgraph can.
+    results = [define_once(cloner, value, graph) for value in outputs]
+    for node in nodes:
+        cloner.node(node, graph)
+        # A node kept for one output may also compute one that was cut, which is fed instead.
+        cloner.values |= {value: inputs[value] for value in _results(node) if value in inputs}
+    for value, result in zip(outputs, results, strict=True):
+        mutations.set_declared(result, value.type)
+    mutations.splice_outputs(graph, 0, 0, results)
+    return part
+
+
+def _define_input(cloner: Cloner, value: Outlet, graph: Graph) -> Outlet:
+    if value.type is None and not value.is_input:
+        raise GraphError(
+            f"Value {value.name!r} would be an input, but its type is unknown. "
+            f"State it first: graph[{value.name!r}].declared_type = 'float[N,3]'."
+        )
+    copy = cloner.define(value, graph)
+    if not value.is_input:
+        mutations.set_initializer(copy, None)
+    mutations.set_declared(copy, value.type)
+    return copy

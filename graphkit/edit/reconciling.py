@@ -1,0 +1,127 @@
+"""Settles what two models disagree on before they become one. Each is changed in place."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from graphkit.errors import GraphError
+from graphkit.ir import Module, Node, Outlet, mutations
+from graphkit.ir.tree import FunctionKey
+from graphkit.schema import ONNX_DOMAIN, Registry, describe_domain, standard_schema
+from graphkit.types import Dim, shape_of, with_shape
+
+Upgrade = Callable[[Module, int], object]
+
+
+def common_opsets(first: Module, second: Module, upgrade: Upgrade | None) -> dict[str, int]:
+    """One version of each domain, upgrading the model with the older standard opset."""
+    older, newer = sorted((first, second), key=lambda module: module.opset)
+    if 0 < older.opset < newer.opset:
+        if upgrade is None:
+            raise GraphError(f"The models are at opsets {first.opset} and {second.opset}.")
+        upgrade(older, newer.opset)
+    versions = {opset.domain: opset.version for opset in first.opsets}
+    for opset in second.opsets:
+        own = versions.setdefault(opset.domain, opset.version)
+        if own != opset.version and opset.domain != ONNX_DOMAIN:
+            users = {own: first, opset.version: second}
+            versions[opset.domain] = _common_version(opset.domain, users)
+    return versions
+
+
+def common_registry(first: Module, second: Module) -> Registry | None:
+    """A registry with the operators of both models."""
+    if first.registry is None or second.registry in (None, first.registry):
+        return first.registry or second.registry
+    both = Registry()
+    for module in (second, first):
+        assert module.registry is not None
+        both._versions |= {key: list(known) for key, known in module.registry._versions.items()}
+    return both
+
+
+def separate_functions(module: Module, other: Module) -> None:
+    """Rename those functions of a model whose names mean something else in the other."""
+    foreign = _operators(other)
+    taken = foreign | _operators(module)
+    for function in module.functions:
+        if function.key not in foreign:
+            continue
+        domain, name, overload = old_key = function.key
+        names = [known for known_domain, known, _ in taken if known_domain == domain]
+        function.name = free = numbered(name, names)
+        taken.add((domain, free, overload))
+        tree = module.graph._tree
+        tree.functions = {each.key: each for each in tree.functions.values()}
+        for node in _all_nodes(module):
+            if _key(node) == old_key:
+                mutations.set_operator(node, free, domain)
+
+
+def separate_node_names(module: Module, other: Module) -> None:
+    """Rename those nodes of a model whose names the other has: ONNX Runtime refuses twins."""
+    foreign = {node.name for node in other.graph.all_nodes()}
+    taken = foreign | {node.name for node in module.graph.all_nodes()}
+    for node in module.graph.all_nodes():
+        if node.name and node.name in foreign:
+            node.name = numbered(node.name, taken)
+            taken.add(node.name)
+
+
+def separate_dimensions(second: Module, first: Module, links: Mapping[Outlet, Outlet]) -> None:
+    """Respell a named dimension of `second` that `first` uses for another size than it feeds."""
+    foreign = {dim for value in _values(first) for dim in shape_of(value.type) or ()}
+    respelled: dict[Dim, Dim] = {}
+    for target, source in links.items():
+        wanted = shape_of(target.type) or ()
+        for dim, fed in zip(wanted, shape_of(source.type) or [None] * len(wanted), strict=True):
+            if isinstance(dim, str) and dim in foreign and respelled.get(dim) is None:
+                respelled[dim] = fed
+    for value in _values(second):
+        shape = shape_of(value._declared)
+        if value._declared is not None and shape is not None:
+            dims = tuple(respelled.get(dim, dim) for dim in shape)
+            mutations.set_declared(value, with_shape(value._declared, dims))
+
+
+def numbered(name: str, taken: Collection[str]) -> str:
+    """The first of `name_2`, `name_3`, ... that is free."""
+    return next(free for n in itertools.count(2) if (free := f"{name}_{n}") not in taken)
+
+
+def _common_version(domain: str, users: Mapping[int, Module]) -> int:
+    """A version that one model has, at which the other's operators stay as they are."""
+    low, high = sorted(users)
+    for own, version in ((low, high), (high, low)):
+        operators = [n for n in _all_nodes(users[own]) if n.domain == domain and not n.function]
+        changed = [node for node in operators if not _stays(node, version)]
+        if not changed:
+            return version
+    raise GraphError(
+        f"The models use versions {low} and {high} of {describe_domain(domain)}, and "
+        f"{changed[0].op_type} may not mean the same in both."
+    )
+
+
+def _stays(node: Node, version: int) -> bool:
+    registry = node.graph._tree.find_registry()
+    custom = registry.find(node.domain, node.op_type, version) if registry else None
+    schema = custom or standard_schema(node.domain, node.op_type, version)
+    return schema is not None and schema is node.schema
+
+
+def _operators(module: Module) -> set[FunctionKey]:
+    return {*map(_key, _all_nodes(module)), *(function.key for function in module.functions)}
+
+
+def _key(node: Node) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
+def _all_nodes(module: Module) -> Iterator[Node]:
+    return (node for graph in module.all_graphs() for node in graph.nodes)
+
+
+def _values(module: Module) -> list[Outlet]:
+    return [value for graph in module.graph.all_graphs() for value in graph._names.values()]
