@@ -1,0 +1,104 @@
+"""Conv and ConvTranspose, with the bias, BatchNormalization and elementwise nodes that follow."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from graphkit.providers.opencl.conv.channelwise import reduce_windows
+from graphkit.providers.opencl.conv.direct import convolve_directly
+from graphkit.providers.opencl.conv.filters import Filters
+from graphkit.providers.opencl.conv.geometry import Sweep, transposed_sweeps
+from graphkit.providers.opencl.conv.images import image_chain, is_image, with_adjacent_channels
+from graphkit.providers.opencl.conv.normalization import (
+    has_constant_statistics,
+    per_channel,
+    scaled_and_shifted,
+)
+from graphkit.providers.opencl.conv.winograd import convolve_by_winograd, winograd_pays
+from graphkit.providers.opencl.expressions import Expr, result
+from graphkit.providers.opencl.formulas import apply, cast
+from graphkit.providers.opencl.frames import blocks_in
+from graphkit.providers.opencl.nodes import shape_of
+from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.sources import computed_dtype
+from graphkit.schema.windows import sliding_windows, transposed_windows
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node, Outlet
+    from graphkit.providers.opencl.chains import Chain
+    from graphkit.providers.opencl.lowering import Lowering
+    from graphkit.providers.opencl.targets import Target
+    from graphkit.providers.opencl.views import View
+
+__all__ = ["lower_convolution"]
+
+
+def _is_supported(node: Node, target: Target) -> bool:
+    """Whether the operands fit together. Other providers explain those that do not."""
+    x, weights, bias = node.inputs[0], node.inputs[1], node.input(2)
+    if not is_image(x) or x.dtype.kind != "f" or len(shape_of(weights)) != len(shape_of(x)):
+        return False
+    groups = node.attrs.get("group", 1)
+    if groups < 1 or shape_of(weights)[0] % groups:
+        return False
+    filters = _filters(node)
+    return shape_of(x)[1] == groups * filters.in_channels and (
+        bias is None or shape_of(bias) == (groups * filters.out_channels,)
+    )
+
+
+@lowers("Conv", "ConvTranspose", supports=_is_supported)
+def lower_convolution(ctx: Lowering, node: Node) -> None:
+    """Convolve in channels-last order, by the method that suits the filters."""
+    filters = _filters(node)
+    x = with_adjacent_channels(ctx, ctx.view(node.inputs[0]), filters.dtype)
+    output, value = _biased_and_normalized(ctx, node, filters)
+    chain = image_chain(ctx, output, x.rank, cast(value, node.inputs[0].dtype))
+    batch, _, *sizes = x.shape
+    if filters.is_transposed:
+        windows = transposed_windows(node.attrs, sizes, filters.kernel_shape)
+        sweeps = list(transposed_sweeps(batch, windows))
+    else:
+        sweeps = [Sweep.whole(batch, sliding_windows(node.attrs, sizes, filters.kernel_shape))]
+    for sweep in sweeps:
+        _convolve(ctx, x, filters, sweep, chain)
+
+
+def _filters(node: Node) -> Filters:
+    weights = node.inputs[1]
+    groups = node.attrs.get("group", 1)
+    first, second, *kernel_shape = shape_of(weights)
+    is_transposed = node.op_type == "ConvTranspose"
+    return Filters(
+        weights,
+        computed_dtype(weights.dtype),
+        groups,
+        in_channels=first // groups if is_transposed else second,
+        out_channels=second if is_transposed else first // groups,
+        kernel_shape=tuple(kernel_shape),
+        is_transposed=is_transposed,
+    )
+
+
+def _biased_and_normalized(ctx: Lowering, node: Node, filters: Filters) -> tuple[Outlet, Expr]:
+    """The bias and a BatchNormalization that follows, as one step; and the value that it gives."""
+    output, bias, sums = node.outputs[0], node.input(2), result(filters.dtype)
+    shape = shape_of(output)
+    if bias is not None and bias.tensor is None:
+        return output, apply("Add", sums, per_channel(ctx, bias, len(shape), filters.dtype))
+    norm = ctx.sole_consumer(output)
+    if norm is not None and norm.is_op("BatchNormalization") and has_constant_statistics(norm):
+        ctx.take(norm)
+        return norm.outputs[0], scaled_and_shifted(ctx, sums, shape, bias, norm)
+    return output, scaled_and_shifted(ctx, sums, shape, bias, None)
+
+
+def _convolve(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain: Chain) -> None:
+    if filters.is_depthwise:
+        width = blocks_in(filters.groups, ctx.target.width) * ctx.target.width
+        weights = filters.side_by_side().panels(ctx, sweep.taps, width)
+        reduce_windows(ctx, x, sweep, chain, "DEPTHWISE", weights.storage)
+    elif winograd_pays(ctx, filters, sweep):
+        convolve_by_winograd(ctx, x, filters, sweep, chain)
+    else:
+        convolve_directly(ctx, x, filters, sweep, chain)

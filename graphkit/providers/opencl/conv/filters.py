@@ -1,0 +1,117 @@
+"""A convolution's weights, rearranged so that kernels read them in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from graphkit.providers.opencl.elementwise import copy, fill, reshape
+from graphkit.providers.opencl.frames import blocks_in
+from graphkit.types import Array, DType
+
+if TYPE_CHECKING:
+    from graphkit.ir import Outlet
+    from graphkit.providers.opencl.lowering import Lowering
+    from graphkit.providers.opencl.views import View
+
+__all__ = ["Filters", "zeros"]
+
+
+def zeros(ctx: Lowering, count: int, dtype: DType) -> View:
+    """At least `count` zeros, which kernels read in place of padding."""
+    size = 1 << max(count, 4096).bit_length()
+    return ctx.packed(("zeros", size, dtype), [], lambda: np.zeros(size, dtype))
+
+
+@attrs.frozen
+class Filters:
+    """The weights of a Conv or ConvTranspose. Channel counts are those of one group."""
+
+    outlet: Outlet
+    dtype: DType
+    """What the kernels compute in."""
+    groups: int
+    in_channels: int
+    out_channels: int
+    kernel_shape: tuple[int, ...]
+    is_transposed: bool = False
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each of several output channels depends on its own input channel alone."""
+        return self.groups > 1 and self.in_channels == self.out_channels == 1
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the weights are known now, and so are packed only once."""
+        return self.outlet.tensor is not None
+
+    def side_by_side(self) -> Filters:
+        """Depthwise weights seen as one group, so that their channels are adjacent when packed."""
+        return attrs.evolve(self, groups=1, out_channels=self.groups, is_transposed=False)
+
+    def panels(self, ctx: Lowering, taps: Sequence[range], width: int) -> View:
+        """The weights as [group][panel][*taps][input channel][`width` output channels]."""
+        if self.is_constant:
+            return self.transformed_panels(ctx, taps, width, np.asarray)
+        packed = ctx.empty(self._packed_shape(taps, width), self.dtype)
+        self._pack_on_device(ctx, taps, packed)
+        return packed
+
+    def transformed_panels(
+        self, ctx: Lowering, taps: Sequence[range], width: int, transform: Callable[[Array], Array]
+    ) -> View:
+        """`transform` of the panels of constant weights."""
+        key = ("filters", self._stored_shape, self.is_transposed, tuple(taps), width, transform)
+        return ctx.packed(
+            key, [self.outlet], lambda weights: transform(self._pack_on_host(weights, taps, width))
+        )
+
+    @property
+    def _stored_shape(self) -> tuple[int, ...]:
+        channels = (self.out_channels, self.in_channels)
+        return (self.groups, *channels[:: -1 if self.is_transposed else 1], *self.kernel_shape)
+
+    @property
+    def _outputs_first(self) -> tuple[int, ...]:
+        """The permutation from the stored shape to [group][output][*taps][input]."""
+        outputs, inputs = (2, 1) if self.is_transposed else (1, 2)
+        return (0, outputs, *range(3, len(self._stored_shape)), inputs)
+
+    def _packed_shape(self, taps: Sequence[range], width: int) -> tuple[int, ...]:
+        panels = blocks_in(self.out_channels, width)
+        return (self.groups, panels, *map(len, taps), self.in_channels, width)
+
+    def _pack_on_host(self, weights: Array, taps: Sequence[range], width: int) -> Array:
+        source = weights.reshape(self._stored_shape).transpose(self._outputs_first)
+        # Each range runs to the end of its axis, forwards or backwards.
+        chosen = [slice(each.start, None, each.step) for each in taps]
+        source = source[(slice(None), slice(None), *chosen)]
+        if self.out_channels % width == 0:
+            # Still a view, so that uploading it is the only copy.
+            panels = source.reshape(self.groups, -1, width, *source.shape[2:])
+            return np.moveaxis(panels, 2, -1).astype(self.dtype, copy=False)
+        packed = np.zeros(self._packed_shape(taps, width), self.dtype)
+        for panel, first in enumerate(range(0, self.out_channels, width)):
+            part = np.moveaxis(source[:, first : first + width], 1, -1)
+            packed[:, panel, ..., : part.shape[-1]] = part
+        return packed
+
+    def _pack_on_device(self, ctx: Lowering, taps: Sequence[range], packed: View) -> None:
+        source = reshape(ctx, ctx.view(self.outlet), self._stored_shape)
+        source = source.transposed(self._outputs_first)
+        for axis, chosen in enumerate(taps, start=2):
+            source = source.sliced(axis, chosen.start, len(chosen), chosen.step)
+        width, last = packed.shape[-1], packed.rank - 1
+        target = packed.transposed((0, 1, last, *range(2, last)))
+        full_panels, rest = divmod(self.out_channels, width)
+        if rest:
+            fill(ctx, packed, 0)
+        for first, panels, lanes in ((0, full_panels, width), (full_panels, 1, rest)):
+            if panels and lanes:
+                place = target.sliced(1, first, panels).sliced(2, 0, lanes)
+                part = source.sliced(1, first * width, panels * lanes)
+                copy(ctx, reshape(ctx, part, place.shape), place)
