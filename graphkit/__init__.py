@@ -1,1 +1,74 @@
 """Build, edit and run ONNX models in memory, on OpenCL devices or numpy."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from graphkit.errors import DeviceError, FeedError, GraphError, GraphkitError, LoadError, RunError
+from graphkit.ir import Function, Graph, Node, Outlet
+from graphkit.ir.matching import Match
+from graphkit.model import Model, load, parse
+from graphkit.providers.base import DeviceArray, Executable, Provider, RunContext
+from graphkit.runtime import IOBinding, RunOptions, SessionOptions
+from graphkit.schema import ONNX_DOMAIN, Opset, Registry
+from graphkit.session import Session
+from graphkit.types import (
+    MapType,
+    OpaqueType,
+    OptionalType,
+    SequenceType,
+    SparseTensor,
+    SparseTensorType,
+    TensorType,
+    ValueType,
+    parse_type,
+)
+
+if TYPE_CHECKING:
+    from graphkit.providers.opencl import DeviceInfo, devices
+else:
+
+    def __getattr__(name: str) -> object:
+        # A program that stays on the host need not pay for importing the OpenCL provider.
+        if name not in __all__:
+            raise AttributeError(f"module 'graphkit' has no attribute {name!r}")
+        return getattr(importlib.import_module("graphkit.providers.opencl"), name)
+
+
+__all__ = [
+    "ONNX_DOMAIN",
+    "DeviceArray",
+    "DeviceError",
+    "DeviceInfo",
+    "Executable",
+    "FeedError",
+    "Function",
+    "Graph",
+    "GraphError",
+    "GraphkitError",
+    "IOBinding",
+    "LoadError",
+    "MapType",
+    "Match",
+    "Model",
+    "Node",
+    "OpaqueType",
+    "Opset",
+    "OptionalType",
+    "Outlet",
+    "Provider",
+    "Registry",
+    "RunContext",
+    "RunError",
+    "RunOptions",
+    "SequenceType",
+    "Session",
+    "SessionOptions",
+    "SparseTensor",
+    "SparseTensorType",
+    "TensorType",
+    "ValueType",
+    "devices",
+    "load",
+    "parse",
+    "parse_type",
+]

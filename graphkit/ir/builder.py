@@ -11,6 +11,7 @@ from graphkit.ir import imports, literals, mutations, ordering, scopes, wiring
 from graphkit.ir.clone import Cloner
 from graphkit.ir.evaluation import describe_call
 from graphkit.ir.node import Node
+from graphkit.ir.op_stubs import Operators
 from graphkit.ir.outlet import Outlet
 from graphkit.ir.transaction import failure
 from graphkit.ir.tree import Atomic
@@ -31,9 +32,6 @@ from graphkit.types import SparseTensor, Tensor
 
 if TYPE_CHECKING:
     from graphkit.ir.graph import Graph
-    from graphkit.ir.op_stubs import Operators
-else:
-    Operators = object
 
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 _GRAPH_KINDS = (AttrKind.GRAPH, AttrKind.GRAPHS)

@@ -10,7 +10,17 @@ from typing import Any, Self
 import attrs
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import clone, control_flow, edits, imports, literals, mutations, scopes, wiring
+from graphkit.ir import (
+    clone,
+    control_flow,
+    edits,
+    imports,
+    literals,
+    matching,
+    mutations,
+    scopes,
+    wiring,
+)
 from graphkit.ir.annotated import Annotated, Recorded
 from graphkit.ir.builder import OpBuilder
 from graphkit.ir.node import Node
@@ -158,6 +168,18 @@ class Graph(Annotated, Body):
             and (domain is None or node._domain == domain)
             and (name is None or name == node._name or fnmatch.fnmatchcase(node._name, name))
         ]
+
+    def match(
+        self, pattern: Callable[..., Any], where: Callable[..., Any] | None = None
+    ) -> list[matching.Match]:
+        """The places that compute what `pattern`, which is builder code, does."""
+        return matching.match(self, pattern, where)
+
+    def explain_miss(
+        self, pattern: Callable[..., Any], node: Node, where: Callable[..., Any] | None = None
+    ) -> str | None:
+        """Why a pattern does not end at a node, or None if it does."""
+        return matching.explain_miss(self, pattern, node, where)
 
     # The fluent builder
 

@@ -26,38 +26,22 @@ _initializer_ranks = itertools.count()
 
 def insert_node(graph: Graph, node: Node, before: Node | None = None) -> None:
     """Put a node, whose inputs are real outlets, into a graph; at the end by default."""
-    node._graph = graph
-    graph._nodes._link(node, before)
     for value in node._outputs:
-        if value is not None:
-            value._producer = node
-            if value._graph is None:
-                enter(graph, value)
-            elif value._uses and graph._nodes.is_sorted:
-                graph._tree.set(graph._nodes, "is_sorted", False)
-    _connect(node)
+        if value is not None and value._uses and graph._nodes.is_sorted:
+            graph._tree.set(graph._nodes, "is_sorted", False)
+    _link_node(graph, node, before)
     if node._attrs:
         _adopt_subgraphs(node)
-    if node._stale and graph._owner is not None:
-        mark_stale(graph._owner)
-    if graph._tree.journal is not None:
-        graph._tree.journal.append((detach_node, (node,)))
 
 
 def detach_node(node: Node) -> None:
     """Take a node out of its graph. Outputs that are still read stay behind, undefined."""
-    graph = node.graph
-    graph._tree.record(_restore_node, graph, node, node._next)
-    _disconnect(node)
+    tree = node.graph._tree
     for subgraph in node._subgraphs:
         _set_engaged(subgraph, False)
-    for value in node._outputs:
-        if value is not None:
-            value._producer = None
-            if not value.is_used:
-                _leave(value)
-    graph._nodes._unlink(node)
-    node._graph = None
+    kept = [value for value in node._outputs if value is not None and value.is_used]
+    tree.record(mark_stale, node)
+    _unlink_node(node, kept)
 
 
 def move_node(node: Node, before: Node | None) -> None:
@@ -91,8 +75,9 @@ def set_inputs(node: Node, values: Sequence[Outlet | None]) -> None:
 
 def set_attributes(node: Node, attributes: dict[str, Any]) -> None:
     """Replace a node's stored attributes. Graphs among them come from `Graph._new_subgraph`."""
-    node.graph._tree.record(set_attributes, node, node._attrs)
-    before, node._attrs = node._subgraphs, attributes
+    tree, before = node.graph._tree, node._subgraphs
+    tree.record(mark_stale, node)
+    tree.set(node, "_attrs", attributes)
     _adopt_subgraphs(node)
     for subgraph in before:
         if subgraph not in node._subgraphs:
@@ -144,11 +129,34 @@ def _mark_callers(graph: Graph) -> None:
         mark_stale(caller)
 
 
-def _restore_node(graph: Graph, node: Node, before: Node | None) -> None:
-    was_sorted = graph._nodes.is_sorted
-    node._stale = True
-    insert_node(graph, node, before)
-    graph._nodes.is_sorted = was_sorted
+def _link_node(graph: Graph, node: Node, before: Node | None) -> None:
+    node._graph = graph
+    graph._nodes._link(node, before)
+    present = []
+    for value in node._outputs:
+        if value is not None:
+            value._producer = node
+            if value._graph is None:
+                enter(graph, value)
+            else:
+                present.append(value)
+    _connect(node)
+    if node._stale:
+        mark_stale(node)
+    graph._tree.record(_unlink_node, node, present)
+
+
+def _unlink_node(node: Node, kept: Sequence[Outlet]) -> None:
+    graph = node.graph
+    graph._tree.record(_link_node, graph, node, node._next)
+    _disconnect(node)
+    for value in node._outputs:
+        if value is not None:
+            value._producer = None
+            if value not in kept:
+                _leave(value)
+    graph._nodes._unlink(node)
+    node._graph = None
 
 
 def _connect(node: Node) -> None:
@@ -196,9 +204,11 @@ def _adopt_subgraphs(node: Node) -> None:
                 found += value
         elif hasattr(value, "_nodes"):
             found.append(value)
-    node._subgraphs = tuple(found)
+    tree = node.graph._tree
+    if found or node._subgraphs:
+        tree.set(node, "_subgraphs", tuple(found))
     for subgraph in found:
-        subgraph._owner = node
+        tree.set(subgraph, "_owner", node)
         _set_engaged(subgraph, True)
 
 
@@ -206,6 +216,7 @@ def _set_engaged(subgraph: Graph, engaged: bool) -> None:
     """Add or withdraw a subgraph's uses, labels and names in the graphs around it."""
     if subgraph._engaged == engaged:
         return
+    subgraph._tree.record(_set_engaged, subgraph, not engaged)
     for graph in nested_graphs(subgraph):
         graph._engaged = engaged
         for name in graph._names:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import attrs
 
-from graphkit.errors import RunError
+from graphkit.errors import GraphkitError, RunError
 from graphkit.types import Array, DType
 
 if TYPE_CHECKING:
@@ -96,3 +96,15 @@ class Provider(ABC):
     @abstractmethod
     def compile(self, region: Graph) -> Callable[..., Sequence[Value]] | Executable:
         """A function from the values of `region.inputs` to those of `region.outputs`."""
+
+
+def to_host(value: Value) -> Value:
+    """A value in host memory."""
+    return value.numpy() if isinstance(value, DeviceArray) else value
+
+
+def blame(label: str, op_type: str, error: BaseException) -> RunError:
+    """The error to raise when a node's kernel has failed."""
+    is_message = isinstance(error, ValueError | IndexError | GraphkitError) and str(error)
+    cause = str(error) if is_message else f"{type(error).__name__}: {error}"
+    return RunError(f"Node {label!r} ({op_type}) failed: {cause}")

@@ -86,6 +86,7 @@ _SCALAR_KINDS: tuple[tuple[type | tuple[type, ...], AttrKind], ...] = (
     (ValueType, AttrKind.TYPE_PROTO),
     ((np.dtype, type), AttrKind.INT),
 )
+_NUMERIC_KINDS = (AttrKind.INT, AttrKind.FLOAT, AttrKind.INTS, AttrKind.FLOATS)
 _COMMON_KINDS = {int: AttrKind.INT, float: AttrKind.FLOAT, str: AttrKind.STRING}
 
 
@@ -114,6 +115,9 @@ def as_attribute(name: str, value: Any, kind: AttrKind = AttrKind.UNDEFINED) -> 
     kind = kind or kind_of(value)
     if not kind:
         raise GraphError(f"attribute {name!r} cannot hold {_brief(value)}.")
+    if kind in _NUMERIC_KINDS and isinstance(array := getattr(value, "value", value), np.ndarray):
+        # A constant that a pattern matched is often what its replacement's attribute needs.
+        value = array.item() if array.size == 1 and kind not in ITEM_KINDS else array.tolist()
     try:
         if kind not in ITEM_KINDS:
             return _CONVERTERS[kind](value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 import attrs
 
@@ -69,6 +69,11 @@ class OpSchema:
     def _collect_required(self) -> tuple[str, ...]:
         return tuple(name for name, spec in self.attributes.items() if spec.required)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if self.onnx is None:
+            return object.__reduce_ex__(self, protocol)
+        return _load_standard, (self.domain, self.name, self.since_version)
+
     @property
     def is_standard(self) -> bool:
         """Whether this is ONNX's own operator of the standard domain."""
@@ -86,3 +91,9 @@ class OpSchema:
         """Stored attributes as plain values, with the defaults of those that are unset."""
         merged = {**self.defaults, **attributes}
         return {name: plain_attribute(value) for name, value in merged.items()}
+
+
+def _load_standard(domain: str, name: str, version: int) -> OpSchema | None:
+    from graphkit.schema.standard import standard_schema  # which imports this module
+
+    return standard_schema(domain, name, version)

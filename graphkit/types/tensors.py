@@ -69,6 +69,10 @@ class Tensor:
             self._array = _frozen(self._read())
         return self._array
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The contents travel, since the file behind a lazy tensor may not be at the other end.
+        return Tensor.wrap, (self.numpy(),)
+
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
 

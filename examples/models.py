@@ -1,0 +1,19 @@
+"""The public models that the examples use, fetched or built on first use and then cached."""
+
+import runpy
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+
+
+def minilm(file: str = "onnx/model.onnx") -> Path:
+    """A file of the all-MiniLM-L6-v2 sentence encoder, from huggingface.co."""
+    return Path(hf_hub_download(MINILM, file))
+
+
+def classifier(name: str) -> Path:
+    """ "resnet50", "shufflenet" or "squeezenet" as the onnx package has it, with random weights."""
+    workloads = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "workloads.py"))
+    return Path(workloads["cnn"](name)[0])

@@ -1,0 +1,18 @@
+"""Partitioning, plans, binding and profiling."""
+
+from graphkit.runtime.binding import HostArray, IOBinding
+from graphkit.runtime.engine import Engine, Feeds
+from graphkit.runtime.options import RunOptions, SessionOptions
+from graphkit.runtime.roster import ProviderList
+from graphkit.runtime.snapshot import ModelMetadata
+
+__all__ = [
+    "Engine",
+    "Feeds",
+    "HostArray",
+    "IOBinding",
+    "ModelMetadata",
+    "ProviderList",
+    "RunOptions",
+    "SessionOptions",
+]

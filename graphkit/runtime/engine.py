@@ -1,0 +1,264 @@
+"""A model made ready to run: `gk.Session`, less the reading of files."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from graphkit.errors import DeviceError, FeedError, GraphError, RunError
+from graphkit.ir import Module, Outlet, OutletList
+from graphkit.providers.base import DeviceArray, Value, to_host
+from graphkit.runtime.binding import HostArray, IOBinding
+from graphkit.runtime.feeds import FeedChecker
+from graphkit.runtime.logs import Log
+from graphkit.runtime.options import RunOptions, SessionOptions
+from graphkit.runtime.profiling import Profiler
+from graphkit.runtime.program import Slot, needed_ops
+from graphkit.runtime.results import Buffer, Handover, check_buffer
+from graphkit.runtime.roster import ProviderList, Roster
+from graphkit.runtime.runner import LoggedContext, Runner
+from graphkit.runtime.snapshot import ModelMetadata, Snapshot, take_snapshot
+from graphkit.schema import Registry
+
+Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
+Destination: TypeAlias = Buffer | bool | None
+"""A buffer to fill, True for the device, False for the host, or None for wherever it is."""
+
+
+class Engine:
+    """Runs a snapshot of a model, which later edits do not reach. Threads may share it."""
+
+    def __init__(
+        self,
+        module: Module,
+        options: SessionOptions | None = None,
+        providers: ProviderList | None = None,
+        registry: Registry | None = None,
+        *,
+        loading_since_ns: int | None = None,
+    ) -> None:
+        start = time.perf_counter_ns()
+        if not isinstance(options, SessionOptions | None):
+            raise GraphError(
+                f"options must be a gk.SessionOptions, not {options!r}. Providers go in providers=."
+            )
+        self._options = (
+            attrs.evolve(options, pin=dict(options.pin)) if options else SessionOptions()
+        )
+        self._listed = providers
+        self._roster = Roster(providers, self._options)
+        self._start(take_snapshot(module, self._roster, registry))
+        self._runner.planner.require_providers(self._snapshot.program)
+        if self._options.profile:
+            origin = loading_since_ns or start
+            self._profiler = profiler = Profiler(self._options.profile_prefix, origin)
+            profiler.record("session", "model_loading", origin, start - origin)
+            profiler.record(
+                "session", "session_initialization", start, time.perf_counter_ns() - start
+            )
+        self._log(None).say(
+            1, f"Session made: {len(self._snapshot.labels)} nodes, providers {self.providers}."
+        )
+
+    def _start(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._runner = Runner(self._roster, snapshot.opsets, self._options.optimize)
+        self._placement: dict[str, str] = {}
+        self._profiler: Profiler | None = None
+
+    def __getstate__(self) -> tuple[Snapshot, SessionOptions, ProviderList | None]:
+        return self._snapshot, self._options, self._listed
+
+    def __setstate__(self, state: tuple[Snapshot, SessionOptions, ProviderList | None]) -> None:
+        snapshot, self._options, self._listed = state
+        self._roster = Roster(self._listed, self._options)
+        self._start(snapshot)
+
+    @property
+    def inputs(self) -> OutletList:
+        """The inputs that must be fed."""
+        slots = self._snapshot.inputs
+        return OutletList(Outlet(name, slots[name].fact.type) for name in self._snapshot.required)
+
+    @property
+    def optional_inputs(self) -> OutletList:
+        """The initializers that a run may override."""
+        return OutletList(
+            Outlet(slot.name, slot.fact.type) for slot in self._snapshot.program.defaults
+        )
+
+    @property
+    def outputs(self) -> OutletList:
+        """The model's outputs."""
+        return OutletList(Outlet(name, type_) for name, type_ in self._snapshot.outputs.items())
+
+    @property
+    def metadata(self) -> ModelMetadata:
+        """The model's producer, graph name, domain, description, version and custom entries."""
+        return self._snapshot.metadata
+
+    @property
+    def providers(self) -> list[str]:
+        """The names of the providers, in order of priority."""
+        return self._roster.names
+
+    @property
+    def execution_order(self) -> list[str]:
+        """The labels of the nodes that the outputs need, each after those that it depends on."""
+        program = self._snapshot.program
+        needed = {*program.settled, *(op.origin for op in needed_ops(program.ops, program.outputs))}
+        return [label for label in self._snapshot.labels if label in needed]
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """For the latest run, the provider of each node by label; "plan" if planning computed it."""
+        return dict(self._placement)
+
+    def run(
+        self,
+        feeds: Feeds = (),
+        outputs: Iterable[str | Outlet] | None = None,
+        out: Mapping[str, Buffer] | None = None,
+        options: RunOptions | None = None,
+    ) -> dict[str, Any]:
+        """Compute the outputs, or any values named in `outputs`, and return them by name.
+
+        `feeds` maps input names to values, or lists them in the order of `inputs`. `out` holds
+        preallocated buffers for some of the results.
+        """
+        wanted = (
+            [outputs]
+            if isinstance(outputs, str | Outlet)
+            else self._snapshot.outputs
+            if outputs is None
+            else outputs
+        )
+        destinations: dict[str, Destination] = dict.fromkeys(map(_name_of, wanted), False)
+        for name, buffer in (out or {}).items():
+            check_buffer(name, buffer)
+            if name not in destinations:
+                raise FeedError(
+                    f"out= has a buffer for {name!r}, which is not among the outputs {list(destinations)}."
+                )
+            destinations[name] = buffer
+        return self._run(feeds, destinations, options, needs_all_inputs=outputs is None)
+
+    def io_binding(self) -> IOBinding:
+        """An empty binding for `run_bound`."""
+        return IOBinding(self)
+
+    def run_bound(self, binding: IOBinding, options: RunOptions | None = None) -> dict[str, Any]:
+        """Run with a binding's inputs, and leave the results in `binding.outputs`."""
+        if binding.session is not self:
+            raise FeedError("This binding belongs to another session.")
+        destinations = binding._destinations or dict.fromkeys(self._snapshot.outputs)
+        results = self._run(binding.inputs, destinations, options, needs_all_inputs=False)
+        binding.outputs = {name: _bound(value) for name, value in results.items()}
+        return binding.outputs
+
+    def to_device(self, array: Any) -> DeviceArray | HostArray:
+        """A copy of an array on the OpenCL device, or on the host if the session runs without."""
+        host = to_host(FeedChecker().check("array", None, array))
+        if not isinstance(host, np.ndarray):
+            raise FeedError(f"Only a tensor can go to a device, not {type(array).__name__}.")
+        try:
+            return self._roster.opencl().to_device(host)
+        except DeviceError as error:
+            if "opencl" in self.providers:
+                self._roster.drop_opencl(error)
+            return host.copy().view(HostArray)
+
+    def start_profiling(self, prefix: str | os.PathLike[str] | None = None) -> None:
+        """Record the following runs, for a file whose name starts with `prefix`."""
+        prefix = self._options.profile_prefix if prefix is None else prefix
+        self._profiler = self._profiler or Profiler(prefix, time.perf_counter_ns())
+        self._profiler.prefix = os.fspath(prefix)
+
+    def end_profiling(self) -> str:
+        """Stop recording, write a Chrome trace, and return its path."""
+        if self._profiler is None:
+            raise RunError(
+                "Profiling is off. Call start_profiling, or pass SessionOptions(profile=True)."
+            )
+        path = self._profiler.write()
+        self._profiler = None
+        return path
+
+    def _run(
+        self,
+        feeds: Feeds,
+        destinations: Mapping[str, Destination],
+        options: RunOptions | None,
+        needs_all_inputs: bool,
+    ) -> dict[str, Any]:
+        start = time.perf_counter_ns()
+        fed = self._snapshot.check_feeds(feeds)
+        if needs_all_inputs:
+            self._snapshot.require_inputs(fed, self._snapshot.program.inputs)
+        context = LoggedContext(recorder=self._profiler, log=self._log(options))
+        if options is not None:
+            context.is_cancelled = lambda: options.cancelled
+        context.raise_if_cancelled()
+        try:
+            results = self._execute(fed, destinations, context)
+        except DeviceError as error:
+            self._roster.drop_opencl(error)
+            self._runner = Runner(self._roster, self._snapshot.opsets, self._options.optimize)
+            results = self._execute(fed, destinations, context)
+        self._placement = context.placement
+        elapsed = time.perf_counter_ns() - start
+        if context.recorder is not None:
+            context.recorder.record("run", "model_run", start, elapsed, tag=context.log.tag)
+        context.log.say(1, f"Run took {elapsed / 1e6:.3f} ms.")
+        return results
+
+    def _execute(
+        self,
+        fed: dict[Slot, Value],
+        destinations: Mapping[str, Destination],
+        context: LoggedContext,
+    ) -> dict[str, Any]:
+        runner, wanted = self._runner, [self._snapshot.value(name) for name in destinations]
+        schedule = runner.schedule(self._snapshot.program, wanted, fed)
+        self._snapshot.require_inputs(fed, schedule.inputs)
+        values = dict(fed)
+        runner.run(schedule, values, context)
+        computed = {name: values[slot] for name, slot in zip(destinations, wanted, strict=True)}
+        handover = Handover(fed.values(), context)
+        buffers = {n: d for n, d in destinations.items() if isinstance(d, np.ndarray | DeviceArray)}
+        results = {
+            name: buffers[name] if name in buffers else self._moved(computed[name], where, handover)
+            for name, where in destinations.items()
+        }
+        handover.fill(buffers, computed)
+        return results
+
+    def _moved(self, value: Value, to_device: object, handover: Handover) -> Value:
+        if isinstance(value, DeviceArray) and to_device is not False:
+            return self.to_device(value) if handover.is_shared(value) else value
+        return self.to_device(value) if to_device else handover.on_host(value)
+
+    def _log(self, options: RunOptions | None) -> Log:
+        own = self._options
+        if options is None:
+            return Log(own.log_id, "", own.verbosity)
+        return Log(own.log_id, options.tag, max(own.verbosity, options.verbosity))
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{v.type or '?'} {v.name}" for v in vs) for vs in (self.inputs, self.outputs)
+        )
+        return f"{type(self).__name__}(({inputs}) => ({outputs}), providers {self.providers})"
+
+
+def _name_of(value: str | Outlet) -> str:
+    return value.name if isinstance(value, Outlet) else value
+
+
+def _bound(value: Value) -> Value:
+    return value.view(HostArray) if type(value) is np.ndarray else value

@@ -1,0 +1,138 @@
+"""Checks a run's inputs against the model's types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import FeedError, GraphError
+from graphkit.providers.base import DeviceArray, Value, to_host
+from graphkit.types import (
+    STRING,
+    Array,
+    DType,
+    MapType,
+    OptionalType,
+    SequenceType,
+    SparseTensor,
+    SparseTensorType,
+    TensorType,
+    ValueType,
+    as_dtype,
+    convert_literal,
+    shapes_conflict,
+)
+
+_LITERALS = (bool, int, float, complex, str, bytes, list, tuple, range, np.generic)
+
+
+class FeedChecker:
+    """Converts the feeds of one run, and remembers the size that each named dimension has."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, tuple[int, str]] = {}
+
+    def check(self, name: str, type_: ValueType | None, value: Any, agree: bool = True) -> Value:
+        """The value as kernels want it; FeedError if it is not of the input's type."""
+        if isinstance(type_, TensorType):
+            tensor = _as_tensor(name, type_, value)
+            self._check_tensor(name, type_, tensor.dtype, tensor.shape, agree)
+            return tensor
+        if type_ is None:
+            is_container = (
+                value is None or isinstance(value, dict | SparseTensor) or _is_sequence(value)
+            )
+            return value if is_container else _as_tensor(name, None, value)
+        if isinstance(type_, OptionalType):
+            return None if value is None else to_host(self.check(name, type_.element, value))
+        if isinstance(type_, SequenceType):
+            _require(name, type_, value, list | tuple, "a list")
+            # The tensors of a sequence may differ along a named dimension.
+            return [
+                to_host(self.check(f"{name}[{i}]", type_.element, x, False))
+                for i, x in enumerate(value)
+            ]
+        if isinstance(type_, MapType):
+            _require(name, type_, value, Mapping, "a dict")
+            keys = _as_tensor(f"{name} (a key)", TensorType(type_.key), list(value)).tolist()
+            entries = (
+                self.check(f"{name}[{k!r}]", type_.element, x, False) for k, x in value.items()
+            )
+            return {
+                k: x.item() if getattr(x, "shape", None) == () else x
+                for k, x in zip(keys, entries, strict=True)
+            }
+        if isinstance(type_, SparseTensorType):
+            _require(name, type_, value, SparseTensor, "a gk.SparseTensor")
+            self._check_tensor(name, type_, value.dtype, value.shape, agree)
+        return value
+
+    def _check_tensor(
+        self,
+        name: str,
+        type_: TensorType | SparseTensorType,
+        dtype: DType,
+        shape: tuple[int, ...],
+        agree: bool,
+    ) -> None:
+        if dtype != type_.dtype:
+            raise FeedError(
+                f"Input {name!r} must have dtype {type_.dtype} ({type_}), but has dtype {dtype}. "
+                f"Convert it with .astype({type_.dtype.name!r})."
+            )
+        if type_.shape is None or type_.shape == shape:
+            return
+        if shapes_conflict(type_.shape, shape):
+            raise FeedError(
+                f"Input {name!r} must be {type_}, but is {TensorType(dtype, shape)} with shape {shape}."
+            )
+        for dim, size in zip(type_.shape, shape, strict=True):
+            if agree and isinstance(dim, str):
+                known, source = self._sizes.setdefault(dim, (size, name))
+                if known != size:
+                    raise FeedError(
+                        f"Input {name!r} ({type_}) has {dim} = {size}, but input {source!r} has {dim} = {known}."
+                    )
+
+
+def _as_tensor(name: str, type_: TensorType | None, value: Any) -> Value:
+    if isinstance(value, DeviceArray) or (
+        type(value) is np.ndarray and type_ and value.dtype == type_.dtype != STRING
+    ):
+        return value
+    expected = type_ or "a tensor"
+    if not isinstance(value, _LITERALS) and not hasattr(value, "__array__"):
+        raise FeedError(
+            f"Input {name!r} must be {expected}, as an array, but is {type(value).__name__}."
+        )
+    try:
+        if type_ is not None and isinstance(value, _LITERALS):
+            array = convert_literal(value, type_.dtype)
+        else:
+            array = np.asarray(value)
+            array = array.astype(as_dtype(array.dtype), copy=False)
+        return _as_strings(array) if array.dtype == STRING else array
+    except (ValueError, TypeError, OverflowError, GraphError) as error:
+        raise FeedError(f"Input {name!r} must be {expected}, but {error}.") from None
+
+
+def _as_strings(array: Array) -> Array:
+    if all(type(item) is str for item in array.flat):
+        return array
+    texts = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("it is an object array that holds more than strings")
+    return np.array(list(map(str, texts)), STRING).reshape(array.shape)
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, np.ndarray | dict) for item in value)
+
+
+def _require(name: str, type_: ValueType, value: object, kind: Any, wording: str) -> None:
+    if not isinstance(value, kind):
+        raise FeedError(
+            f"Input {name!r} must be {type_}, as {wording}, but is {type(value).__name__}."
+        )

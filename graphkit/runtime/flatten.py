@@ -1,0 +1,146 @@
+"""Takes the snapshot: inlines functions, and expands operators that have only a function body."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import attrs
+
+from graphkit.errors import GraphError
+from graphkit.ir import Function, Graph, Node, Outlet
+from graphkit.ir.evaluation import bind_references
+from graphkit.runtime.expansion import function_body
+from graphkit.runtime.program import Op, Program, Slot, external_inputs
+from graphkit.runtime.roster import Roster
+from graphkit.schema import UNKNOWN, Fact, constant_fact, infer_node
+from graphkit.types import SparseTensor
+
+Slots = MutableMapping[Outlet, Slot | None]
+
+
+@attrs.frozen
+class _Call:
+    """The function call that the nodes being flattened belong to."""
+
+    label: str
+    origin: str
+    attributes: Mapping[str, Any]
+
+
+@attrs.define
+class Flattener:
+    """Turns a checked graph into a `Program`."""
+
+    roster: Roster
+    _ops: list[Op] = attrs.Factory(list)
+    _settled: list[str] = attrs.Factory(list)
+
+    def program(self, graph: Graph, slots: Slots, call: _Call | None = None) -> Program:
+        """Flatten a graph, adding to `slots` what each of its values became."""
+        inner = Flattener(self.roster)
+        inputs = [Slot(value.name, Fact(value.type)) for value in graph.inputs]
+        defaults = {
+            slot: constant_fact(value.initializer)
+            for slot, value in zip(inputs, graph.inputs, strict=True)
+            if value.initializer is not None
+        }
+        slots.update(zip(graph.inputs, inputs, strict=True))
+        outputs = inner._add_graph(graph, slots, call)
+        own = {*inputs, *(slot for op in inner._ops for slot in op.outputs)}
+        read = dict.fromkeys([*external_inputs(inner._ops), *outputs])
+        captures = [slot for slot in read if slot not in own and slot.fact.tensor is None]
+        return Program(inputs, defaults, captures, inner._ops, outputs, inner._settled)
+
+    def _add_graph(self, graph: Graph, slots: Slots, call: _Call | None) -> list[Slot]:
+        for value in graph.initializers:
+            if value.tensor is not None:
+                slots[value] = Slot(value.name, constant_fact(value.tensor))
+        for node in graph.nodes:
+            self._add_node(node, slots, call)
+        outputs = [slots[value] for value in graph.outputs]
+        if None in outputs:
+            raise GraphError(f"An output of {graph.name!r} is an input that its caller omits.")
+        return [slot for slot in outputs if slot is not None]
+
+    def _add_node(self, node: Node, slots: Slots, call: _Call | None) -> None:
+        inputs = [None if value is None else slots[value] for value in node.inputs]
+        attributes = (
+            dict(node.attrs.stored)
+            if call is None
+            else bind_references(node.attrs.stored, call.attributes)
+        )
+        label = node.label if call is None else f"{call.label}/{node.label}"
+        origin = node.label if call is None else call.origin
+        function = node.function
+        if function is None and self.roster.should_expand(node):
+            function = function_body(node, attributes, [slot and slot.fact.type for slot in inputs])
+        outputs: Sequence[Slot | None]
+        if function is not None:
+            outputs = self._inline(
+                function, inputs, _Call(label, origin, function._with_defaults(attributes))
+            )
+        else:
+            outputs = _output_slots(node, inputs, attributes, in_function=call is not None)
+            if not node.is_op("Constant"):
+                inputs = _densified(node, inputs) + self._flatten_bodies(
+                    node, attributes, slots, call
+                )
+                op = Op(
+                    label, origin, node.domain, node.op_type, node.schema, attributes, inputs, outputs,
+                    has_bodies=bool(node.subgraphs), has_provider=self.roster.knows(node),
+                )  # fmt: skip
+                self._ops.append(op)
+        if call is None and (function is not None or node.is_op("Constant")):
+            self._settled.append(origin)
+        slots.update((v, s) for v, s in zip(node.outputs, outputs, strict=False) if v is not None)
+
+    def _inline(self, function: Function, inputs: Sequence[Slot | None], call: _Call) -> list[Slot]:
+        slots: Slots = dict.fromkeys(function.inputs)
+        slots.update(zip(function.inputs, inputs, strict=False))
+        return self._add_graph(function, slots, call)
+
+    def _flatten_bodies(
+        self, node: Node, attributes: dict[str, Any], slots: Slots, call: _Call | None
+    ) -> list[Slot | None]:
+        """Replace graph attributes with programs, and return the captures that they share."""
+        if not node.subgraphs:
+            return []
+        bodies = {
+            name: self.program(v, slots, call)
+            for name, v in attributes.items()
+            if isinstance(v, Graph)
+        }
+        captures = list(dict.fromkeys(slot for body in bodies.values() for slot in body.captures))
+        attributes.update(
+            {name: attrs.evolve(body, captures=captures) for name, body in bodies.items()}
+        )
+        return list(captures)
+
+
+def _output_slots(
+    node: Node, inputs: Sequence[Slot | None], attributes: Mapping[str, Any], in_function: bool
+) -> list[Slot | None]:
+    facts = [UNKNOWN if value is None else value.fact for value in node.outputs]
+    if in_function and node.schema is not None and not node.subgraphs:
+        # A fault here is reported when the node is planned, if it ever is.
+        with contextlib.suppress(GraphError):
+            facts = infer_node(
+                node.schema, [slot and slot.fact for slot in inputs], attributes, len(facts)
+            )
+    return [
+        None if v is None else Slot(v.name, fact)
+        for v, fact in zip(node.outputs, facts, strict=True)
+    ]
+
+
+def _densified(node: Node, inputs: list[Slot | None]) -> list[Slot | None]:
+    """The inputs, with a sparse initializer made dense where the operator needs that."""
+    for index, slot in enumerate(inputs):
+        sparse = slot and slot.fact.tensor
+        if not (isinstance(sparse, SparseTensor) and slot and node.schema):
+            continue
+        if not node.schema.input_at(index).accepts(sparse.type.signature):
+            inputs[index] = Slot(slot.name, constant_fact(sparse.as_dense_tensor()))
+    return inputs

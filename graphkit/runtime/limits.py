@@ -1,0 +1,22 @@
+"""How much a run may ask for."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+PLANS_PER_STAGE = 32
+SCHEDULES_PER_GRAPH = 32
+MAX_FOLDED_CONSTANT_BYTES = 1 << 28
+"""A larger result of constants is computed in each run rather than kept."""
+MAX_FOLDED_SHAPE_BYTES = 1 << 18
+"""The same for what follows from the input shapes, of which each plan keeps its own."""
+
+
+@functools.cache
+def max_tensor_bytes() -> int:
+    """The size of the largest tensor: this machine's memory, or 64 GiB where that is unknown."""
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError, OSError):
+        return 1 << 36

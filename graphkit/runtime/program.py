@@ -1,0 +1,83 @@
+"""A session's immutable snapshot of a graph: flat lists, with functions inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from graphkit.schema import DATA_DEPENDENT_OPS, Body, Fact, OpSchema
+
+
+@attrs.frozen(eq=False)
+class Slot:
+    """A value. Its fact holds for every run, so dimensions may be symbolic."""
+
+    name: str
+    fact: Fact
+
+
+@attrs.frozen(eq=False)
+class Op:
+    """A node. A graph attribute is a `Program`, whose captures follow the node's own inputs."""
+
+    label: str
+    origin: str
+    """The label of the model's node that this is, or was inlined from."""
+    domain: str
+    op_type: str
+    schema: OpSchema | None
+    attrs: dict[str, Any]
+    inputs: Sequence[Slot | None]
+    outputs: Sequence[Slot | None]
+    has_bodies: bool
+    has_provider: bool
+    """False if the session's providers never take this operator."""
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether this is ONNX's own operator of the standard domain."""
+        return self.schema is not None and self.schema.is_standard
+
+    @property
+    def reads_only_shape(self) -> bool:
+        """Whether the result follows from the input's shape alone."""
+        return self.op_type in ("Shape", "Size") and self.is_standard
+
+    @property
+    def has_dynamic_shape(self) -> bool:
+        """Whether output shapes may be known only once the node has run."""
+        return not self.is_standard or self.op_type in DATA_DEPENDENT_OPS
+
+
+@attrs.frozen(eq=False)
+class Program(Body):
+    """A main graph or a subgraph."""
+
+    inputs: Sequence[Slot]
+    defaults: Mapping[Slot, Fact]
+    """The constant that stands in for an optional input that is not fed."""
+    captures: Sequence[Slot]
+    ops: Sequence[Op]
+    outputs: Sequence[Slot]
+    settled: Sequence[str]
+    """The labels of nodes that leave nothing to run, such as Constant."""
+
+
+def needed_ops(ops: Sequence[Op], wanted: Iterable[Slot]) -> list[Op]:
+    """The ops, still in order, on which some values depend."""
+    live: set[Slot | None] = set(wanted)
+    needed = []
+    for op in reversed(ops):
+        if any(slot in live for slot in op.outputs if slot is not None):
+            live.update(op.inputs)
+            needed.append(op)
+    return needed[::-1]
+
+
+def external_inputs(ops: Sequence[Op]) -> list[Slot]:
+    """The values that some ops read but do not compute, in order of first use."""
+    computed = {slot for op in ops for slot in op.outputs}
+    read = dict.fromkeys(slot for op in ops for slot in op.inputs if slot is not None)
+    return [slot for slot in read if slot not in computed]

@@ -1,0 +1,89 @@
+"""Hands a run's outputs over, in memory that is the caller's alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from graphkit.errors import FeedError
+from graphkit.providers.base import DeviceArray, RunContext, Value
+from graphkit.runtime.plan import download
+from graphkit.types import Array
+
+Buffer = Array | DeviceArray
+
+
+class Handover:
+    """Copies an output only if a feed, a weight or another output shares its memory."""
+
+    def __init__(self, feeds: Iterable[Value], context: RunContext) -> None:
+        self._context = context
+        self._shared = {id(item) for feed in feeds for item in _arrays_in(feed)}
+
+    def on_host(self, value: Value) -> Value:
+        """A value as a writable, contiguous array, or a container of those."""
+        if isinstance(value, DeviceArray):
+            return download(value, self._context)
+        if isinstance(value, list):
+            return [self.on_host(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self.on_host(item) for key, item in value.items()}
+        if not isinstance(value, np.ndarray):
+            return value
+        flags = value.flags
+        if self.is_shared(value) or not (flags.owndata and flags.writeable and flags.c_contiguous):
+            return value.copy()
+        return value
+
+    def is_shared(self, value: object) -> bool:
+        """Whether this very object is a feed or has been handed over, as it now is."""
+        known = id(value) in self._shared
+        self._shared.add(id(value))
+        return known
+
+    def fill(self, buffers: Mapping[str, Buffer], results: Mapping[str, Value]) -> None:
+        """Copy outputs into preallocated buffers; none is written unless all fit."""
+        for name, buffer in buffers.items():
+            result = results[name]
+            if not isinstance(result, np.ndarray | DeviceArray):
+                raise FeedError(f"Output {name!r} is not a tensor, so it cannot be preallocated.")
+            if (buffer.dtype, buffer.shape) != (result.dtype, result.shape):
+                raise FeedError(
+                    f"Output {name!r} has dtype {result.dtype} and shape {result.shape}, but its "
+                    f"buffer has dtype {buffer.dtype} and shape {buffer.shape}."
+                )
+        # One buffer may be the feed that another output is a view of.
+        sources = {name: self._apart(results[name], buffers.values()) for name in buffers}
+        for name, buffer in buffers.items():
+            if isinstance(buffer, DeviceArray):
+                buffer.copy_from(sources[name])
+            elif isinstance(sources[name], DeviceArray) and buffer.flags.c_contiguous:
+                download(sources[name], self._context, buffer)
+            else:
+                buffer[...] = download(sources[name], self._context)
+
+    def _apart(self, result: Value, buffers: Iterable[Buffer]) -> Value:
+        if isinstance(result, DeviceArray):
+            return download(result, self._context) if any(result is b for b in buffers) else result
+        overlaps = any(
+            isinstance(b, np.ndarray) and np.may_share_memory(result, b) for b in buffers
+        )
+        return result.copy() if overlaps else result
+
+
+def check_buffer(name: str, buffer: object) -> None:
+    """Raise unless an output could be written here."""
+    if not isinstance(buffer, np.ndarray | DeviceArray):
+        raise FeedError(
+            f"The buffer for output {name!r} must be an array, not {type(buffer).__name__}."
+        )
+    if isinstance(buffer, np.ndarray) and not buffer.flags.writeable:
+        raise FeedError(f"The buffer for output {name!r} is read-only.")
+
+
+def _arrays_in(value: Value) -> list[Value]:
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [array for item in items for array in _arrays_in(item)]
+    return [value]

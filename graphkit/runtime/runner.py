@@ -1,0 +1,124 @@
+"""Runs programs stage by stage, planning each for shapes that it has not met."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from graphkit.providers.base import DeviceArray, RunContext, Value
+from graphkit.providers.control_flow import Subgraph
+from graphkit.runtime import limits
+from graphkit.runtime.cache import RecentCache
+from graphkit.runtime.logs import Log
+from graphkit.runtime.plan import PLANNED, Plan, download
+from graphkit.runtime.planner import Planner
+from graphkit.runtime.program import Program, Slot, external_inputs, needed_ops
+from graphkit.runtime.roster import Roster
+from graphkit.runtime.schedule import Stage, split_stages
+from graphkit.types import Tensor
+
+
+@attrs.define
+class LoggedContext(RunContext):
+    """A run's context, with what only the runtime needs."""
+
+    log: Log = attrs.Factory(Log)
+
+
+@attrs.frozen
+class Schedule:
+    """All that it takes to compute some outputs, whatever the shapes."""
+
+    stages: Sequence[Stage]
+    inputs: frozenset[Slot]
+    """What must be fed."""
+    known: Mapping[Slot, Value]
+    """The outputs that are constants."""
+    placement: Mapping[str, str]
+
+
+class Runner:
+    """A session's schedules and plans. Many threads may run; one plans at a time."""
+
+    def __init__(self, roster: Roster, opsets: Mapping[str, int], optimize: bool) -> None:
+        self.planner = Planner(roster, opsets, optimize, lambda body: _Body(self, body))
+        self._lock = threading.RLock()
+        self._schedules: dict[Program, RecentCache[Schedule]] = {}
+
+    def schedule(self, program: Program, wanted: Sequence[Slot], fed: Collection[Slot]) -> Schedule:
+        """The schedule for some outputs. An optional input that is not fed counts as a constant."""
+        cache = self._schedules.get(program)
+        if cache is None:
+            cache = self._schedules.setdefault(program, RecentCache(limits.SCHEDULES_PER_GRAPH))
+        overridden = frozenset(slot for slot in fed if slot in program.defaults)
+        key = (tuple(wanted), overridden)
+        return cache.get(key, lambda: self._make_schedule(program, wanted, overridden), self._lock)
+
+    def run(self, schedule: Schedule, values: dict[Slot, Value], context: RunContext) -> None:
+        """Add a schedule's outputs to `values`, which holds its inputs."""
+        context.placement.update(schedule.placement)
+        values.update(schedule.known)
+        for stage in schedule.stages:
+            self._plan_for(stage, values, context).run(values, context)
+            for slot in stage.last_read:
+                del values[slot]
+
+    def _make_schedule(
+        self, program: Program, wanted: Sequence[Slot], overridden: frozenset[Slot]
+    ) -> Schedule:
+        needed = needed_ops(program.ops, wanted)
+        read = [*external_inputs(needed), *wanted]
+        constants = {slot: slot.fact for slot in read if slot.fact.tensor is not None}
+        constants |= {
+            slot: fact for slot, fact in program.defaults.items() if slot not in overridden
+        }
+        ops = self.planner.fold_constants(needed, constants)
+        tensors = {slot: constants[slot].tensor for slot in wanted if slot in constants}
+        return Schedule(
+            split_stages(ops, constants, wanted, self.planner.can_fold),
+            frozenset(program.inputs).intersection(read).difference(constants),
+            {slot: t.numpy() if isinstance(t, Tensor) else t for slot, t in tensors.items()},
+            dict.fromkeys([*program.settled, *(op.origin for op in needed)], PLANNED),
+        )
+
+    def _plan_for(self, stage: Stage, values: Mapping[Slot, Value], context: RunContext) -> Plan:
+        keyed = [download(values[slot], context) for slot in stage.keyed]
+        key = (*[_kind_of(values[slot]) for slot in stage.inputs], *[v.tobytes() for v in keyed])
+
+        def make() -> Plan:
+            start = time.perf_counter_ns()
+            plan = self.planner.plan(stage, values, keyed, getattr(context, "log", Log()))
+            if context.recorder is not None:
+                context.recorder.record(
+                    "session", "planning", start, time.perf_counter_ns() - start
+                )
+            return plan
+
+        return stage.plans.get(key, make, self._lock)
+
+
+def _kind_of(value: Value) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype
+    return (value.shape, value.dtype, "device") if isinstance(value, DeviceArray) else None
+
+
+class _Body(Subgraph):
+    def __init__(self, runner: Runner, program: Program) -> None:
+        self._runner, self._program = runner, program
+        self.num_captures = len(program.captures)
+        self.output_types = [slot.fact.type for slot in program.outputs]
+
+    def run(
+        self, arguments: Sequence[Value], captures: Sequence[Value], context: RunContext
+    ) -> list[Value]:
+        program = self._program
+        values = dict(zip(program.inputs, arguments, strict=False))
+        schedule = self._runner.schedule(program, program.outputs, values)
+        values.update(zip(program.captures, captures, strict=True))
+        self._runner.run(schedule, values, context)
+        return [values[slot] for slot in program.outputs]

@@ -1,0 +1,141 @@
+"""All that a session keeps of its model."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from graphkit.errors import FeedError, suggest
+from graphkit.ir import Module, Outlet, imports
+from graphkit.passes.inline_functions import check_expansion
+from graphkit.providers.base import Value
+from graphkit.runtime.feeds import FeedChecker
+from graphkit.runtime.flatten import Flattener, Slots
+from graphkit.runtime.program import Program, Slot
+from graphkit.runtime.roster import Roster
+from graphkit.schema import Registry
+from graphkit.types import OptionalType, ValueType
+
+# Reading a model infers its types, so threads that make sessions of one model take turns.
+_reading = threading.Lock()
+
+
+@attrs.frozen
+class ModelMetadata:
+    """What a model says about itself."""
+
+    producer_name: str
+    producer_version: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@attrs.frozen
+class Snapshot:
+    """A program, with the names by which its values are fed and fetched."""
+
+    program: Program
+    opsets: Mapping[str, int]
+    inputs: Mapping[str, Slot]
+    required: Sequence[str]
+    outputs: Mapping[str, ValueType | None]
+    values: Mapping[str, Slot]
+    labels: Sequence[str]
+    metadata: ModelMetadata
+
+    def input(self, name: str) -> Slot:
+        """The input of that name."""
+        if name not in self.inputs:
+            is_constant = name in self.values and self.values[name].fact.tensor is not None
+            hint = " It is a constant, not an overridable initializer." if is_constant else ""
+            raise FeedError(
+                f"The model has no input {name!r}; its inputs are {list(self.inputs)[:20]}."
+                + (hint or suggest(str(name), self.inputs))
+            )
+        return self.inputs[name]
+
+    def value(self, name: str) -> Slot:
+        """The output or intermediate value of that name."""
+        if name not in self.values:
+            raise FeedError(
+                f"The model has no value {name!r}; its outputs are {list(self.outputs)[:20]}."
+                + suggest(str(name), self.values)
+            )
+        return self.values[name]
+
+    def check_feeds(self, feeds: Mapping[Any, Any] | Sequence[Any]) -> dict[Slot, Value]:
+        """Feeds, by name or by position, checked and converted."""
+        if isinstance(feeds, list | tuple):
+            order = [*self.required, *(slot.name for slot in self.program.defaults)]
+            if len(feeds) > len(order):
+                raise FeedError(f"Got {len(feeds)} feeds for the {len(order)} inputs {order}.")
+            feeds = dict(zip(order, feeds, strict=False))
+        elif not isinstance(feeds, Mapping):
+            raise FeedError(
+                f"Feeds are a dict by input name, or a list in the order {self.required}, "
+                f"not {type(feeds).__name__}."
+            )
+        checker, fed = FeedChecker(), {}
+        for key, value in feeds.items():
+            slot = self.input(key.name if isinstance(key, Outlet) else key)
+            fed[slot] = checker.check(slot.name, slot.fact.type, value)
+        return fed
+
+    def require_inputs(self, fed: dict[Slot, Value], needed: Collection[Slot]) -> None:
+        """Raise unless every needed input is fed. One of optional type may be left out."""
+        missing = []
+        for name in self.required:
+            slot = self.inputs[name]
+            if slot not in fed and slot in needed:
+                if isinstance(slot.fact.type, OptionalType):
+                    fed[slot] = None
+                else:
+                    missing.append(f"{name!r} ({slot.fact.type or 'untyped'})")
+        if missing:
+            given = [slot.name for slot in fed]
+            raise FeedError(f"Missing input {', '.join(missing)}; the feeds were {given}.")
+
+
+def take_snapshot(module: Module, roster: Roster, registry: Registry | None) -> Snapshot:
+    """Check a model and copy out what running it needs."""
+    with _reading:
+        if registry is not None and registry is not module.registry:
+            module = module.copy()
+            imports.set_registry(module.graph._tree, registry)
+        module.check()
+        check_expansion(module)
+        graph = module.graph
+        for label in roster.pins:
+            graph.node(label)
+        slots: Slots = {}
+        program = Flattener(roster).program(graph, slots)
+        return Snapshot(
+            program,
+            {opset.domain: opset.version for opset in module.opsets},
+            {slot.name: slot for slot in program.inputs},
+            [slot.name for slot in program.inputs if slot not in program.defaults],
+            {value.name: value.type for value in graph.outputs},
+            {value.name: slot for value, slot in slots.items() if slot and value.graph is graph},
+            [node.label for node in graph.nodes],
+            _metadata(module),
+        )
+
+
+def _metadata(module: Module) -> ModelMetadata:
+    return ModelMetadata(
+        producer_name=module.producer_name,
+        producer_version=module.producer_version,
+        graph_name=module.graph.name or "main",
+        domain=module.domain,
+        description=module.doc,
+        graph_description=module.graph.doc,
+        version=module.model_version,
+        custom_metadata_map=dict(module.metadata),
+    )

@@ -1,0 +1,38 @@
+"""`Session`: a model, from memory or from a file, made ready to run."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import IO, TypeAlias
+
+import onnx
+
+from graphkit import formats
+from graphkit.errors import GraphError
+from graphkit.ir import Graph, Module
+from graphkit.runtime import Engine, ProviderList, SessionOptions
+from graphkit.schema import Registry
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto
+
+
+class Session(Engine):
+    """Runs a snapshot of a model, which later edits do not reach. Threads may share it.
+
+    `providers` is a priority list of "opencl", "numpy", "reference" and `Provider` objects. Left
+    out it is all three, skipping OpenCL where no device works or the work is too small.
+    """
+
+    def __init__(
+        self,
+        model: Module | Source,
+        options: SessionOptions | None = None,
+        providers: ProviderList | None = None,
+        registry: Registry | None = None,
+    ) -> None:
+        start = time.perf_counter_ns()
+        if isinstance(model, Graph):
+            raise GraphError("A session runs a model. Wrap the graph first: gk.Model(graph).")
+        module = model if isinstance(model, Module) else formats.load_module(model, registry)
+        super().__init__(module, options, providers, registry, loading_since_ns=start)
