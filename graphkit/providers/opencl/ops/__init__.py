@@ -1,4 +1,13 @@
 """Lowerings of reductions, indexing, resampling, quantisation and the other general operators."""
 
 # ruff: noqa: F401
-from graphkit.providers.opencl.ops import reductions
+from graphkit.providers.opencl.ops import (
+    generators,
+    indexing,
+    normalizations,
+    quantization,
+    reductions,
+    resampling,
+    searches,
+    transformers,
+)

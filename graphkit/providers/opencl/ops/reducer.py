@@ -12,7 +12,7 @@ from graphkit.providers.opencl.elementwise import copied, epilogue, prepare_copy
 from graphkit.providers.opencl.expressions import Expr, result
 from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, blocks_in
 from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.nodes import shape_of
+from graphkit.providers.opencl.ops.support import shape_into
 from graphkit.providers.opencl.sources import kernel_source, scalar_type, type_defines
 from graphkit.providers.opencl.targets import Target
 from graphkit.providers.opencl.views import View, merge_axes
@@ -77,7 +77,7 @@ def reduce(
     shape, operands = Frame(outer, (), tuple(cols)).describe(x)
     inner_shape, inner_layout = _describe_terms(x, axes)
 
-    keeps_axes = len(into.shape if isinstance(into, View) else shape_of(into)) == x.rank
+    keeps_axes = len(shape_into(into)) == x.rank
     out_cols = cols if keeps_axes else [kept.index(axis) for axis in cols]
     chain = epilogue(ctx, into, (), out_cols, value or result(reducer.dtype))
 
@@ -97,6 +97,12 @@ def reduce(
         stage: list[Argument] = [parts, merges, partials.storage, count]
         ctx.launch_items(source, [*args, *stage, *chain.args], count * sharers)
     return chain.out
+
+
+def statistic(ctx: Lowering, x: View, axes: Sequence[int], dtype: DType) -> View:
+    """Memory for one value over `axes`, which broadcasts against `x`."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return ctx.empty(shape, dtype, x.order)
 
 
 def _describe_terms(x: View, axes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -14,17 +14,16 @@ from graphkit.providers.opencl.formulas import apply, cast
 from graphkit.providers.opencl.lowering import Lowering
 from graphkit.providers.opencl.nodes import (
     dtype_of,
-    given_inputs,
     input_of,
     integers,
     output_of,
     shape_of,
 )
-from graphkit.providers.opencl.ops.reducer import Reducer, reduce
+from graphkit.providers.opencl.ops.reducer import Reducer, reduce, statistic
+from graphkit.providers.opencl.ops.support import regrouped, with_constant_structure
 from graphkit.providers.opencl.registry import lowers
 from graphkit.providers.opencl.sources import FLOAT64, computed_dtype
 from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View
 from graphkit.types import INT64, DType
 
 if TYPE_CHECKING:
@@ -36,8 +35,8 @@ _SUMS = ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare", "ReduceL2", "
 
 def _supports(node: Node, target: Target) -> bool:
     is_real = dtype_of(input_of(node)).kind == "f"
-    has_axes = all(axes.tensor is not None for axes in given_inputs(node)[1:])
-    return has_axes and (is_real or target.has_double or node.op_type not in _NEED_REALS)
+    is_exact = is_real or target.has_double or node.op_type not in _NEED_REALS
+    return is_exact and with_constant_structure(node, target)
 
 
 def _axes(node: Node) -> Sequence[int]:
@@ -83,24 +82,16 @@ def _lower_reduction(ctx: Lowering, node: Node) -> None:
     reduce(ctx, x, axes, reducer, output_of(node), value)
 
 
-def _statistic(ctx: Lowering, x: View, axes: Sequence[int], dtype: DType) -> View:
-    """Memory for one value over `axes`, which broadcasts against `x`."""
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return ctx.empty(shape, dtype, x.order)
-
-
 @lowers("ReduceLogSumExp", supports=_supports)
 def _lower_log_sum_exp(ctx: Lowering, node: Node) -> None:
     x, axes, outlet = ctx.view(input_of(node)), _axes(node), output_of(node)
     real = _total_dtype(node.op_type, x.dtype)
     finite = code("isfinite({0}) ? {0} : #0", real, result(real))
-    peak = _statistic(ctx, x, axes, real)
+    peak = statistic(ctx, x, axes, real)
     reduce(ctx, x, axes, Reducer.extreme(real, largest=True), peak, finite)
     terms = ctx.empty(x.shape, real, x.order)
     compute(ctx, apply("Exp", apply("Sub", cast(load(x), real), load(peak))), terms)
-    squeezed = peak.reshaped(shape_of(outlet))
-    assert squeezed is not None
-    value = apply("Add", apply("Log", result(real)), load(squeezed))
+    value = apply("Add", apply("Log", result(real)), load(regrouped(peak, shape_of(outlet))))
     reduce(ctx, terms, axes, Reducer(real), outlet, cast(value, x.dtype))
 
 
@@ -110,7 +101,7 @@ def _lower_lp_normalization(ctx: Lowering, node: Node) -> None:
     axes, op_type = [node.attrs.get("axis", -1) % x.rank], f"ReduceL{node.attrs.get('p', 2)}"
     reducer = _reducer(op_type, x.dtype)
     real = reducer.dtype
-    norm = _statistic(ctx, x, axes, real)
+    norm = statistic(ctx, x, axes, real)
     reduce(ctx, x, axes, reducer, norm, _finished(op_type, result(real), 0))
     value = code("{1} == #0 ? #0 : {0} / {1}", real, load(x), load(norm))
     compute(ctx, cast(value, x.dtype), output_of(node))

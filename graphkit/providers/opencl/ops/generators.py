@@ -1,0 +1,132 @@
+"""Operators whose results follow from positions or from chance."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphkit.kernels.support import checked_axis
+from graphkit.providers.opencl.elementwise import compute, epilogue
+from graphkit.providers.opencl.expressions import Expr, code, load, result, scalar
+from graphkit.providers.opencl.formulas import apply, cast
+from graphkit.providers.opencl.frames import blocks_in, streaming_tiling
+from graphkit.providers.opencl.lowering import Lowering
+from graphkit.providers.opencl.nodes import dtype_of, input_of, integers, output_of, shape_of
+from graphkit.providers.opencl.ops.support import (
+    INT32,
+    naming_node,
+    regrouped,
+    single_value,
+    with_constant_structure,
+)
+from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.sources import computed_dtype, kernel_source
+from graphkit.providers.opencl.targets import Target
+from graphkit.providers.opencl.views import View
+from graphkit.types import FLOAT32, INT64, Array
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node
+
+_CPU_DRAWS_EACH = 4096
+
+
+def diagonals(rows: int, cols: int) -> Array:
+    """Column less row, for each diagonal of a matrix."""
+    return np.arange(1 - rows, cols)
+
+
+def by_diagonal(ctx: Lowering, values: Array, rows: int, cols: int) -> View:
+    """The matrix that has one of `values` along each of its `diagonals`."""
+    return View(ctx.constant(values).storage, values.dtype, (rows, cols), (-1, 1), rows - 1)
+
+
+@lowers("Trilu", supports=with_constant_structure)
+def _lower_triangle(ctx: Lowering, node: Node) -> None:
+    x = ctx.view(input_of(node))
+    (boundary,) = integers(node, "k", 1) or [0]
+    distance = diagonals(*x.shape[-2:])
+    kept = distance >= boundary if node.attrs.get("upper", 1) else distance <= boundary
+    mask = load(by_diagonal(ctx, kept, *x.shape[-2:]))
+    compute(ctx, apply("Where", mask, load(x), scalar(0, x.dtype)), output_of(node))
+
+
+@lowers("EyeLike")
+def _lower_eye(ctx: Lowering, node: Node) -> None:
+    outlet = output_of(node)
+    ones = diagonals(*shape_of(outlet)) == node.attrs.get("k", 0)
+    ctx.bind(outlet, by_diagonal(ctx, ones.astype(dtype_of(outlet)), *shape_of(outlet)))
+
+
+@lowers("ConstantOfShape")
+def _lower_constant_of_shape(ctx: Lowering, node: Node) -> None:
+    outlet = output_of(node)
+    value = ctx.constant(np.asarray(node.attrs.get("value", 0), dtype_of(outlet)))
+    with naming_node(node):
+        ctx.bind(outlet, single_value(value, "value").broadcast_to(shape_of(outlet)))
+
+
+@lowers("Range")
+def _lower_range(ctx: Lowering, node: Node) -> None:
+    outlet = output_of(node)
+    dtype = computed_dtype(dtype_of(outlet))
+    start, delta = (load(single_value(ctx.view(input_of(node, n)), "a bound")) for n in (0, 2))
+    value = apply("Add", apply("Mul", cast(result(INT32), dtype), delta), start)
+    chain = epilogue(ctx, outlet, (), [0], cast(value, dtype_of(outlet)))
+    blocks = streaming_tiling(ctx.target, chain.shape)
+    source = kernel_source("ops/count.cl", **chain.defines)
+    ctx.launch_items(source, [blocks, *chain.args], blocks[-1])
+
+
+@lowers("OneHot")
+def _lower_one_hot(ctx: Lowering, node: Node) -> None:
+    indices, values = ctx.view(input_of(node)), ctx.view(input_of(node, 2))
+    outlet = output_of(node)
+    shape = shape_of(outlet)
+    with naming_node(node):
+        axis = checked_axis(node.attrs.get("axis", -1), len(shape))
+        if values.shape != (2,):
+            raise ValueError(f"values must have shape [2], not {list(values.shape)}")
+    off, on = (load(values.sliced(0, n, 1)) for n in (0, 1))
+    index = cast(load(regrouped(indices, (*shape[:axis], 1, *shape[axis + 1 :]))), INT64)
+    index = code("{0} < #0 ? {0} + {1} : {0}", INT64, index, scalar(shape[axis], INT64))
+    classes = np.arange(shape[axis], dtype=INT64).reshape(-1, *[1] * (indices.rank - axis))
+    is_on = apply("Equal", index, load(ctx.constant(classes)))
+    compute(ctx, apply("Where", is_on, on, off), outlet)
+
+
+def _is_unseeded(node: Node, target: Target) -> bool:
+    """A seed promises numpy's sequence of numbers, which only numpy gives."""
+    return "seed" not in node.attrs
+
+
+def _draws(ctx: Lowering, shape: tuple[int, ...], normal: bool) -> Expr:
+    """Numbers that are new at each run."""
+    state = ctx.constant(np.random.SeedSequence().generate_state(1, np.uint64))
+    out, size = ctx.empty(shape, FLOAT32), math.prod(shape)
+    run = _CPU_DRAWS_EACH if ctx.target.family == "cpu" else ctx.target.width
+    source = kernel_source("ops/random.cl", NORMAL=normal, RUN=run)
+    ctx.launch_items(source, [state.storage, size, out.storage, False], blocks_in(size, run))
+    ctx.launch_items(source, [state.storage, size, out.storage, True], 1)
+    return load(out)
+
+
+@lowers(
+    "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", supports=_is_unseeded
+)
+def _lower_random(ctx: Lowering, node: Node) -> None:
+    outlet, given = output_of(node), node.attrs.with_defaults()
+    normal, dtype = "Normal" in node.op_type, computed_dtype(dtype_of(outlet))
+    start = given["mean"] if normal else given["low"]
+    spread = given["scale"] if normal else given["high"] - start
+    value = apply("Mul", cast(_draws(ctx, shape_of(outlet), normal), dtype), scalar(spread, dtype))
+    compute(ctx, cast(apply("Add", value, scalar(start, dtype)), dtype_of(outlet)), outlet)
+
+
+@lowers("Bernoulli", supports=_is_unseeded)
+def _lower_bernoulli(ctx: Lowering, node: Node) -> None:
+    chance, outlet = ctx.view(input_of(node)), output_of(node)
+    hits = apply("Less", _draws(ctx, chance.shape, normal=False), cast(load(chance), FLOAT32))
+    compute(ctx, cast(hits, dtype_of(outlet)), outlet)

@@ -1,0 +1,176 @@
+"""GatherElements, GatherND and their scatters, which all address data by tuples of indices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import attrs
+
+from graphkit.providers.opencl.elementwise import (
+    compute,
+    copy,
+    dense,
+    epilogue,
+    fill,
+    framed,
+    raw,
+    widened,
+)
+from graphkit.providers.opencl.expressions import load, result
+from graphkit.providers.opencl.formulas import cast
+from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, streaming_tiling, tiling
+from graphkit.providers.opencl.lowering import Argument, Lowering
+from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.ops.support import INT32, matrix_frame, naming_node, shape_into
+from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.targets import Target
+from graphkit.providers.opencl.views import View
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node, Outlet
+
+_CPU_SCATTER_COLUMNS = 256
+_COMBINERS = {
+    "none": "b",
+    "add": "a + b",
+    "mul": "a * b",
+    "max": "(a > b || a != a) ? a : b",
+    "min": "(a < b || a != a) ? a : b",
+}
+
+
+@attrs.frozen
+class Addressing:
+    """For each element of some work: its place in the data, before the tuple at `tuples` moves it.
+
+    Elements that can reach the same place differ only along the `free` axes.
+    """
+
+    places: View
+    tuples: View
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    free: tuple[int, ...]
+
+    @classmethod
+    def of_elements(cls, data: View, indices: View, axis: int) -> Addressing:
+        """Each index replaces its own coordinate on `axis`."""
+        axis %= data.rank
+        others = [other for other in range(data.rank) if other != axis]
+        if indices.rank != data.rank or any(indices.shape[n] > data.shape[n] for n in others):
+            raise ValueError(_misfit(data, indices))
+        strides = (*data.strides[:axis], 0, *data.strides[axis + 1 :])
+        places = attrs.evolve(data, shape=indices.shape, strides=strides)
+        return cls(places, indices, (data.shape[axis],), (data.strides[axis],), (axis,))
+
+    @classmethod
+    def of_slices(cls, data: View, indices: View, batch: int = 0) -> Addressing:
+        """Each tuple, along the last axis of dense indices, picks a slice within its batch."""
+        if batch >= indices.rank or data.shape[:batch] != indices.shape[:batch]:
+            raise ValueError(_misfit(data, indices))
+        end, free = batch + indices.shape[-1], tuple(range(batch, indices.rank - 1))
+        if end > data.rank:
+            raise ValueError(_misfit(data, indices))
+        shape = indices.shape[:-1] + data.shape[end:]
+        strides = data.strides[:batch] + (0,) * len(free) + data.strides[end:]
+        tuple_strides = indices.strides[:-1] + (0,) * (data.rank - end)
+        return cls(
+            attrs.evolve(data, shape=shape, strides=strides),
+            attrs.evolve(indices, shape=shape, strides=tuple_strides),
+            data.shape[batch:end],
+            data.strides[batch:end],
+            free,
+        )
+
+    def arguments(
+        self, ctx: Lowering, frame: Frame, *others: View
+    ) -> tuple[tuple[int, ...], list[Argument]]:
+        """The described shape, and ADDRESSING_PARAMETERS followed by the other views."""
+        shape, operands = frame.describe(self.places, self.tuples, *others)
+        sizes = " or ".join(map(str, self.sizes))
+        flag = ctx.error_flag(f"an index is out of range for an axis of size {sizes}")
+        moves: list[Argument] = [len(self.sizes), self.sizes, self.strides, flag]
+        return shape, [shape, *operands[:4], *moves, *operands[4:]]
+
+    @property
+    def defines(self) -> dict[str, str]:
+        """The macros that addressing.cl needs."""
+        data, index = self.places.dtype, self.tuples.dtype
+        return {**type_defines("DATA", data), **type_defines("INDEX", index)}
+
+
+def _misfit(data: View, indices: View) -> str:
+    return f"indices of shape {list(indices.shape)} do not fit data of shape {list(data.shape)}"
+
+
+def take(ctx: Lowering, addressing: Addressing, into: Outlet | View) -> View:
+    """The addressed elements."""
+    shape = shape_into(into)
+    frame = matrix_frame(shape, range(len(shape)))
+    described, args = addressing.arguments(ctx, frame)
+    value = result(addressing.places.dtype)
+    chain = epilogue(ctx, into, frame.rows, frame.cols, value, range(len(shape)))
+    source = kernel_source("ops/take.cl", **addressing.defines, **chain.defines)
+    blocks = streaming_tiling(ctx.target, described)
+    ctx.launch_items(source, [*args, blocks, *chain.args], blocks[-1])
+    return chain.out
+
+
+def _addressing(ctx: Lowering, node: Node, data: View) -> Addressing:
+    indices = ctx.view(input_of(node, 1))
+    with naming_node(node):
+        if node.op_type.endswith("ND"):
+            return Addressing.of_slices(data, dense(ctx, indices), node.attrs.get("batch_dims", 0))
+        return Addressing.of_elements(data, indices, node.attrs.get("axis", 0))
+
+
+def _supports(node: Node, target: Target) -> bool:
+    ranks = [len(shape_of(outlet)) for outlet in (*node.inputs, output_of(node))]
+    return max(ranks) <= MAX_OUTER_AXES + 2 and node.attrs.get("reduction", "none") in _COMBINERS
+
+
+@lowers("GatherElements", "GatherND", supports=_supports)
+def _lower_gather(ctx: Lowering, node: Node) -> None:
+    take(ctx, _addressing(ctx, node, ctx.view(input_of(node))), output_of(node))
+
+
+@lowers("Scatter", "ScatterElements", "ScatterND", supports=_supports)
+def _lower_scatter(ctx: Lowering, node: Node) -> None:
+    data, updates = ctx.view(input_of(node)), ctx.view(input_of(node, 2))
+    reduction = node.attrs.get("reduction", "none")
+    # A reduction of float16 is rounded once, at the end.
+    dtype = data.dtype if reduction == "none" else computed_dtype(data.dtype)
+    out = ctx.empty(data.shape, dtype)
+    copy(ctx, data, out)
+    if reduction == "none":
+        _scatter(ctx, node, raw(out), raw(updates), reduction)
+    else:
+        _scatter(ctx, node, out, widened(ctx, updates), reduction)
+    if dtype == data.dtype:
+        ctx.bind(output_of(node), out)
+    else:
+        compute(ctx, cast(load(out), data.dtype), output_of(node))
+
+
+def _scatter(ctx: Lowering, node: Node, out: View, updates: View, reduction: str) -> None:
+    addressing = _addressing(ctx, node, out)
+    shape = addressing.places.shape
+    with naming_node(node):
+        if updates.shape != shape:
+            raise ValueError(f"updates must have shape {list(shape)}, not {list(updates.shape)}")
+    others = [axis for axis, size in enumerate(shape) if size != 1 and axis not in addressing.free]
+    frame = Frame.of(len(shape), addressing.free, others[-1:])
+    described, args = addressing.arguments(ctx, frame, framed(ctx, updates, frame))
+    combine = "a | b" if (reduction, out.dtype.kind) == ("add", "b") else _COMBINERS[reduction]
+    defines = {"COMBINE(a, b)": f"({combine})", **addressing.defines}
+    if ctx.target.family == "cpu":
+        blocks = tiling(described, max(described[-3], 1), _CPU_SCATTER_COLUMNS)
+        source = kernel_source("ops/scatter_cpu.cl", **defines)
+        ctx.launch_items(source, [*args, blocks], blocks[-1])
+        return
+    heads, links = ctx.empty(out.shape, INT32), ctx.empty(shape, INT32)
+    fill(ctx, heads, -1)
+    source = kernel_source("ops/scatter_gpu.cl", REDUCES=reduction != "none", **defines)
+    for applies in (False, True):
+        ctx.launch_items(source, [*args, heads.storage, links.storage, applies], updates.size)

@@ -1,0 +1,179 @@
+"""Pad, Resize and Upsample: operators that read each axis through a table of positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphkit.kernels.nn.resize import AxisTable, resize_tables, upsample_tables
+from graphkit.kernels.support import check_choice
+from graphkit.providers.opencl.elementwise import epilogue
+from graphkit.providers.opencl.expressions import Expr, code, result
+from graphkit.providers.opencl.formulas import cast
+from graphkit.providers.opencl.frames import streaming_tiling
+from graphkit.providers.opencl.lowering import Argument, Lowering
+from graphkit.providers.opencl.nodes import (
+    dtype_of,
+    input_of,
+    integers,
+    optional_input,
+    output_of,
+    shape_of,
+    version_of,
+)
+from graphkit.providers.opencl.ops.support import (
+    mask_type,
+    matrix_frame,
+    naming_node,
+    shape_into,
+    single_value,
+    with_constant_structure,
+)
+from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.sources import (
+    FLOAT64,
+    STORED_TYPES,
+    computed_dtype,
+    kernel_source,
+    type_defines,
+)
+from graphkit.providers.opencl.targets import Target
+from graphkit.providers.opencl.views import View
+from graphkit.types import FLOAT32, Array, DType
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node, Outlet
+
+_OUTSIDE = np.iinfo(np.int32).min
+_PAD_MODES = ("constant", "reflect", "edge", "wrap")
+
+
+def picking(axis: int, positions: Array) -> AxisTable:
+    """The table that copies these positions of an axis. A negative one is outside."""
+    indices = np.maximum(positions, 0)[:, None]
+    return AxisTable(axis, indices, np.ones(indices.shape), positions < 0)
+
+
+def resample(
+    ctx: Lowering,
+    x: View,
+    tables: Sequence[AxisTable],
+    into: Outlet | View,
+    filler: View | None = None,
+    blends: bool = False,
+) -> View:
+    """`x` through the tables, with `filler` outside. Unless it `blends`, each has a single tap."""
+    filler = filler or ctx.constant(np.zeros((), x.dtype))
+    shape = shape_into(into)
+    by_axis = {table.axis: table for table in tables}
+    if not x.size:
+        x, by_axis = filler.broadcast_to(shape), {}
+    frame = matrix_frame(shape, x.order)
+    groups = [_flattened(x, axes, by_axis) for axes in (frame.outer, frame.rows, frame.cols)]
+    offsets = np.concatenate([group[0].ravel() for group in groups]).astype(np.int32)
+    taps = tuple(len(group[0]) for group in groups)
+    args: list[Argument] = [x, filler, ctx.constant(offsets).storage, taps]
+    total = _blending_dtype(x.dtype) if blends else computed_dtype(x.dtype)
+    if blends:
+        weights = np.concatenate([group[1].ravel() for group in groups])
+        args.append(ctx.constant(weights.astype(total)).storage)
+    value = _rounded(result(total), x.dtype) if blends else result(x.dtype)
+    chain = epilogue(ctx, into, frame.rows, frame.cols, value, x.order)
+    source = kernel_source(
+        "ops/resample.cl",
+        BLEND=blends,
+        MASK_TYPE=mask_type(total),
+        **type_defines("X", x.dtype),
+        **type_defines("SUM", total),
+        **chain.defines,
+    )
+    blocks = streaming_tiling(ctx.target, chain.shape)
+    ctx.launch_items(source, [*args, blocks, *chain.args], blocks[-1])
+    return chain.out
+
+
+def _flattened(x: View, axes: Sequence[int], tables: dict[int, AxisTable]) -> tuple[Array, Array]:
+    """The offsets and weights, as [taps, positions], of several axes taken as one."""
+    offsets: Array = np.zeros((1, 1), np.int64)
+    weights: Array = np.ones((1, 1))
+    outside: Array = np.zeros(1, bool)
+    for axis in axes:
+        table = tables.get(axis) or picking(axis, np.arange(x.shape[axis]))
+        offsets = _paired(np.add, offsets, table.indices.T * x.strides[axis])
+        weights = _paired(np.multiply, weights, table.weights.T)
+        outside = np.logical_or.outer(outside, table.outside).ravel()
+    offsets[:, outside] = _OUTSIDE
+    return offsets, weights
+
+
+def _paired(combine: np.ufunc, first: Array, second: Array) -> Array:
+    """Every tap with every tap, at every pair of positions."""
+    pairs: Array = combine(first[:, None, :, None], second[None, :, None, :])
+    return pairs.reshape(len(first) * len(second), -1)
+
+
+def _blending_dtype(dtype: DType) -> DType:
+    return computed_dtype(dtype) if dtype.kind == "f" else FLOAT64
+
+
+def _rounded(value: Expr, dtype: DType) -> Expr:
+    if dtype.kind in "fb":
+        return cast(value, dtype)
+    return code(f"CAT(CAT(convert_{STORED_TYPES[dtype]}, W), _sat_rte)({{0}})", dtype, value)
+
+
+@lowers("Pad", supports=with_constant_structure)
+def _lower_pad(ctx: Lowering, node: Node) -> None:
+    x, outlet = ctx.view(input_of(node)), output_of(node)
+    pads, mode = integers(node, "pads", 1) or [], node.attrs.get("mode", "constant")
+    axes = integers(node, "axes", 3)
+    axes = list(range(x.rank)) if axes is None else [axis % x.rank for axis in axes]
+    given = optional_input(node, 2)
+    with naming_node(node):
+        check_choice("mode", mode, _PAD_MODES)
+        tables = [
+            picking(axis, _padded_positions(x.shape[axis], before, after, mode))
+            for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
+        ]
+        if given is not None and 0 not in shape_of(given):
+            filler = single_value(ctx.view(given), "constant_value")
+        else:
+            filler = ctx.constant(np.array(node.attrs.get("value", 0), x.dtype))
+    resample(ctx, x, tables, outlet, filler)
+
+
+def _padded_positions(size: int, before: int, after: int, mode: Any) -> Array:
+    """Where each element of a padded axis comes from. Negative pads crop first."""
+    if mode == "constant":
+        positions = np.arange(-before, size + after)
+        return np.where(positions < size, positions, -1)
+    kept = np.arange(max(-before, 0), size + min(after, 0))
+    if not kept.size:
+        raise ValueError(f"mode {mode!r} has no elements to repeat")
+    extended: Array = np.pad(kept, (max(before, 0), max(after, 0)), mode)
+    return extended
+
+
+def _can_resize(node: Node, target: Target) -> bool:
+    is_exact = dtype_of(input_of(node)).kind == "f" or target.has_double or not _blends(node)
+    return is_exact and with_constant_structure(node, target)
+
+
+def _blends(node: Node) -> bool:
+    return bool(node.attrs.get("mode", "nearest") != "nearest")
+
+
+@lowers("Resize", "Upsample", supports=_can_resize)
+def _lower_resize(ctx: Lowering, node: Node) -> None:
+    x, given = ctx.view(input_of(node)), node.attrs.with_defaults()
+    arrays = [None if outlet is None else outlet.value for outlet in node.inputs[1:]]
+    filler = ctx.constant(np.array(given.pop("extrapolation_value", 0)).astype(x.dtype))
+    with naming_node(node):
+        if node.op_type == "Resize" and version_of(node) >= 11:
+            tables = resize_tables(x.shape, *arrays, **given)
+        else:
+            scales = np.asarray(arrays[0] if arrays else given["scales"], FLOAT32)
+            tables = upsample_tables(x.shape, scales, given["mode"])
+    resample(ctx, x, tables, output_of(node), filler, _blends(node))

@@ -1,0 +1,115 @@
+"""Operators that walk along an axis, or through a tensor, in order."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from graphkit.kernels.support import as_scalar, checked_axis
+from graphkit.providers.opencl.elementwise import dense, epilogue
+from graphkit.providers.opencl.expressions import result
+from graphkit.providers.opencl.formulas import cast
+from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, blocks_in
+from graphkit.providers.opencl.lowering import Argument, Lowering
+from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.ops.support import INT32, naming_node, with_constant_structure
+from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.targets import Target
+from graphkit.providers.opencl.views import MAX_ELEMENTS
+from graphkit.types import INT64
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node
+
+_CPU_ELEMENTS_EACH = 16384
+_CPU_MOST_GROUPS = 4096
+_GPU_TEAM = 64
+_GPU_ELEMENTS_EACH = 32
+_MOST_CHUNKS = 4096
+_MOST_COORDINATES = 8
+
+
+def _walks(node: Node, target: Target) -> bool:
+    has_few_axes = len(shape_of(input_of(node))) <= MAX_OUTER_AXES + 1
+    return has_few_axes and with_constant_structure(node, target)
+
+
+@lowers("CumSum", "CumProd", supports=_walks)
+def _lower_running_total(ctx: Lowering, node: Node) -> None:
+    x, given, target = ctx.view(input_of(node)), input_of(node, 1).value, ctx.target
+    assert given is not None
+    with naming_node(node):
+        axis = checked_axis(as_scalar(given, "axis"), x.rank)
+    cols = [other for other in x.order if other != axis and x.shape[other] > 1][-1:]
+    shape, operands = Frame.of(x.rank, [axis], cols).describe(x)
+    total = computed_dtype(x.dtype)
+    chain = epilogue(ctx, output_of(node), [axis], cols, cast(result(total), x.dtype), x.order)
+    is_sum = node.op_type == "CumSum"
+    source = kernel_source(
+        "ops/scan.cl",
+        OPERATOR="+" if is_sum else "*",
+        IDENTITY=f"((SUM_VECTOR)({0 if is_sum else 1}))",
+        **type_defines("X", x.dtype),
+        **type_defines("SUM", total),
+        **chain.defines,
+    )
+    items, sharers = shape[-1] * blocks_in(shape[-2], target.width), 1
+    while sharers < target.group_size and sharers * _GPU_ELEMENTS_EACH < x.shape[axis]:
+        sharers *= 2
+    flags = [bool(node.attrs.get(name)) for name in ("exclusive", "reverse")]
+    args: list[Argument] = [*operands, shape, *flags, sharers, items, *chain.args]
+    ctx.launch_items(source, args, items * sharers)
+
+
+@lowers("ArgMax", "ArgMin", supports=_walks)
+def _lower_arg_extreme(ctx: Lowering, node: Node) -> None:
+    x = ctx.view(input_of(node))
+    with naming_node(node):
+        axis = checked_axis(node.attrs.get("axis", 0), x.rank)
+        if not x.shape[axis]:
+            raise ValueError(f"axis {axis} is empty, so it has no largest or smallest element")
+    shape, operands = Frame.of(x.rank, (), [axis]).describe(x)
+    length, lines = shape[-2:]
+    team, lines_each = min(ctx.target.group_size, _GPU_TEAM), 1
+    if ctx.target.family == "cpu":
+        lines_each = max(_CPU_ELEMENTS_EACH // length, blocks_in(lines, _CPU_MOST_GROUPS))
+    flags = [node.op_type == "ArgMax", bool(node.attrs.get("select_last_index"))]
+    args: list[Argument] = [*operands, shape, lines_each, *flags]
+    args.append(ctx.output(output_of(node)).storage)
+    source = kernel_source("ops/arg_extreme.cl", TEAM=team, **type_defines("X", x.dtype))
+    ctx.launch(source, args, blocks_in(lines, lines_each), (team,))
+
+
+@lowers("TopK", supports=_walks)
+def _lower_top_k(ctx: Lowering, node: Node) -> None:
+    x, outlet = ctx.view(input_of(node)), output_of(node)
+    axis = node.attrs.get("axis", -1) % x.rank
+    count = shape_of(outlet)[axis]
+    with naming_node(node):
+        if count > x.shape[axis]:
+            raise ValueError(f"K is {count}, out of range [0, {x.shape[axis]}] for axis {axis}")
+    frame = Frame.of(x.rank, (), [axis])
+    shape, operands = frame.describe(x)
+    outputs = [ctx.output(output_of(node, index), frame.order).storage for index in (0, 1)]
+    args: list[Argument] = [*operands, shape, count, bool(node.attrs.get("largest", 1)), *outputs]
+    ctx.launch_items(kernel_source("ops/top_k.cl", **type_defines("X", x.dtype)), args, shape[-1])
+
+
+def _coordinates_fit(node: Node, target: Target) -> bool:
+    shape = shape_of(input_of(node))
+    return len(shape) <= _MOST_COORDINATES and len(shape) * math.prod(shape) <= MAX_ELEMENTS
+
+
+@lowers("NonZero", supports=_coordinates_fit, dynamic=True)
+def _lower_non_zero(ctx: Lowering, node: Node) -> None:
+    x = dense(ctx, ctx.view(input_of(node)))
+    each = _CPU_ELEMENTS_EACH if ctx.target.family == "cpu" else _GPU_ELEMENTS_EACH
+    chunks = min(max(blocks_in(x.size, each), 1), _MOST_CHUNKS)
+    out, out_shape = ctx.empty((x.rank, x.size), INT64), ctx.empty((2,), INT32)
+    args: list[Argument] = [x, x.size, x.rank, x.shape, chunks]
+    args += [ctx.empty((chunks,), INT32).storage, out.storage, out_shape.storage]
+    source = kernel_source("ops/non_zero.cl", **type_defines("X", x.dtype))
+    for stage in [(True, True)] if chunks == 1 else [(True, False), (False, True)]:
+        ctx.launch_items(source, [*args, *stage], chunks)
+    ctx.bind_dynamic(output_of(node), out, out_shape)
