@@ -1,23 +1,38 @@
 """Reads and writes models: binary, text and external data."""
 
-from graphkit.formats.files import (
-    check_portable,
-    load_module,
-    module_to_text,
-    parse_module,
-    save_module,
+from graphkit.formats.fragments import (
+    parse_attribute,
+    parse_function,
+    parse_graph,
+    parse_node,
+    parse_nodes,
+    parse_tensor,
 )
+from graphkit.formats.loading import ModelSource, load_module, parse_module
+from graphkit.formats.mentions import mentioned_values
+from graphkit.formats.portable import check_portable
 from graphkit.formats.reader import function_from_proto
-from graphkit.formats.writer import ir_version_of, module_to_proto, node_to_proto
+from graphkit.formats.saving import save_module
+from graphkit.formats.text_printer import module_to_text
+from graphkit.formats.versions import ir_version_of
+from graphkit.formats.writer import module_to_proto, node_to_proto
 
 __all__ = [
+    "ModelSource",
     "check_portable",
     "function_from_proto",
     "ir_version_of",
     "load_module",
+    "mentioned_values",
     "module_to_proto",
     "module_to_text",
     "node_to_proto",
+    "parse_attribute",
+    "parse_function",
+    "parse_graph",
     "parse_module",
+    "parse_node",
+    "parse_nodes",
+    "parse_tensor",
     "save_module",
 ]

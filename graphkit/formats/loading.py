@@ -1,0 +1,129 @@
+"""Loads a model from a path, bytes, a file, a message or text."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import onnx
+from google.protobuf import json_format, text_format
+
+from graphkit.errors import LoadError, suggest
+from graphkit.formats import sniffing, text_parser, wire
+from graphkit.formats.external import DataFolder
+from graphkit.formats.reader import Reader, as_load_errors
+from graphkit.formats.scanner import scan_model
+from graphkit.formats.sniffing import Format
+from graphkit.ir import Module
+from graphkit.schema import Registry
+
+ModelSource: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | onnx.ModelProto
+)
+
+
+def load_module(source: ModelSource, registry: Registry | None = None) -> Module:
+    """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph."""
+    try:
+        with as_load_errors():
+            return _load(source, registry)
+    except LoadError as error:
+        raise LoadError(f"Cannot load {_describe(source)}. {error}") from None
+    except OSError as error:
+        raise LoadError(f"Cannot load {_describe(source)}. {error.strerror or error}.") from error
+
+
+def parse_module(text: str, registry: Registry | None = None) -> Module:
+    """Read a model in ONNX text syntax."""
+    with as_load_errors():
+        return Reader(DataFolder(None, may_defer=True)).model(text_parser.model(text), registry)
+
+
+def parse_message(text: str, format: Format) -> onnx.ModelProto:
+    """The message for a model in one of the text formats."""
+    if format == Format.TEXT:
+        return text_parser.model(text)
+    message = onnx.ModelProto()
+    try:
+        if format == Format.JSON:
+            json_format.Parse(text, message, max_recursion_depth=wire.MAX_MESSAGE_DEPTH + 1)
+        else:
+            text_format.Parse(text, message)
+    except (json_format.Error, text_format.Error, ValueError, TypeError, OverflowError) as error:
+        detail = str(error).split("\n")[0][:400]
+        raise LoadError(f"It is not an ONNX model in {format.value} form: {detail}") from None
+    return message
+
+
+def file_name(file: object) -> str | None:
+    """The path of an open file, if it has one."""
+    name = getattr(file, "name", None)
+    return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else None
+
+
+def _load(source: Any, registry: Registry | None) -> Module:
+    if isinstance(source, onnx.ModelProto):
+        scratch = onnx.ModelProto()
+        scratch.CopyFrom(source)
+        return Reader(DataFolder(None)).model(scratch, registry)
+    if isinstance(source, str | os.PathLike):
+        path = _existing_file(os.fsdecode(source))
+        with path.open("rb") as file:
+            return _read(file, path, registry)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _read(io.BytesIO(source), None, registry)
+    if not hasattr(source, "read"):
+        raise LoadError("A model comes from a path, bytes, a binary file or a ModelProto.")
+    if getattr(source, "closed", False) or isinstance(source, io.TextIOBase):
+        raise LoadError('The file must be open, in binary mode ("rb").')
+    name = file_name(source)
+    return _read(source, Path(name).absolute() if name and os.path.isfile(name) else None, registry)
+
+
+def _read(file: Any, path: Path | None, registry: Registry | None) -> Module:
+    if not _is_plain(file):
+        file = io.BytesIO(file.read())
+    start = file.tell()
+    head = file.read(sniffing.HEAD_BYTES)
+    size = file.seek(0, os.SEEK_END) - start
+    file.seek(start)
+    sniffing.refuse_strangers(head)
+    if sniffing.is_text(head, sniffing.format_for_suffix(path or "")):
+        text = sniffing.decode(file.read())
+        message = parse_message(text, sniffing.format_of_text(text))
+        return Reader(DataFolder(path)).model(message, registry)
+    message, weights = scan_model(file, size)
+    return Reader(DataFolder(path), weights).model(message, registry)
+
+
+def _is_plain(file: object) -> bool:
+    """Whether a file knows its size, and gives all the bytes that are asked for."""
+    if isinstance(file, io.BufferedReader | io.BufferedRandom) and isinstance(file.raw, io.FileIO):
+        return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    return isinstance(file, io.BytesIO)
+
+
+def _existing_file(name: str) -> Path:
+    path = Path(os.path.expanduser(name)).absolute()
+    if os.path.isdir(path):
+        models = sorted(each.name for each in path.glob("*.onnx"))
+        hint = f" It holds {', '.join(models[:5])}." if models else ""
+        raise LoadError(f"It is a folder, not a file.{hint}")
+    if os.path.exists(path):
+        return path
+    if "=>" in name:
+        raise LoadError("There is no such file. To read a model from text, use gk.parse.")
+    if os.path.islink(path):
+        raise LoadError(f"It is a link to {os.readlink(path)!r}, which is missing.")
+    neighbours = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+    raise LoadError(f"The file does not exist.{suggest(path.name, sorted(neighbours))}")
+
+
+def _describe(source: object) -> str:
+    name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else file_name(source)
+    if name is None:
+        return f"the {type(source).__name__} given"
+    return repr(name if len(name) <= 300 else name[:300] + "...")

@@ -1,0 +1,92 @@
+"""Writes the text formats, and reads the result back to be sure that nothing was lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from graphkit.errors import GraphError, LoadError
+from graphkit.formats import text_printer, wire
+from graphkit.formats.loading import parse_message
+from graphkit.formats.sniffing import Format
+from graphkit.formats.tensors import NUMERIC_FIELDS, raw_contents
+from graphkit.formats.writer import proto_of
+
+_Pair = tuple[str, Any, Any]
+
+
+def render(model: wire.Chunks, format: Format) -> bytes:
+    """An encoded model in a text format; GraphError if that cannot hold all of it."""
+    message = proto_of(model)
+    try:
+        text = _print(message, format)
+        encoded = text.encode()
+        lost = _first_difference(message, parse_message(text, format))
+    except (LoadError, json_format.Error, TypeError, UnicodeError) as error:
+        raise GraphError(f"The model cannot be saved as {format.value} text: {error}") from None
+    if lost is not None:
+        raise GraphError(
+            f"Saving as {format.value} text would lose {lost}. Save as binary .onnx, which holds "
+            "everything."
+        )
+    return encoded
+
+
+def _print(message: onnx.ModelProto, format: Format) -> str:
+    if format == Format.TEXT:
+        return text_printer.model(message)
+    if format == Format.JSON:
+        return str(json_format.MessageToJson(message, preserving_proto_field_name=True)) + "\n"
+    return str(text_format.MessageToString(message))
+
+
+def _first_difference(before: onnx.ModelProto, after: onnx.ModelProto) -> str | None:
+    """The path of a field that differs in meaning: storage forms and empty strings do not count."""
+    pending: list[_Pair] = [("model", before, after)]
+    while pending:
+        path, old, new = pending.pop()
+        if not hasattr(old, "DESCRIPTOR"):
+            # By repr, NaN equals itself and the two zeros differ.
+            if repr(old) != repr(new):
+                return path
+        elif new is None:
+            return path
+        elif old.SerializeToString() != new.SerializeToString():
+            if len(UnknownFieldSet(old)) != len(UnknownFieldSet(new)):
+                return f"fields of {path} that this version of ONNX does not know"
+            pending += reversed(list(_field_pairs(path, old, new)))
+    return None
+
+
+def _field_pairs(path: str, old: Any, new: Any) -> Iterator[_Pair]:
+    skipped: tuple[str, ...] = ()
+    if isinstance(old, onnx.TensorProto) and old.data_type != onnx.TensorProto.STRING:
+        skipped = ("raw_data", *NUMERIC_FIELDS)
+        if old.data_location != onnx.TensorProto.EXTERNAL:
+            yield f"the exact contents of {path}", raw_contents(old) == raw_contents(new), True
+    present = {field.name: field for field, _ in (*old.ListFields(), *new.ListFields())}
+    for name, field in present.items():
+        before, after = getattr(old, name), getattr(new, name)
+        if name in skipped:
+            continue
+        if field.message_type is None or hasattr(before, "DESCRIPTOR"):
+            if name == "shape":
+                yield f"{path}.{name}", old.HasField(name), new.HasField(name)
+            if name != "type" or not isinstance(old, onnx.AttributeProto) or before:
+                yield f"{path}.{name}", before, after
+        elif len(before) != len(after):
+            yield f"{path}.{name}", len(before), len(after)
+        else:
+            if isinstance(old, onnx.FunctionProto) and name == "value_info":
+                # The signature holds the types of the inputs and outputs, which so come first.
+                before, after = (sorted(each, key=_name) for each in (before, after))
+            for index, (item, twin) in enumerate(zip(before, after, strict=True)):
+                yield f"{path}.{name}[{index}]", item, twin
+
+
+def _name(info: onnx.ValueInfoProto) -> str:
+    return info.name
