@@ -1,0 +1,205 @@
+"""Takes each graph through the opsets one version at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from typing import Any
+
+import attrs
+
+from graphkit.errors import GraphError
+from graphkit.ir import Function, Graph, Module, Node, imports
+from graphkit.ir.tree import Atomic
+from graphkit.passes.conversions import survey
+from graphkit.passes.conversions.opset.expansion import expand
+from graphkit.passes.conversions.opset.site import DOWNGRADES, UPGRADES, ObstacleError, Site
+from graphkit.schema import (
+    ONNX_DOMAIN,
+    AttrRef,
+    OpSchema,
+    newest_version,
+    plain_attribute,
+    standard_schema,
+)
+
+OLDEST_DOWNGRADE = 7
+
+
+def convert_opset(module: Module, version: int) -> None:
+    """Move a model, with its subgraphs and functions, to another version of the standard domain.
+
+    The outputs keep their meaning. If a node has no equivalent there, GraphError names it and
+    nothing changes.
+    """
+    version = _checked_version(module, version)
+    with module.edit():
+        conversion = _Conversion(module, version, set(survey.settle(module)))
+        if version < module.opset and (module._ir_version or 0) > 4:
+            # A runtime that needs the older opset is unlikely to know the newer IR version.
+            module._assign("_ir_version", None)
+        with survey.typed_functions(module):
+            for root in survey.roots(module):
+                conversion.convert(root)
+
+
+def _checked_version(module: Module, version: Any) -> int:
+    newest = newest_version(ONNX_DOMAIN) or 0
+    if module.opset > newest:
+        raise GraphError(f"The model is at opset {module.opset}; the newest known is {newest}.")
+    oldest = min(module.opset or 1, OLDEST_DOWNGRADE)
+    if not hasattr(version, "__index__") or not oldest <= version <= newest:
+        raise GraphError(f"The opset to convert to is from {oldest} to {newest}, not {version!r}.")
+    return operator.index(version)
+
+
+@attrs.define
+class _Conversion:
+    module: Module
+    target: int
+    faulty: set[Node]
+    """Nodes that were broken to begin with."""
+    origins: dict[Node, str] = attrs.Factory(dict)
+
+    def convert(self, root: Graph) -> None:
+        """Take the main graph or one function to the target."""
+        self.origins = {node: node.op_type for node in root.all_nodes()}
+        version = root.opset or self.target
+        while version < self.target:
+            version += 1
+            self._step_up(root, version)
+        while version > self.target:
+            self._step_down(root, version)
+            version -= 1
+        self._declare(root, version)
+        self._check()
+
+    def _step_up(self, root: Graph, version: int) -> None:
+        nodes = [
+            node
+            for node in _standard_nodes(root)
+            if (node.op_type, version) in UPGRADES or "consumed_inputs" in node.attrs.stored
+        ]
+        if not nodes:
+            return
+        for site in self._sites(root, nodes, version - 1):
+            site.set(consumed_inputs=None)
+            if adapter := UPGRADES.get((site.node.op_type, version)):
+                try:
+                    adapter(site)
+                except ObstacleError as obstacle:
+                    raise self._refusal(site.node, str(obstacle)) from None
+        self._declare(root, version)
+
+    def _step_down(self, root: Graph, version: int) -> None:
+        while nodes := [n for n in _standard_nodes(root) if _needs_downgrade(n.op_type, version)]:
+            sites = self._sites(root, nodes, version)
+            blocked = []
+            with contextlib.suppress(ObstacleError), Atomic(root._tree):
+                blocked = [(site, why) for site in sites if (why := _downgrade(site, version))]
+                if blocked:
+                    raise ObstacleError
+                self._declare(root, version - 1)
+                return
+            # Function bodies are of this same version, so undo the step and take it again.
+            for site, reason in blocked:
+                if not expand(site, version):
+                    raise self._refusal(site.node, reason)
+
+    def _sites(self, root: Graph, nodes: list[Node], version: int) -> list[Site]:
+        self._declare(root, version)
+        self._check()
+        references = functools.partial(self._references, root)
+        sites = []
+        for node in nodes:
+            if (schema := node.schema) is not None:
+                facts = [None if value is None else value.fact for value in node.inputs]
+                sites.append(Site(node, schema, facts, self.origins.get(node, ""), references))
+        return sites
+
+    def _declare(self, root: Graph, version: int) -> None:
+        imports.set_opsets(root._tree, {**root._tree.opsets, ONNX_DOMAIN: version})
+        survey.trust_declarations(self.module)
+
+    def _check(self) -> None:
+        if fault := survey.first_new_fault(self.module, self.faulty):
+            raise GraphError(f"Cannot convert to opset {self.target}. {fault[1]}")
+
+    def _refusal(self, node: Node, reason: str) -> GraphError:
+        root = survey.root_of(node)
+        place = f" in function {root.name!r}" if isinstance(root, Function) else ""
+        return GraphError(
+            f"Cannot convert node {node.label!r} ({node.op_type}){place} to opset {self.target}: "
+            f"{reason}."
+        )
+
+    def _references(self, root: Graph, reference: AttrRef) -> list[Any]:
+        """What the calls of a function give one of its attributes; None where it stays unset."""
+        calls = survey.calls_by_function(self.module)
+        values = []
+        pending = [(root, reference.name)]
+        for function, name in pending:
+            if not isinstance(function, Function):
+                continue
+            default = function.attrs.get(name)
+            given = [call.attrs.stored.get(name, default) for call in calls[function]]
+            for call, value in zip(calls[function], given, strict=True):
+                if not isinstance(value, AttrRef):
+                    values.append(plain_attribute(value))
+                elif (outer := (survey.root_of(call), value.name)) not in pending:
+                    pending.append(outer)
+            if not given:
+                values.append(plain_attribute(default))
+        return values or [None]
+
+
+def _standard_nodes(root: Graph) -> list[Node]:
+    return [node for node in root.all_nodes() if node.is_op(node.op_type)]
+
+
+@functools.cache
+def _needs_downgrade(op_type: str, version: int) -> bool:
+    """False where a version changed nothing, or only added types, which inference checks."""
+    new, old = (standard_schema(ONNX_DOMAIN, op_type, v) for v in (version, version - 1))
+    if new is None or new is old:
+        return False
+    if old is None or old.deprecated or (op_type, version) in DOWNGRADES:
+        return True
+    return _form(new) != _form(old)
+
+
+def _form(schema: OpSchema) -> tuple[object, ...]:
+    return list(schema.attributes), schema.max_inputs, schema.max_outputs
+
+
+def _downgrade(site: Site, version: int) -> str | None:
+    """Take a node to the opset before `version`, or return why that cannot be done."""
+    try:
+        if adapter := DOWNGRADES.get((site.node.op_type, version)):
+            adapter(site)
+        if site.node._graph is not None:
+            _drop_additions(site, version)
+    except ObstacleError as obstacle:
+        return str(obstacle)
+    return None
+
+
+def _drop_additions(site: Site, version: int) -> None:
+    """Remove the attributes, inputs and outputs that a version added, which must be idle."""
+    node = site.node
+    old = standard_schema(ONNX_DOMAIN, node.op_type, version - 1)
+    if old is None or old.deprecated:
+        raise ObstacleError(f"the operator needs opset {version}")
+    for name in [name for name in node.attrs if name not in old.attributes]:
+        value = site.take(name)
+        if value != site.schema.defaults.get(name):
+            raise ObstacleError(f"{name}={value!r} needs opset {version}")
+    if any(value is not None for value in node.inputs[old.max_inputs :]):
+        raise ObstacleError(f"its input {site.schema.inputs[-1].name!r} needs opset {version}")
+    if any(value is not None and value.is_used for value in node.outputs[old.max_outputs :]):
+        raise ObstacleError(f"its output {site.schema.outputs[-1].name!r} needs opset {version}")
+    if len(node.inputs) > old.max_inputs:
+        site.rewire(*node.inputs)
+    if len(node.outputs) > old.max_outputs:
+        site.set_outputs(node.outputs[: old.max_outputs])
