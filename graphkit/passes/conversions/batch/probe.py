@@ -1,0 +1,102 @@
+"""Follows the batch through a graph by comparing its shapes at two batch sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from graphkit.errors import GraphError
+from graphkit.ir import Graph, Node, Outlet, mutations
+from graphkit.passes.conversions import survey
+from graphkit.passes.conversions.splice import Splice
+from graphkit.schema import UNKNOWN, Fact
+from graphkit.types import Shape, shape_of, with_shape
+
+PROBE_SIZE = 7919
+"""A prime that no real model has as a dimension, so that its multiples give the batch away."""
+
+
+@attrs.define
+class Probe:
+    """A main graph or function as it was at its own batch size, while it is at `PROBE_SIZE`."""
+
+    root: Graph
+    batch: int
+    before: dict[Outlet, Fact]
+    dependent: set[Outlet]
+    """The values that are computed from inputs with a batch axis."""
+    outer_sizes: dict[int, int] = attrs.Factory(dict)
+    """By the size of a merged axis, the size of what is ahead of the batch in it."""
+    rebuilt: list[tuple[Node, int]] = attrs.Factory(list)
+    """The inputs that are now computed from the batch size."""
+
+    @classmethod
+    def start(cls, root: Graph, batch: int, sources: Iterable[Outlet]) -> Probe:
+        """Record a graph's facts, and forget the declared sizes that another batch would outdate."""
+        values = [v for graph in root.all_graphs() for v in survey.defined_values(graph)]
+        probe = cls(root, batch, {value: value.fact for value in values}, set(sources))
+        for node in in_program_order(root, holders_first=True):
+            if any(value in probe.dependent for value in (*node.inputs, *node.captures)):
+                bodies = [value for body in node.subgraphs for value in body.inputs]
+                for value in (*filter(_is_present, node.outputs), *bodies):
+                    probe.dependent.add(value)
+                    _forget_sizes(value)
+        return probe
+
+    def old(self, value: Outlet) -> Fact:
+        """What was known of a value at the model's own batch size."""
+        return self.before.get(value, UNKNOWN)
+
+    def old_shape(self, value: Outlet) -> Shape:
+        """A value's shape at the model's own batch size; empty if its rank is unknown."""
+        return self.old(value).shape or ()
+
+    def axis(self, value: Outlet | None) -> int | None:
+        """The first axis of a value that is seen to grow with the batch."""
+        shape = None if value is None else value.shape
+        for axis, dim in enumerate(shape or ()):
+            if isinstance(dim, int) and dim and dim % PROBE_SIZE == 0:
+                return axis
+        return None
+
+    def may_hide_batch(self, value: Outlet) -> bool:
+        """Whether a value could have the batch in an axis of unknown size."""
+        return value in self.dependent and (value.shape is None or None in value.shape)
+
+    def scaled(self, splice: Splice, size: int) -> Outlet:
+        """A vector of one element: what an axis that had `size` has at any batch size."""
+        for source in self.root.inputs:
+            axis = self.axis(source)
+            if axis is not None and (source.shape or ())[axis] == PROBE_SIZE:
+                batch = splice.add("Gather", splice.add("Shape", source), [axis])
+                factor = size // self.batch
+                return batch if factor == 1 else splice.add("Mul", batch, [factor])
+        raise refusal(splice.node, "it needs the batch size, which no input of its function gives")
+
+
+def refusal(node: Node, reason: str) -> GraphError:
+    """The error for a node that ties the model to its batch size."""
+    return GraphError(f"Node {node.label!r} ({node.op_type}) fixes the batch size: {reason}.")
+
+
+def in_program_order(root: Graph, holders_first: bool = False) -> Iterator[Node]:
+    """Every node, with those of a subgraph next to the node that holds it."""
+    last = [] if holders_first else [float("inf")]
+    return iter(sorted(root.all_nodes(), key=lambda node: [*mutations.position(node), *last]))
+
+
+def _is_present(value: Outlet | None) -> bool:
+    return value is not None
+
+
+def _forget_sizes(value: Outlet) -> None:
+    declared = value._declared
+    if declared is None:
+        return
+    shape = shape_of(declared)
+    is_interface = value.is_input or value.is_output
+    if shape_of(value._inferred.type) is not None and not is_interface:
+        mutations.set_declared(value, None)
+    elif shape is not None:
+        mutations.set_declared(value, with_shape(declared, (None,) * len(shape)))

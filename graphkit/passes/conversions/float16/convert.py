@@ -1,0 +1,196 @@
+"""Carries out a plan: retypes values, narrows constants and adds the casts between."""
+
+from __future__ import annotations
+
+import fnmatch
+import warnings
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from graphkit.errors import GraphError, suggest
+from graphkit.ir import Graph, Module, Node, Outlet, mutations
+from graphkit.passes.conversions import survey
+from graphkit.passes.conversions.float16.plan import FLOAT16, Plan, make_plan
+from graphkit.passes.conversions.splice import Splice, add_constant, add_node
+from graphkit.schema import ONNX_DOMAIN, standard_names
+from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype
+
+Keep: TypeAlias = str | Node | Iterable[str | Node] | Callable[[Node], bool]
+
+_LARGEST = float(np.finfo(np.float16).max)
+_SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
+_MASK_THRESHOLD = -1e9
+_MASK_VALUE = -32000.0
+"""What a stand-in for minus infinity becomes. It leaves room to add a score, or a second mask."""
+
+
+def to_float16(module: Module, keep_io: bool = True, keep: Keep = ()) -> None:
+    """Store float32 weights, and compute with them, in float16.
+
+    With `keep_io` the inputs and outputs stay float32. Fragile operators, norms that are spelled
+    out, and sequences stay in float32, as does whatever `keep` selects: operators, nodes, shell
+    patterns for node names, or a function of a node. A warning lists the constants that had to be
+    clamped to float16's range.
+    """
+    with module.edit():
+        faulty = survey.settle(module)
+        is_kept = _selector(module, keep)
+        with survey.typed_functions(module):
+            conversion = _Conversion(module.graph, make_plan(module, keep_io, is_kept))
+            conversion.run()
+            survey.trust_declarations(module)
+        if fault := survey.first_new_fault(module, faulty):
+            raise GraphError(f"Cannot convert to float16. {fault[1]} Name that node in keep=.")
+        if conversion.clamped:
+            warnings.warn(_describe_clamping(conversion.clamped), stacklevel=3)
+
+
+def _selector(module: Module, keep: Keep) -> Callable[[Node], bool]:
+    if callable(keep):
+        return keep
+    nodes = [node for root in survey.roots(module) for node in root.all_nodes()]
+    selected: set[Node] = set()
+    for item in keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]:
+        found = [node for node in nodes if _selects(item, node)]
+        if not found and not (isinstance(item, str) and item in standard_names(ONNX_DOMAIN)):
+            names = [name for node in nodes for name in (node.op_type, node.label)]
+            raise GraphError(
+                f"keep= has {item!r}, which is no operator and no node of this model."
+                + suggest(str(item), names)
+            )
+        selected.update(found)
+    return selected.__contains__
+
+
+def _selects(item: object, node: Node) -> bool:
+    if not isinstance(item, str):
+        return item is node
+    return item in (node.op_type, node.label) or fnmatch.fnmatchcase(node.name, item)
+
+
+def _describe_clamping(clamped: dict[str, str]) -> str:
+    entries = [f"{name!r} ({change})" for name, change in clamped.items()]
+    return (
+        f"Clamped {len(entries)} constant{'s' * (len(entries) > 1)} to float16's range: "
+        f"{', '.join(entries)}. Name their readers in keep= to leave them in float32."
+    )
+
+
+@attrs.define
+class _Conversion:
+    main: Graph
+    plan: Plan
+    others: dict[Outlet, Outlet] = attrs.Factory(dict)
+    """Each value in the precision in which it is not produced."""
+    clamped: dict[str, str] = attrs.Factory(dict)
+
+    def run(self) -> None:
+        """Apply the plan."""
+        for node in self.plan.fills:
+            fill = node.attrs.get("value", np.zeros(1, np.float32))
+            Splice(node).set(value=self._narrowed(node.outputs[0], fill))
+        for value in dict.fromkeys(self.main.outputs):
+            self._convert_main_output(value)
+        for value, dtype in self.plan.produced.items():
+            if dtype == FLOAT16:
+                self._halve(value)
+        for (node, index), dtype in self.plan.read.items():
+            value = self._version(node.inputs[index], dtype)
+            if value is not node.inputs[index]:
+                mutations.set_input(node, index, value)
+        for graph, dtype in self.plan.returned.items():
+            self._convert_results(graph, dtype)
+        for value in self.plan.cast_sources:
+            self._drop_if_idle(value)
+
+    def _convert_main_output(self, value: Outlet) -> None:
+        """Cast between an output and its producer, so that the output keeps its outlet."""
+        wanted, produced = self.plan.returned[self.main], self.plan.produced.get(value)
+        if produced is None or produced == wanted or value.producer is None:
+            return
+        readers = list(value._uses)
+        index = value.producer.outputs.index(value)
+        inner = Splice(value.producer).follow("Cast", index=index, to=wanted)
+        self.plan.produced |= {inner: produced, value: wanted}
+        self.others |= {inner: value, value: inner}
+        for node, position in readers:
+            mutations.set_input(node, position, inner)
+
+    def _halve(self, value: Outlet) -> None:
+        if isinstance(value._declared, TensorType):
+            mutations.set_declared(value, TensorType(FLOAT16, value._declared.shape))
+        producer = value.producer
+        if value in self.plan.constants:
+            tensor = self._narrowed(value, self.plan.constants[value].numpy())
+            if producer is None:
+                mutations.set_initializer(value, tensor)
+            else:
+                mutations.set_attributes(producer, {"value": tensor})
+        elif value in self.plan.cast_sources and producer is not None:
+            Splice(producer).set(to=FLOAT16)
+
+    def _version(self, value: Outlet, dtype: DType) -> Outlet:
+        """A value in the given precision, if it is one of those that the plan covers."""
+        if self.plan.produced.get(value, dtype) == dtype:
+            return value
+        if value not in self.others:
+            self.others[value] = self._other_precision(value, dtype)
+        return self.others[value]
+
+    def _other_precision(self, value: Outlet, dtype: DType) -> Outlet:
+        graph, producer = value.graph, value.producer
+        following = next(iter(graph.nodes), None) if producer is None else producer._next
+        if value in self.plan.constants and not value.is_input:
+            tensor = self.plan.constants[value]
+            if dtype == FLOAT16:
+                tensor = self._narrowed(value, tensor.numpy())
+            return add_constant(graph, following, tensor)
+        if value in self.plan.cast_sources and producer is not None:
+            source: Outlet = producer.inputs[0]
+            if self._cast_source_type(value) == dtype:
+                return source
+            value = source
+        return add_node(graph, following, "Cast", [value], to=dtype)
+
+    def _convert_results(self, graph: Graph, dtype: DType) -> None:
+        for index, value in enumerate(graph.outputs):
+            result = self._version(value, dtype)
+            if result is value:
+                continue
+            if result.graph is not graph or result.producer is None:
+                result = add_node(graph, None, "Identity", [result])
+            if isinstance(value._declared, TensorType):
+                mutations.set_declared(result, TensorType(dtype, value._declared.shape))
+            mutations.splice_outputs(graph, index, index + 1, [result])
+
+    def _drop_if_idle(self, value: Outlet) -> None:
+        """Turn a Cast between the two precisions into Identity if both sides are now the same."""
+        cast = value.producer
+        if cast is None or self.plan.cast_sources[value] not in (FLOAT16, FLOAT32):
+            return
+        if as_dtype(cast.attrs["to"]) == self._cast_source_type(value):
+            Splice(cast).become("Identity", cast.inputs[0])
+
+    def _cast_source_type(self, value: Outlet) -> DType | None:
+        assert value.producer is not None
+        return self.plan.produced.get(value.producer.inputs[0], self.plan.cast_sources[value])
+
+    def _narrowed(self, value: Outlet, array: Array) -> Tensor:
+        """Finite numbers stay finite, and a constant that is not zero does not become so."""
+        magnitudes = np.abs(array)
+        largest = float(np.max(magnitudes, initial=0, where=np.isfinite(array)))
+        if largest > _LARGEST:
+            clipped = np.where(
+                array <= _MASK_THRESHOLD, _MASK_VALUE, array.clip(-_LARGEST, _LARGEST)
+            )
+            changed = np.where(np.isfinite(array), clipped, array)
+        elif 0 < largest < _SMALLEST:
+            changed = np.where(np.isfinite(array), np.sign(array) * _SMALLEST, array)
+        else:
+            return Tensor.wrap(array.astype(np.float16))
+        worst = int(np.argmax(magnitudes == largest))
+        self.clamped[value.name] = f"{array.flat[worst]:.3g} to {changed.flat[worst]:.5g}"
+        return Tensor.wrap(changed.astype(np.float16))

@@ -1,0 +1,87 @@
+"""Finds the nodes whose results float16 would ruin."""
+
+from __future__ import annotations
+
+from graphkit.ir import Graph, Node, Outlet, mutations
+from graphkit.schema import RANDOM_OPS
+
+_WIDE_RANGE_OPS = (
+    "CumProd", "CumSum", "Exp", "Expm1", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceL2",
+    "ReduceProd", "ReduceSum", "ReduceSumSquare",
+)  # fmt: skip
+"""Their results easily leave float16's range, or need more than its three digits."""
+
+_FRAGILE_OPS = (
+    *_WIDE_RANGE_OPS, *sorted(RANDOM_OPS), "AffineGrid", "BitCast", "DFT", "DequantizeLinear",
+    "Det", "GridSample", "InstanceNormalization", "LRN", "Log", "LogCumSumExp", "LogSoftmax",
+    "LpNormalization", "MaxRoiPool", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss",
+    "OneHot", "QLinearMatMul", "QuantizeLinear", "ReduceLogSum", "ReduceLogSumExp", "RoiAlign",
+    "STFT", "Softmax", "SoftmaxCrossEntropyLoss",
+)  # fmt: skip
+
+_RANGE_KEEPING_OPS = (
+    "Abs", "Add", "Cast", "Clip", "Div", "Expand", "Flatten", "GlobalAveragePool", "Identity",
+    "Max", "Min", "Mul", "Neg", "ReduceMean", "Reshape", "Sqrt", "Squeeze", "Sub", "Transpose",
+    "Unsqueeze",
+)  # fmt: skip
+_RANGE_ENDING_OPS = ("Cos", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sin")
+_FILLING_OPS = ("ConstantOfShape", "Expand", "Tile")
+
+
+def fragile_nodes(root: Graph) -> set[Node]:
+    """Fragile operators, whatever carries their wide results, and arithmetic on shapes.
+
+    A norm that is spelled out is thus kept whole, from its mean to its division.
+    """
+    fragile: set[Node] = set()
+    wide: set[Outlet] = set()
+    sizes: set[Outlet] = set()
+    for node in sorted(root.all_nodes(), key=mutations.position):
+        inputs = [value for value in node.inputs if value is not None]
+        variables = [value for value in inputs if value.tensor is None]
+        outputs = [value for value in node.outputs if value is not None]
+        if node.is_op("Shape", "Size"):
+            sizes.update(outputs)
+        elif variables and sizes.issuperset(variables) and not node.is_op(*_FILLING_OPS, "Range"):
+            if not node.subgraphs and all(_is_small(value) for value in inputs):
+                fragile.add(node)
+                sizes.update(outputs)
+                continue
+        if _is_square(node):
+            fragile.update(_centring(inputs[0]))
+        if node.is_op(*_WIDE_RANGE_OPS) or _is_square(node):
+            fragile.add(node)
+            wide.update(outputs)
+        elif node.is_op(*_FRAGILE_OPS):
+            fragile.add(node)
+        elif not wide.isdisjoint(inputs) and node.is_op(*_RANGE_KEEPING_OPS, *_RANGE_ENDING_OPS):
+            fragile.add(node)
+            if not _restores_range(node, variables, wide):
+                wide.update(outputs)
+    return fragile
+
+
+def _is_small(value: Outlet) -> bool:
+    return value.shape is not None and len(value.shape) <= 1
+
+
+def _is_square(node: Node) -> bool:
+    return node.is_op("Pow") or (node.is_op("Mul") and node.input(0) is node.input(1))
+
+
+def _centring(value: Outlet) -> list[Node]:
+    """The two nodes of `x - mean(x)`, if that is what a value is."""
+    difference = value.producer
+    if difference is None or not difference.is_op("Sub"):
+        return []
+    mean = difference.inputs[1].producer
+    return [mean, difference] if mean is not None and mean.is_op("ReduceMean") else []
+
+
+def _restores_range(node: Node, variables: list[Outlet], wide: set[Outlet]) -> bool:
+    """Whether a node brings a wide value back to the scale of the data, as normalising does."""
+    if node.is_op("Div"):
+        return len(variables) == 2
+    if node.is_op("Mul"):
+        return not wide.issuperset(variables)
+    return node.is_op(*_RANGE_ENDING_OPS)

@@ -1,0 +1,83 @@
+"""Changes the shapes of a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from graphkit.errors import GraphError
+from graphkit.ir import Module, Outlet, mutations
+from graphkit.passes.conversions import survey
+from graphkit.types import Dim, Shape, as_shape, shape_of, shapes_conflict, with_shape
+
+
+def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> None:
+    """Give inputs new shapes, and infer every other shape again.
+
+    A named dimension that is given a size or another name changes wherever the model uses it.
+    If a node cannot take the new shapes, GraphError names it and nothing changes.
+    """
+    if not isinstance(shapes, Mapping):
+        raise GraphError(
+            f"Shapes map input names to dimensions, as in {{'x': [1, 3]}}, not {shapes!r}."
+        )
+    with module.edit():
+        faulty = survey.settle(module)
+        given = {_input(module, name): as_shape(dims) for name, dims in shapes.items()}
+        assign_shapes(module, given)
+        if fault := survey.first_new_fault(module, faulty):
+            raise GraphError(
+                f"The model cannot take these shapes. {fault[1]} "
+                "If only the batch size differs, use set_batch."
+            )
+
+
+def assign_shapes(module: Module, shapes: Mapping[Outlet, Shape]) -> None:
+    """Declare the shapes of some inputs, and bind their named dimensions everywhere else."""
+    bindings = _bindings(shapes)
+    for graph in module.graph.all_graphs() if bindings else ():
+        for value in survey.defined_values(graph):
+            old = shape_of(value._declared)
+            if old is not None and value not in shapes:
+                declare_shape(value, tuple(bindings.get(dim, dim) for dim in old))
+    for value, shape in shapes.items():
+        default = value.initializer
+        if default is not None and shapes_conflict(default.shape, shape):
+            raise GraphError(
+                f"Input {value.name!r} has a default of shape {list(default.shape)}, "
+                f"so it cannot be {list(shape)}."
+            )
+        declare_shape(value, shape)
+
+
+def declare_shape(value: Outlet, shape: Shape | None) -> None:
+    """Change the shape in a value's declared type."""
+    declared = value._declared or value.type
+    if declared is not None and shape != shape_of(value._declared):
+        mutations.set_declared(value, with_shape(declared, shape))
+
+
+def _input(module: Module, name: str | Outlet) -> Outlet:
+    value = module.graph.inputs[name.name if isinstance(name, Outlet) else str(name)]
+    if value.type is None:
+        raise GraphError(f"Input {value.name!r} has no type. Set its declared_type instead.")
+    return value
+
+
+def _bindings(shapes: Mapping[Outlet, Shape]) -> dict[Dim, Dim]:
+    """What each named dimension of the inputs becomes."""
+    bindings: dict[Dim, Dim] = {}
+    for value, shape in shapes.items():
+        old = shape_of(value.type)
+        if old is None or len(old) != len(shape):
+            continue
+        for name, dim in zip(old, shape, strict=True):
+            if not isinstance(name, str) or dim is None:
+                continue
+            earlier = bindings.setdefault(name, dim)
+            if isinstance(earlier, int) and isinstance(dim, int) and earlier != dim:
+                raise GraphError(
+                    f"Dimension {name!r} is given two sizes: {earlier}, and {dim} in {value.name!r}."
+                )
+            if isinstance(dim, int):
+                bindings[name] = dim
+    return bindings
