@@ -1,0 +1,1 @@
+"""Tools for testing code that reads, changes or runs models."""
