@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from graphkit.edit import reconciling
 from graphkit.edit.assembly import AnyModule, define_once, empty_model, settle
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Graph, Module, Node, Outlet, mutations, scopes
+from graphkit.ir import Graph, Module, Node, Outlet, mutations
 from graphkit.ir.clone import Cloner
 from graphkit.types import fill_gaps, types_conflict
 
@@ -36,7 +36,6 @@ def compose(
     reconciling.separate_functions(head, tail)
     reconciling.separate_node_names(tail, head)
     links = _links(head.graph, tail.graph, names)
-    reconciling.separate_dimensions(tail, head, links)
     registry = reconciling.common_registry(head, tail)
     both = empty_model(head, opsets, [*head.functions, *tail.functions], registry)
     _merge_headers(both, head, tail)
@@ -152,6 +151,7 @@ class _Joiner:
         self._copy_body(self._second)
         outputs = dict.fromkeys(named[value] for value in (*spare, *self._second.outputs))
         mutations.splice_outputs(target, 0, 0, outputs)
+        self._respell_dimensions()
 
     def _inputs(self) -> Iterator[Outlet]:
         required = {}
@@ -172,15 +172,13 @@ class _Joiner:
     def _define(self, value: Outlet) -> Outlet:
         """A value of the interface, under its own name if that is still free."""
         if value not in self._cloner.values:
-            taken = scopes.is_taken(self._target, value.name)
-            copy = self._cloner.define(value, self._target)
+            name = value.name
+            if name in self._target:
+                graphs = self._first, self._second, self._target
+                name = reconciling.numbered(name, {n for graph in graphs for n in graph._names})
+            copy = self._cloner.define(value, self._target).rename(name)
             mutations.set_declared(copy, value.type)
-            if taken:
-                copy.rename(reconciling.numbered(value.name, self._names_in_use()))
         return define_once(self._cloner, value, self._target)
-
-    def _names_in_use(self) -> set[str]:
-        return {*self._first._names, *self._second._names, *self._target._names}
 
     def _connect(self, value: Outlet, source: Outlet, output: Outlet | None) -> None:
         """Feed an input of the second graph, which may also be one of its outputs."""
@@ -188,6 +186,14 @@ class _Joiner:
         if output is not None:
             mutations.set_initializer(output, None)
             self._target.add_node(Node("Identity", [source], [output]))
+
+    def _respell_dimensions(self) -> None:
+        spellings = reconciling.misleading_dimensions(self._first, self._links)
+        copies = self._cloner.values
+        from_first = {copies[value] for value in copies if value.graph._tree is self._first._tree}
+        for copy in dict.fromkeys(copies.values()):
+            if copy is not None and copy not in from_first:
+                reconciling.respell(copy, spellings)
 
     def _copy_body(self, graph: Graph) -> None:
         for value in graph.initializers:

@@ -1,4 +1,4 @@
-"""Settles what two models disagree on before they become one. Each is changed in place."""
+"""Settles what two models disagree on before they become one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from graphkit.errors import GraphError
-from graphkit.ir import Module, Node, Outlet, mutations
+from graphkit.ir import Graph, Module, Node, Outlet, mutations
 from graphkit.ir.tree import FunctionKey
 from graphkit.schema import ONNX_DOMAIN, Registry, describe_domain, standard_schema
 from graphkit.types import Dim, shape_of, with_shape
@@ -69,20 +69,24 @@ def separate_node_names(module: Module, other: Module) -> None:
             taken.add(node.name)
 
 
-def separate_dimensions(second: Module, first: Module, links: Mapping[Outlet, Outlet]) -> None:
-    """Respell a named dimension of `second` that `first` uses for another size than it feeds."""
-    foreign = {dim for value in _values(first) for dim in shape_of(value.type) or ()}
-    respelled: dict[Dim, Dim] = {}
+def misleading_dimensions(first: Graph, links: Mapping[Outlet, Outlet]) -> dict[Dim, Dim]:
+    """What `first` feeds to each named dimension of the second model that it also has itself."""
+    own = {dim for value in first._names.values() for dim in shape_of(value.type) or ()}
+    spellings: dict[Dim, Dim] = {}
     for target, source in links.items():
         wanted = shape_of(target.type) or ()
-        for dim, fed in zip(wanted, shape_of(source.type) or [None] * len(wanted), strict=True):
-            if isinstance(dim, str) and dim in foreign and respelled.get(dim) is None:
-                respelled[dim] = fed
-    for value in _values(second):
-        shape = shape_of(value._declared)
-        if value._declared is not None and shape is not None:
-            dims = tuple(respelled.get(dim, dim) for dim in shape)
-            mutations.set_declared(value, with_shape(value._declared, dims))
+        for dim, fed in zip(wanted, shape_of(source.type) or (), strict=False):
+            if isinstance(dim, str) and dim in own and fed is not None:
+                spellings.setdefault(dim, fed)
+    return spellings
+
+
+def respell(value: Outlet, spellings: Mapping[Dim, Dim]) -> None:
+    """Replace some dimensions in a value's declared type."""
+    shape = shape_of(value._declared)
+    if value._declared is not None and shape is not None:
+        dims = tuple(spellings.get(dim, dim) for dim in shape)
+        mutations.set_declared(value, with_shape(value._declared, dims))
 
 
 def numbered(name: str, taken: Collection[str]) -> str:
@@ -121,7 +125,3 @@ def _key(node: Node) -> FunctionKey:
 
 def _all_nodes(module: Module) -> Iterator[Node]:
     return (node for graph in module.all_graphs() for node in graph.nodes)
-
-
-def _values(module: Module) -> list[Outlet]:
-    return [value for graph in module.graph.all_graphs() for value in graph._names.values()]

@@ -47,24 +47,29 @@ def build(replacement: Callback, found: Match) -> Built | None:
     return Built(nodes, results, list(constants.values()))
 
 
-def opset_needed(replacement: Callback, found: Match) -> int | None:
+def opset_needed(replacement: Callback, found: Match) -> int:
     """The lowest opset, from the graph's on, at which a replacement builds without decomposing.
 
-    None if it builds at no opset. The graph is left as it was.
+    Raises if it builds at none. The graph is left as it was.
     """
     current = found.graph.opset
     versions = range(current, max(current, newest_version(ONNX_DOMAIN) or 0) + 1)
-    trials = (_operators_at(version, replacement, found) for version in reversed(versions))
-    operators = next((trial for trial in trials if trial is not None), None)
-    if operators is None:
-        return None
+    errors = []
+    for newest in reversed(versions):
+        operators = _operators_at(newest, replacement, found)
+        if isinstance(operators, list):
+            break
+        errors.append(operators)
+    else:
+        # That an operator is too new is not the fault, if the replacement fails later on too.
+        raise next((e for e in reversed(errors) if "needs opset" not in str(e)), errors[-1])
     introduced = standard_names(ONNX_DOMAIN)
     # The builder adds CastLike to type literals, where the opset has it, without being asked.
-    least = max((introduced[name] for name in operators if name != "CastLike"), default=current)
-    usable = (
-        v for v in versions if v >= least and _operators_at(v, replacement, found) is not None
-    )
-    return next(usable, None)
+    least = max([current, *(introduced[name] for name in operators if name != "CastLike")])
+    for version in range(least, newest):
+        if isinstance(_operators_at(version, replacement, found), list):
+            return version
+    return newest
 
 
 def splice(found: Match, built: Built) -> None:
@@ -139,8 +144,8 @@ def _results(returned: Any, found: Match) -> list[Outlet]:
     return results
 
 
-def _operators_at(version: int, replacement: Callback, found: Match) -> list[str] | None:
-    """The standard operators that a replacement would add at an opset; None if it fails there."""
+def _operators_at(version: int, replacement: Callback, found: Match) -> list[str] | GraphError:
+    """The standard operators that a replacement would add at an opset, or why it fails there."""
     tree = found.graph._tree
     # With nothing left to infer, no old node is read by the wrong opset's rules.
     inference.refresh(tree.root)
@@ -148,8 +153,8 @@ def _operators_at(version: int, replacement: Callback, found: Match) -> list[str
         tree.set(tree, "opsets", {**tree.opsets, ONNX_DOMAIN: version})
         try:
             built = build(replacement, found)
-        except GraphError:
-            return None
+        except GraphError as error:
+            return error
         return [node.op_type for node in built.nodes if node.is_op(node.op_type)] if built else []
 
 

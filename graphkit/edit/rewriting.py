@@ -96,9 +96,12 @@ class _Applier:
     def apply(self, node: Node) -> replacing.Built | None:
         """Replace the first match at a node that the replacement takes."""
         for found in self._rule._pattern.matches_at(node):
-            if any(value.is_used for value in found.outputs) and (built := self._build(found)):
-                replacing.splice(found, built)
-                return built
+            try:
+                if any(value.is_used for value in found.outputs) and (built := self._build(found)):
+                    replacing.splice(found, built)
+                    return built
+            except GraphError as error:
+                raise GraphError(f"In the replacement for node {node.label!r}: {error}") from None
         return None
 
     def _build(self, found: Match) -> replacing.Built | None:
@@ -110,21 +113,23 @@ class _Applier:
                 self._check_native(found, built)
         except UndoError:
             return None
-        except GraphError as error:
+        except GraphError:
             self._check_opset(found)
-            raise GraphError(f"In the replacement for node {found.root.label!r}: {error}") from None
+            raise
         return built
 
     def _check_native(self, found: Match, built: replacing.Built) -> None:
         """Look for a decomposed method, once for each list of operators that is built."""
         operators = tuple(node.op_type for node in built.nodes)
         if len(operators) > 1 and operators not in self._native:
-            self._check_opset(found)
+            # A replacement that names what it adds cannot be built a second time.
+            with contextlib.suppress(GraphError):
+                self._check_opset(found)
             self._native.add(operators)
 
     def _check_opset(self, found: Match) -> None:
         needed = replacing.opset_needed(self._rule._replacement, found)
-        if needed is not None and needed > found.graph.opset:
+        if needed > found.graph.opset:
             raise _OpsetTooOldError(needed, found.graph) from None
 
 

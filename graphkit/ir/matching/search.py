@@ -56,8 +56,8 @@ class Search:
 
     def __init__(self, form: Form, root: Node) -> None:
         self._form, self._root = form, root
-        self.progress = -1
-        """How many nodes had matched before the nearest miss."""
+        self.progress = (-1, 0)
+        """How many nodes had matched before the nearest miss, and how many more looked right."""
         self.reason = ""
 
     def __iter__(self) -> Iterator[Match]:
@@ -72,8 +72,9 @@ class Search:
                 yield found
 
     def _miss(self, attempt: _Attempt, reason: str) -> None:
-        if len(attempt.pairs) > self.progress:
-            self.progress, self.reason = len(attempt.pairs), reason
+        progress = len(attempt.pairs), len(attempt.goals)
+        if progress > self.progress:
+            self.progress, self.reason = progress, reason
 
     def _pair(self, attempt: _Attempt, step: Step, node: Node) -> list[_Attempt]:
         """The ways to go on once a step is paired with a node."""

@@ -126,6 +126,8 @@ class _Tracer(OpBuilder):
         if node.is_op("CastLike") and isinstance(slots[0], Literal | Capture):
             self._terms[node.outputs[0]] = slots[0]
         elif not node.is_op("Constant"):
+            # Operators are the quickest to compare, and tell best which operand order was meant.
+            slots = dict(sorted(slots.items(), key=lambda item: not isinstance(item[1], Result)))
             step = Step(node.domain, node.op_type, node.overload, schema, slots, len(node.outputs))
             self._terms |= {value: Result(step, index) for index, value in enumerate(node.outputs)}
 

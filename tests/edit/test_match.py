@@ -1,0 +1,186 @@
+import numpy as np
+import pytest
+
+import graphkit as gk
+from tests.edit.patterns import gelu, graph_of, layer_norm, parse
+from tests.edit.random_edits import snapshot
+from tests.support import CASES
+
+
+@pytest.mark.parametrize("opset", [7, 11, 13, 18, 20])
+@pytest.mark.parametrize("dtype", ["float16", "float", "double"])
+@pytest.mark.parametrize("axis", [-1, 2])
+def test_one_pattern_matches_every_opset_dtype_and_axis(opset, dtype, axis):
+    g = gk.Graph(opset=opset)
+    x, scale = g.input("x", f"{dtype}[N,3,4]"), g.input("scale", f"{dtype}[4]")
+    centred = x - x.reduce_mean([axis])
+    y = centred / (0.25 + (centred**2).reduce_mean([axis])).sqrt() * scale + [1, 2, 3, 4]
+    (found,) = g.match(layer_norm)
+    assert (found.outputs, len(found.nodes)) == ([y], 9)
+    assert (found["x"], found["gain"], found["eps"].value) == (x, scale, 0.25)
+
+
+def test_a_lookalike_is_missed_and_explained():
+    g = gk.load(CASES / "layernorm_lookalike" / "model.onnxtxt").graph
+    assert g.match(layer_norm) == []
+    assert "keepdims is 0, where the pattern has 1" in g.explain_miss(layer_norm, g["y"].producer)
+
+
+@pytest.mark.parametrize(
+    ("body", "pattern", "count"),
+    [
+        ("k = Constant<value_int = 2>() y = Pow(x, k)", lambda x: x**2.0, 1),
+        ("k = Constant<value_float = 2.0>() y = Pow(k, x)", lambda x: x**2, 0),
+        ("k = Constant<value_float = 0.1>() y = Mul(k, x)", lambda x: x * 0.1, 1),
+        ("k = Constant<value_float = 0.1000001>() y = Mul(k, x)", lambda x: x * 0.1, 0),
+        ("k = Constant<value_floats = [2.0]>() y = Mul(x, k)", lambda x: x * 2, 1),
+        ("k = Constant<value = float[1,1,1] {2}>() y = Mul(x, k)", lambda x: x * 2, 0),
+        ("k = Constant<value_ints = [0]>() y = Gather(x, k)", lambda x: x.gather(0), 0),
+        ("y = Add(x, x)", lambda a: a + a, 1),
+        ("y = Add(x, w)", lambda a: a + a, 0),
+        ("y = Add(x, x)", lambda a, b: a + b, 1),
+        ("r = Relu(w) y = Sub(r, x)", lambda a, b: a - b.relu(), 0),
+        ("r = Relu(x) s = Relu(x) y = Mul(r, s)", lambda a: a.relu().square(), 1),
+        ("r = Relu(x) y = Mul(r, r)", lambda a: a.relu() * a.relu(), 1),
+        ("y = LeakyRelu<alpha = 0.01>(x)", lambda x: x.leaky_relu(), 1),
+        ("y = LeakyRelu(x)", lambda x: x.leaky_relu(0.01), 1),
+        ("y = LeakyRelu<alpha = 0.2>(x)", lambda x: x.leaky_relu(), 0),
+        ("y = Transpose(x)", lambda x: x.transpose(1, 0), 1),
+        ("y = Transpose<perm = [0, 1]>(x)", lambda x: x.T, 0),
+        ("y = ReduceMax<axes = [1, 0]>(x)", lambda x: x.reduce_max(), 1),
+        ("y = ReduceMax<axes = [1]>(x)", lambda op, x: op.ReduceMax(x, [-1]), 1),
+        ("k = Constant<value_ints = [1]>() y = ReduceSum(x, k)",
+         lambda op, x: op.ReduceSum(x, axes=[-1]), 1),
+        ("y = Gemm<transB = 1>(x, w)", lambda a, b, c: a.gemm(b, c, trans_b=True), 0),
+        ("y = Gemm<transB = 1>(x, w)", lambda a, b, c=None: a.gemm(b, c, trans_b=True), 1),
+        ("y = Cast<to = 7>(x)", lambda x: x.cast("int32"), 0),
+        ("y = my.Relu(x)", lambda x: x.relu(), 0),
+        ("y = my.Relu(x)", lambda op, x: op("Relu", x, domain="my"), 1),
+        ("y, z = Split(x)", lambda x: x.split(2)[1].identity(), 0),
+        ("y, z = Split(x)", lambda x: x.split(2), 1),
+        ("r = RandomNormalLike(x) s = RandomNormalLike(x) y = Mul(r, s)",
+         lambda x: x.random_normal_like().square(), 0),
+    ],
+)  # fmt: skip
+def test_what_matches(body, pattern, count):
+    assert len(graph_of(body).match(pattern)) == count
+
+
+def test_an_overridable_initializer_is_no_constant():
+    g = gk.Graph()
+    g.input("x", "float[2]") * g.initializer("k", np.float32(2), overridable=True)
+    assert g.match(lambda x: x * 2) == []
+
+
+def test_scalars_are_not_rounded_to_float32_for_a_double_model():
+    g = gk.Graph()
+    x = g.input("x", "double[2]")
+    exact, _ = x * 0.1, x * float(np.float32(0.1))
+    assert [found.outputs for found in g.match(lambda x: x * 0.1)] == [[exact]]
+
+
+def test_window_defaults_may_be_written_or_not():
+    g = gk.Graph()
+    x, w = g.input("x", "float[1,2,5,5]"), g.input("w", "float[2,2,3,3]")
+    plain, written = x.conv(w), x.conv(w, kernel_shape=3, strides=1, pads=0, dilations=1, group=1)
+    x.conv(w, pads=1)
+    assert [m.outputs[0] for m in g.match(lambda x, w: x.conv(w))] == [plain, written]
+    found = g.match(lambda x, w, *, pads: x.conv(w, pads=pads))
+    assert [m["pads"] for m in found] == [[0] * 4, [0] * 4, [1] * 4]
+
+
+@pytest.mark.parametrize(("axis", "count"), [(1, 0), (2, 1)])
+def test_an_old_softmax_matches_only_where_it_means_the_same(axis, count):
+    g = gk.Graph(opset=11)
+    g.op.Softmax(g.input("x", "float[2,3,4]"), axis=axis)
+    assert len(g.match(lambda x: x.softmax(axis))) == count
+
+
+@pytest.mark.parametrize("opset", [11, 20])
+def test_a_method_matches_what_it_builds_at_any_opset(opset):
+    g = gk.Graph(opset=opset)
+    g.input("x", "float[2]").gelu()
+    assert len(g.match(lambda x: x.gelu())) == 1
+    assert len(g.match(gelu)) == (opset < 20)
+
+
+@pytest.mark.parametrize("opset", [9, 13, 18])
+def test_captures_have_one_form_in_every_opset(opset):
+    g = gk.Graph(opset=opset)
+    g.input("x", "float[2,3]").reduce_sum([1]).clip(0, 6).leaky_relu() * 0.5
+
+    def pattern(x, high, *, axes, low, alpha, factor):
+        return x.graph.op.Clip(x.reduce_sum(axes), low, high).leaky_relu(alpha) * factor
+
+    (found,) = g.match(pattern)
+    assert (found["axes"], found["low"], found["high"].value, found["factor"]) == ([1], 0, 6, 0.5)
+    assert found["alpha"] == pytest.approx(0.01)
+
+
+def test_a_repeated_capture_must_agree():
+    def pattern(x, *, axes):
+        return x.reduce_max(axes) - x.reduce_min(axes)
+
+    body = "a = ReduceMax<axes = [1]>(x) b = ReduceMin<axes = [{}]>(x) y = Sub(a, b)"
+    assert [len(graph_of(body.format(axis)).match(pattern)) for axis in (-1, 0)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        lambda a, b: b.name == "x",
+        lambda b: b.name == "x",
+        lambda first, second: second.name == "x",
+        lambda *values: values[1].name == "x",
+        lambda match: match["b"].name == "x",
+    ],
+)
+def test_where_takes_arguments_by_name_or_in_order_and_sees_each_commutation(where):
+    (found,) = graph_of("y = Add(x, w)").match(lambda a, b: a + b, where)
+    assert found["a"].name == "w"
+
+
+def test_a_pattern_may_close_over_the_graph_without_changing_it():
+    model = parse("a = Mul(x, w) b = Mul(x, x) y = Add(a, b)")
+    g, before = model.graph, snapshot(model)
+    assert [found.outputs for found in g.match(lambda v: g.op.Mul(g["w"], v))] == [[g["a"]]]
+    assert snapshot(model) == before
+
+
+def test_isolation():
+    g = graph_of("a = Neg(x) b = Exp(a) c = Neg(b) d = Exp(c) y = Add(d, c)")
+    assert [found.is_isolated for found in g.match(lambda x: (-x).exp())] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "where", "reason"),
+    [
+        (lambda x: x.exp(), None, "'last' is Mul, where the pattern has Exp"),
+        (lambda x: x.exp() * 2, None, "(from Relu), where the pattern has Exp"),
+        (lambda x: x.relu() * 3, None, "input 1 is the constant 2.0, where the pattern has 3"),
+        (lambda x: x * x, None, "the pattern's x is already 'r'"),
+        (lambda x: x.relu() * 2, lambda x: False, "`where` refuses"),
+    ],
+)
+def test_a_miss_is_explained(pattern, where, reason):
+    g = graph_of("r = Relu(x) k = Constant<value_float = 2.0>() [last] y = Mul(r, k)")
+    assert reason in g.explain_miss(pattern, "last", where)
+    assert g.explain_miss(lambda x: 2 * x.relu(), "last") is None
+
+
+@pytest.mark.parametrize(
+    ("pattern", "where", "message"),
+    [
+        ("Relu", None, "is a function"),
+        (lambda x: x, None, "results of its operators"),
+        (lambda x, y: x.relu(), None, "argument 'y'"),
+        (lambda *xs: xs[0].relu(), None, "names each"),
+        (lambda x, alpha: x.elu(alpha), None, "keyword-only"),
+        (lambda op, x: op.Rellu(x), None, "Did you mean 'Relu'"),
+        (lambda x, bias: x + bias, lambda bais: True, "Did you mean 'bias'"),
+        (lambda c, x: x.graph.if_(c, lambda: x + 1, lambda: x - 1), None, "subgraphs"),
+    ],
+)
+def test_a_bad_pattern_is_refused(pattern, where, message):
+    with pytest.raises(gk.GraphError, match=message):
+        graph_of("y = Relu(x)").match(pattern, where)
