@@ -11,6 +11,12 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define INLINE static inline __attribute__((always_inline))
+// For code off the fast path. A CPU driver then compiles one copy, and starts sooner.
+#ifdef FAMILY_CPU
+#define OUT_OF_LINE static __attribute__((noinline))
+#else
+#define OUT_OF_LINE INLINE
+#endif
 #define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
 
 // Several kernels share a program, so a kernel's helpers carry its name.
@@ -28,6 +34,13 @@
 #define MULADD(a, b, c) ((a) * (b) + (c))
 #endif
 
+// OpenCL's own prefetch() does nothing on PoCL. The address need not be valid.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define PREFETCH(p) __builtin_prefetch(p, 0, 2)
+#else
+#define PREFETCH(p)
+#endif
+
 #define EACH_LANE_4(f) f(0), f(1), f(2), f(3)
 #define EACH_LANE_8(f) EACH_LANE_4(f), f(4), f(5), f(6), f(7)
 #define EACH_LANE_16(f) EACH_LANE_8(f), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
@@ -38,21 +51,23 @@
 // load_T and store_T move the first `count` lanes, `stride` elements apart. A load repeats its
 // last element in the remaining lanes.
 #define STRIDED_LANE(lane) p[lane < count ? lane * stride : last]
-#define DEFINE_VECTOR(type)                                                          \
-    typedef CAT(type, W) type##v;                                                    \
-    INLINE type##v load_##type(__global const type *p, int stride, int count) {      \
-        if (stride == 1 && count == W) return VLOAD(p);                              \
-        if (stride == 0) return (type##v)(*p);                                       \
-        const int last = (count - 1) * stride;                                       \
-        return (type##v)(EACH_LANE(STRIDED_LANE));                                   \
-    }                                                                                \
-    INLINE void store_##type(type##v v, __global type *p, int stride, int count) {   \
-        if (stride == 1 && count == W) {                                             \
-            VSTORE(v, p);                                                            \
-            return;                                                                  \
-        }                                                                            \
-        const union { type##v whole; type lane[W]; } parts = {v};                    \
-        NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i];     \
+#define DEFINE_VECTOR(type)                                                                 \
+    typedef CAT(type, W) type##v;                                                           \
+    OUT_OF_LINE type##v gather_##type(__global const type *p, int stride, int count) {      \
+        const int last = (count - 1) * stride;                                              \
+        return (type##v)(EACH_LANE(STRIDED_LANE));                                          \
+    }                                                                                       \
+    OUT_OF_LINE void scatter_##type(type##v v, __global type *p, int stride, int count) {   \
+        const union { type##v whole; type lane[W]; } parts = {v};                           \
+        NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i];            \
+    }                                                                                       \
+    INLINE type##v load_##type(__global const type *p, int stride, int count) {             \
+        if (stride == 1 && count == W) return VLOAD(p);                                     \
+        return stride == 0 ? (type##v)(*p) : gather_##type(p, stride, count);               \
+    }                                                                                       \
+    INLINE void store_##type(type##v v, __global type *p, int stride, int count) {          \
+        if (stride == 1 && count == W) VSTORE(v, p);                                        \
+        else scatter_##type(v, p, stride, count);                                           \
     }
 
 DEFINE_VECTOR(char)

@@ -7,38 +7,40 @@
 #define AT_LEAST(x, low) ((x) < (low) ? (low) : (x))
 #define AT_MOST(x, high) ((x) > (high) ? (high) : (x))
 
-// exp(x) as a factor near one and a power of two, for |x| below a few hundred.
-INLINE floatv exp_split(floatv x, intv *power) {
-    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-    const floatv shifted = MULADD(x, FLOATS(M_LOG2E_F), FLOATS(12582912.0f));
-    *power = REINTERPRET(int, shifted) - 0x4B400000;
-    const floatv whole = shifted - 12582912.0f;
-    floatv rest = MULADD(whole, FLOATS(-0.693145752f), x);
-    rest = MULADD(whole, FLOATS(-1.42860677e-6f), rest);
-    floatv sum = MULADD(rest, FLOATS(0.00138146167f), FLOATS(0.00836871502f));
-    sum = MULADD(sum, rest, FLOATS(0.0416683877f));
-    sum = MULADD(sum, rest, FLOATS(0.166665206f));
-    sum = MULADD(sum, rest, FLOATS(0.499999934f));
-    sum = MULADD(sum, rest, FLOATS(1.0f));
-    return MULADD(sum, rest, FLOATS(1.0f));
+// Adding this to a small number leaves the nearest integer, plus an exponent's bias, in the low bits.
+#define ROUNDER (12582912.0f + 127.0f)
+
+// exp(x) for |x| <= ln(2) / 2.
+INLINE floatv exp_near_zero(floatv x) {
+    floatv sum = MULADD(x, FLOATS(0.00138146167f), FLOATS(0.00836871502f));
+    sum = MULADD(sum, x, FLOATS(0.0416683877f));
+    sum = MULADD(sum, x, FLOATS(0.166665206f));
+    sum = MULADD(sum, x, FLOATS(0.499999934f));
+    sum = MULADD(sum, x, FLOATS(1.0f));
+    return MULADD(sum, x, FLOATS(1.0f));
 }
 
 INLINE floatv power_of_two(intv power) { return REINTERPRET(float, (power + 127) << 23); }
 
 INLINE floatv exp_float(floatv x) {
-    intv power;
     x = AT_LEAST(x, FLOATS(-150.0f));
-    const floatv factor = exp_split(AT_MOST(x, FLOATS(90.0f)), &power);
+    x = AT_MOST(x, FLOATS(90.0f));
+    const floatv shifted = MULADD(x, FLOATS(M_LOG2E_F), FLOATS(ROUNDER));
+    const floatv whole = shifted - ROUNDER;
+    // ln(2) in two parts, the first with few enough bits that its multiples are exact.
+    x = MULADD(whole, FLOATS(-0.693145752f), x);
+    x = MULADD(whole, FLOATS(-1.42860677e-6f), x);
     // Two steps reach both the subnormal numbers and infinity.
-    const intv first = power >> 1;
-    return factor * power_of_two(first) * power_of_two(power - first);
+    const intv power = REINTERPRET(int, shifted) - as_int(ROUNDER), first = power >> 1;
+    return exp_near_zero(x) * power_of_two(first) * power_of_two(power - first);
 }
 
-// exp(x) for x <= 0, and zero where that is tiny: subnormal operands slow many CPUs down.
+// A quicker exp(x) for x <= 0. It is zero where tiny, because subnormals slow many CPUs down.
 INLINE floatv decay_float(floatv x) {
-    intv power;
-    const floatv factor = exp_split(AT_LEAST(x, FLOATS(-87.0f)), &power);
-    return x < FLOATS(-87.0f) ? FLOATS(0.0f) : factor * power_of_two(power);
+    const floatv shifted = MULADD(x, FLOATS(M_LOG2E_F), FLOATS(ROUNDER));
+    const floatv factor = exp_near_zero(MULADD(shifted - ROUNDER, FLOATS(-M_LN2_F), x));
+    const floatv power = REINTERPRET(float, REINTERPRET(int, shifted) << 23);
+    return x < FLOATS(-87.0f) ? FLOATS(0.0f) : factor * power;
 }
 
 INLINE floatv sigmoid_float(floatv x) { return 1.0f / (1.0f + exp_float(-x)); }

@@ -1,5 +1,7 @@
 // A times packed B on a CPU. One work-item keeps a tile of ROWS x VECTORS vectors in registers,
-// and runs down its block's rows while a panel of B stays in the cache.
+// and runs down its block's rows while the block's one panel of B stays in the cache.
+
+#include "ops/pairs.cl"
 
 #define PANEL (VECTORS * W)
 
@@ -15,16 +17,24 @@ __kernel GROUP_OF(1) void KERNEL(
         __global const X_TYPE *a_matrix = a + locate(at, a_layout);
         __global const X_TYPE *b_matrix = b + locate(at, b_layout);
         CHAIN_BEGIN(block.outer);
-        for (int col = block.first_col; col < block.end_col; col += PANEL)
+        const int col = block.first_col;
+        __global const X_VECTOR *panel = (__global const X_VECTOR *)(b_matrix + col * depth);
+
+        // Weights come from main memory, so each tile fetches its share of the next panel.
+        __global const char *ahead = (__global const char *)(panel + (long)depth * VECTORS);
+        const int tiles = (block.end_row - block.first_row + ROWS - 1) / ROWS;
+        const long ahead_step = ((int)sizeof(X_TYPE) * PANEL + tiles - 1) / tiles;
+
         for (int row = block.first_row; row < block.end_row; row += ROWS) {
-            __global const X_VECTOR *panel = (__global const X_VECTOR *)(b_matrix + col * depth);
             __global const X_TYPE *a_rows[ROWS];
             X_VECTOR sums[ROWS][VECTORS];
             UNROLL for (int i = 0; i < ROWS; i++) {
                 a_rows[i] = ELEMENT(a_matrix, a_layout, min(row + i, block.end_row - 1), 0);
                 UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = (X_VECTOR)(0);
             }
-            _Pragma("unroll 4") for (long k = 0; k < depth; k++) {
+            _Pragma("unroll 2") for (long k = 0; k < depth; k++) {
+                PREFETCH(ahead);
+                ahead += ahead_step;
                 X_VECTOR weights[VECTORS];
                 UNROLL for (int j = 0; j < VECTORS; j++) weights[j] = panel[k * VECTORS + j];
                 UNROLL for (int i = 0; i < ROWS; i++) {
@@ -38,7 +48,7 @@ __kernel GROUP_OF(1) void KERNEL(
             X_VECTOR tile[ROWS][VECTORS];
             UNROLL for (int i = 0; i < ROWS; i++)
                 UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] = sums[i][j];
-            const int rows = min(ROWS, block.end_row - row), cols = min(PANEL, block.end_col - col);
+            const int rows = min(ROWS, block.end_row - row), cols = block.end_col - col;
             NO_UNROLL for (int j = 0; j * W < cols; j++)
                 NO_UNROLL for (int i = 0; i < rows; i++)
                     CHAIN_STORE(tile[i][j], row + i, col + j * W, min(W, cols - j * W));

@@ -1,6 +1,8 @@
 // A times packed B on a GPU. A group of SIDE x SIDE work-items computes one block, STEP terms at
 // a time from local memory; each work-item keeps ROWS x VECTORS vectors in registers.
 
+#include "ops/pairs.cl"
+
 #define THREADS (SIDE * SIDE)
 #define BLOCK_ROWS (SIDE * ROWS)
 #define PANEL_VECTORS (SIDE * VECTORS)

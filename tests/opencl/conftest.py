@@ -1,18 +1,11 @@
-import os
-
 import pytest
 
-from graphkit.providers.opencl import devices
+from tests.support import require_opencl
 
 
 @pytest.fixture(autouse=True)
-def device():
-    """A working device. Without one the test is skipped, except in CI, where it fails."""
-    working = [info for info in devices() if info.works]
-    if not working:
-        refuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        refuse("No OpenCL device works.")
-    return working[0]
+def _working_device():
+    require_opencl()
 
 
 @pytest.fixture(params=["cpu", "gpu"])

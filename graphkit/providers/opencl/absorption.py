@@ -34,7 +34,9 @@ def node_expression(ctx: Lowering, node: Node, known: dict[Outlet, Expr]) -> Exp
     if node.op_type in ("Cast", "CastLike"):
         return cast(known[operands_of(node)[0]], dtype_of(output_of(node)))
     operands = [None if outlet is None else known[outlet] for outlet in node.inputs]
-    value = apply(node.op_type, *operands, **node.attrs.with_defaults())
+    attributes = node.attrs.with_defaults()
+    attributes.pop("consumed_inputs", None)
+    value = apply(node.op_type, *operands, **attributes)
     return attrs.evolve(value, culprit=node) if value.problem and not value.culprit else value
 
 
@@ -71,7 +73,7 @@ def following_nodes(
         if not waiting:
             break
         node = min(waiting, key=ctx.position.__getitem__)
-        if node.domain or node.op_type not in ELEMENTWISE or ctx.is_taken(node):
+        if node.op_type not in ELEMENTWISE or not node.is_op(node.op_type) or ctx.is_taken(node):
             break
         outside.update(outlet for outlet in operands_of(node) if outlet not in inside)
         loaded = sum(1 for outlet in outside if outlet.tensor is None or outlet.tensor.shape)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphkit.errors import FeedError
-from graphkit.providers.base import DeviceArray
+from graphkit.providers.base import DeviceArray, to_host
 from graphkit.types import Array, DType, TensorType
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class OpenCLArray(DeviceArray):
             if source.buffer is not self.buffer:
                 self.device.write(self.buffer, source.buffer, nbytes)
         else:
-            self.device.write(self.buffer, np.ascontiguousarray(on_host(source)), nbytes)
+            self.device.write(self.buffer, np.ascontiguousarray(to_host(source)), nbytes)
 
     def synchronize(self) -> None:
         self.device.synchronize()
@@ -60,8 +60,3 @@ class OpenCLArray(DeviceArray):
 
     def __repr__(self) -> str:
         return f"DeviceArray({TensorType(self.dtype, self.shape)} on {self.device.name})"
-
-
-def on_host(value: Array | DeviceArray) -> Array:
-    """A value as a numpy array, copied only if it is on a device."""
-    return value.numpy() if isinstance(value, DeviceArray) else np.asarray(value)

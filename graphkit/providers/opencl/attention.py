@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
 
 _CPU_MAX_DEPTH = 256
-_CPU_QUERY_VECTORS = 2
+_CPU_QUERY_VECTORS = 8
 _GPU_MAX_DEPTH = 128
 _GPU_KEY_BLOCK = 16
 _GPU_TEAM = 64
@@ -51,18 +51,17 @@ def attention(
     if target.family == "cpu":
         frame = Frame(frame.outer, rows=frame.cols, cols=frame.rows)
     chain = bind_chain(ctx, scores, frame, View.new(scores_shape, FLOAT32), loads, stores=False)
-    defines = {**type_defines("OUT", out.dtype), **chain.defines}
+    padded_depth = max(16, 1 << (max(depth, value_depth) - 1).bit_length())
+    defines = {"MAX_DEPTH": padded_depth, **type_defines("OUT", out.dtype), **chain.defines}
     team = min(target.group_size, _GPU_TEAM)
     block = _CPU_QUERY_VECTORS * target.width if target.family == "cpu" else team
     items = q_shape[-1] * blocks_in(queries, block)
     args = [*operands, q_shape, keys, value_depth, items, *chain.args]
     if target.family == "cpu":
-        sizes = {"ROWS": target.tiles.attention_rows, "VECTORS": _CPU_QUERY_VECTORS}
-        source = kernel_source("attention/cpu.cl", MAX_DEPTH=_CPU_MAX_DEPTH, **sizes, **defines)
-        ctx.launch_items(source, args, items)
+        sizes = {"ROWS": target.tiles.attention_rows, "QUERY_VECTORS": _CPU_QUERY_VECTORS}
+        ctx.launch_items(kernel_source("attention/cpu.cl", **sizes, **defines), args, items)
     else:
-        padded_depth = max(16, 1 << (max(depth, value_depth) - 1).bit_length())
-        sizes = {"TEAM": team, "KEY_BLOCK": _GPU_KEY_BLOCK, "MAX_DEPTH": padded_depth}
+        sizes = {"TEAM": team, "KEY_BLOCK": _GPU_KEY_BLOCK}
         ctx.launch(kernel_source("attention/gpu.cl", **sizes, **defines), args, items, (team,))
     return out
 

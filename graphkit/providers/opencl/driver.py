@@ -14,7 +14,7 @@ import pyopencl as cl
 
 from graphkit.errors import DeviceError
 from graphkit.providers.opencl.discovery import FORK_MESSAGE
-from graphkit.providers.opencl.sources import KernelSource, program_text, read_file
+from graphkit.providers.opencl.sources import KernelSource, programs, read_file
 from graphkit.providers.opencl.targets import Capabilities, Target
 from graphkit.types import Array
 
@@ -100,9 +100,9 @@ class Device:
         """Build, in one program, those of the kernels that this device does not have yet."""
         with self.doing("build kernels"), self._build_lock:
             missing = {s for s in sources if (target.preamble, s.name) not in self._programs}
-            if missing:
-                program = self._build(program_text(target, missing))
-                self._programs.update({(target.preamble, s.name): program for s in missing})
+            for text, members in programs(target, missing):
+                program = self._build(text)
+                self._programs.update({(target.preamble, s.name): program for s in members})
 
     def _build(self, text: str) -> cl.Program:
         options = ["-cl-std=CL1.2", "-w"]

@@ -21,7 +21,7 @@ from graphkit.providers.opencl.expressions import Expr, load, result, scalar
 from graphkit.providers.opencl.formulas import ELEMENTWISE, apply, cast
 from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, streaming_tiling
 from graphkit.providers.opencl.lowering import Lowering
-from graphkit.providers.opencl.nodes import dtype_of, input_of, output_of, shape_of
+from graphkit.providers.opencl.nodes import dtype_of, input_of, output_of, shape_of, version_of
 from graphkit.providers.opencl.registry import lowers
 from graphkit.providers.opencl.sources import KernelSource, computed_dtype, kernel_source
 from graphkit.providers.opencl.targets import Target
@@ -30,6 +30,21 @@ from graphkit.types import DType
 
 if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
+
+_ONCE_BROADCAST = (
+    "Add",
+    "And",
+    "Div",
+    "Equal",
+    "Greater",
+    "Less",
+    "Mul",
+    "Or",
+    "Pow",
+    "PRelu",
+    "Sub",
+    "Xor",
+)
 
 
 def compute(ctx: Lowering, value: Expr, into: Outlet | View) -> View:
@@ -184,6 +199,9 @@ def epilogue(
 
 
 def _supports(node: Node, target: Target) -> bool:
+    # Before opset 7, operands broadcast by other rules.
+    if version_of(node) < 7 and node.op_type in _ONCE_BROADCAST:
+        return False
     dtype = dtype_of(input_of(node))
     if dtype.kind == "f":
         return True

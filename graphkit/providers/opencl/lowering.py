@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from graphkit.errors import DeviceError
+from graphkit.providers.base import blame
 from graphkit.providers.opencl.frames import blocks_in
 from graphkit.providers.opencl.memory import WeightCache
 from graphkit.providers.opencl.nodes import (
@@ -102,7 +103,7 @@ class Lowering:
     def _find_fusions(self) -> dict[Node, Fusion]:
         found = {}
         for node in self.position:
-            for find in FUSIONS.get(node.op_type, ()) if node.domain == "" else ():
+            for find in FUSIONS.get(node.op_type, ()) if node.is_op(node.op_type) else ():
                 fusion = None if node in self._taken else find(node, self)
                 if fusion is not None and self._is_separable(fusion):
                     place = min if fusion.early else max
@@ -118,7 +119,7 @@ class Lowering:
             not outlet.is_output and members.issuperset(outlet.consumers) for outlet in inner
         )
 
-    def blame(self, outlet: Outlet) -> None:
+    def work_for(self, outlet: Outlet) -> None:
         """Count the launches that follow as work for this value's producer."""
         self._current = [] if outlet.producer is None else [outlet.producer]
 
@@ -245,7 +246,7 @@ class Lowering:
     def error_flag(self, problem: str, node: Node | None = None) -> View:
         """An integer that a kernel sets to make the run fail, naming the node and the problem."""
         node = self._current[0] if node is None else node
-        self.flag_messages.append(f"Node {node.label!r} ({node.op_type}) failed: {problem}.")
+        self.flag_messages.append(str(blame(node.label, node.op_type, ValueError(f"{problem}."))))
         self.flags.nbytes += FLAG_DTYPE.itemsize
         return View(self.flags, FLAG_DTYPE, (), (), len(self.flag_messages) - 1)
 

@@ -42,6 +42,7 @@ def matmul(
     into: Outlet | View,
     value: Expr | None = None,
     transpose_b: bool = False,
+    pairs: bool = False,
 ) -> View:
     """`value` of `a @ b`, for operands of rank 2 or more. A constant outlet is packed once."""
     if isinstance(b, View) or b.tensor is None:
@@ -49,12 +50,12 @@ def matmul(
         panels = _pack_on_device(ctx, view.swapped() if transpose_b else view)
     else:
         panels = pack_weights(ctx, [b], transpose_b)
-    return multiply(ctx, a, panels, into, value)
+    return multiply(ctx, a, panels, into, value, pairs)
 
 
 def pack_weights(ctx: Lowering, weights: Sequence[Outlet], transposed: bool = False) -> View:
     """Constant matrices side by side, in panels: [..., panels, depth, panel width]."""
-    width = _panel_width(ctx.target)
+    width = panel_width(ctx.target)
 
     def pack(*arrays: Array) -> Array:
         parts = [array.swapaxes(-1, -2) if transposed else array for array in arrays]
@@ -73,7 +74,7 @@ def _pack_on_device(ctx: Lowering, b: View) -> View:
         if b.strides[axis] == 0:
             b = b.sliced(axis, 0, 1)
     *batch, depth, cols = b.shape
-    width = _panel_width(ctx.target)
+    width = panel_width(ctx.target)
     panels = ctx.empty((*batch, blocks_in(cols, width), depth, width), computed_dtype(b.dtype))
     shape, operands = Frame.matrices(b.rank).describe(b)
     padded = (*shape[:-2], round_up(cols, width), shape[-1])
@@ -87,9 +88,14 @@ def _pack_on_device(ctx: Lowering, b: View) -> View:
 
 
 def multiply(
-    ctx: Lowering, a: View, panels: View, into: Outlet | View, value: Expr | None = None
+    ctx: Lowering,
+    a: View,
+    panels: View,
+    into: Outlet | View,
+    value: Expr | None = None,
+    pairs: bool = False,
 ) -> View:
-    """`value` of `a` times packed panels."""
+    """`value` of `a` times packed panels. With `pairs`, each int32 holds two int16 terms."""
     shape = into.shape if isinstance(into, View) else shape_of(into)
     rank = len(shape)
     rows = range(rank - 2, rank - 1)
@@ -105,13 +111,15 @@ def multiply(
 
     target, tiles = ctx.target, ctx.target.tiles
     defines = {"ROWS": tiles.rows, "VECTORS": tiles.vectors, **type_defines("X", a.dtype)}
+    if pairs:
+        defines["X_MULADD(a, b, c)"] = "(pair_products(a, b) + (c))"
     if target.family == "cpu":
         blocks = _cpu_tiling(target, chain.shape, a.shape[-1] * a.dtype.itemsize)
         source = kernel_source("matmul/cpu.cl", **defines, **chain.defines)
         ctx.launch_items(source, [*operands, a_shape, blocks, *chain.args], blocks[-1])
     else:
         side = _gpu_side(target)
-        blocks = tiling(chain.shape, side * tiles.rows, _panel_width(target))
+        blocks = tiling(chain.shape, side * tiles.rows, panel_width(target))
         source = kernel_source(
             "matmul/gpu.cl", SIDE=side, STEP=_GPU_STEP, **defines, **chain.defines
         )
@@ -123,14 +131,15 @@ def _gpu_side(target: Target) -> int:
     return 1 << (math.isqrt(target.group_size).bit_length() - 1)
 
 
-def _panel_width(target: Target) -> int:
+def panel_width(target: Target) -> int:
+    """How many columns a panel holds."""
     return target.tiles.vectors * target.width * _gpu_side(target)
 
 
 def _cpu_tiling(target: Target, shape: Sequence[int], row_bytes: int) -> tuple[int, ...]:
     """Blocks whose rows of A stay in the second-level cache, and enough of them to share out."""
     rows, cols, matrices = (max(size, 1) for size in shape[-3:])
-    width = _panel_width(target)
+    width = panel_width(target)
     wanted = blocks_in(
         _CPU_BLOCKS_PER_CORE * target.compute_units, matrices * blocks_in(cols, width)
     )

@@ -47,7 +47,7 @@ def given_outputs(node: Node) -> list[Outlet]:
 
 def is_op(node: Node | None, *op_types: str) -> bool:
     """Whether a node is one of these standard operators."""
-    return node is not None and node.op_type in op_types and node.domain == ""
+    return node is not None and node.is_op(*op_types)
 
 
 def version_of(node: Node) -> int:

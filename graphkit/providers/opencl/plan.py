@@ -11,8 +11,8 @@ import attrs
 import numpy as np
 
 from graphkit.errors import RunError
-from graphkit.providers.base import Executable, Recorder, RunContext, Value
-from graphkit.providers.opencl.arrays import OpenCLArray, on_host
+from graphkit.providers.base import Executable, Recorder, RunContext, Value, to_host
+from graphkit.providers.opencl.arrays import OpenCLArray
 from graphkit.providers.opencl.lowering import FLAG_DTYPE, Launch, Lowering
 from graphkit.providers.opencl.memory import Arena, assign_slots
 from graphkit.providers.opencl.views import Storage, View
@@ -120,7 +120,7 @@ class Plan(Executable):
         start = time.perf_counter_ns()
         is_here = isinstance(value, OpenCLArray) and value.device is self._device
         if not is_here:
-            value = on_host(value)
+            value = np.asarray(to_host(value))
         if value.dtype != view.dtype or value.shape != view.shape:
             raise RunError(
                 f"OpenCL kernels for {view.dtype} {view.shape} were given "

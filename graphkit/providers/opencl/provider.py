@@ -11,6 +11,7 @@ import numpy as np
 
 from graphkit.errors import DeviceError
 from graphkit.providers.base import DeviceArray, Executable, Provider, Value
+from graphkit.providers.control_flow import compile_control_flow, is_control_flow
 from graphkit.providers.opencl import operators as operators
 from graphkit.providers.opencl.arrays import OpenCLArray
 from graphkit.providers.opencl.discovery import DeviceChoice, open_device
@@ -18,17 +19,13 @@ from graphkit.providers.opencl.elementwise import copy, prepare_copy
 from graphkit.providers.opencl.lowering import Lowering, Resources
 from graphkit.providers.opencl.memory import Arena
 from graphkit.providers.opencl.nodes import given_inputs, given_outputs
+from graphkit.providers.opencl.ops.custom import CUSTOM_RULE
 from graphkit.providers.opencl.plan import Plan, Result
 from graphkit.providers.opencl.registry import RULES, Rule
 from graphkit.providers.opencl.sources import FLOAT64, STORED_TYPES
-from graphkit.providers.opencl.targets import choose_target
+from graphkit.providers.opencl.tuning_cache import tuned_target
 from graphkit.providers.opencl.views import MAX_ELEMENTS
 from graphkit.types import Array, DType, TensorType, static_shape
-
-try:
-    from graphkit.providers.control_flow import compile_control_flow, is_control_flow
-except ImportError:
-    is_control_flow = lambda node: False  # noqa: E731
 
 if TYPE_CHECKING:
     from graphkit.ir import Graph, Node, Outlet
@@ -47,7 +44,7 @@ class OpenCLProvider(Provider):
 
     def __init__(self, device: DeviceChoice = None, arena: bool = True) -> None:
         self.device, self._device = open_device(device)
-        self._resources = Resources(self._device, choose_target(self._device.capabilities))
+        self._resources = Resources(self._device, tuned_target(self._device))
         self._arena = Arena(self._device)
         self._reuse = arena
         self._compile_lock = threading.Lock()
@@ -64,7 +61,7 @@ class OpenCLProvider(Provider):
         self._device.synchronize()
 
     def knows(self, node: Node) -> bool:
-        return (node.domain, node.op_type) in RULES or is_control_flow(node)
+        return bool(_rules_for(node)) or is_control_flow(node)
 
     def claim(self, graph: Graph) -> Sequence[Sequence[Node]]:
         groups = [[node] for node in graph.nodes if is_control_flow(node)]
@@ -85,7 +82,7 @@ class OpenCLProvider(Provider):
             return Plan(self._device, self._arena, ctx, _results(ctx, region), self._reuse)
 
     def _rule(self, node: Node) -> Rule | None:
-        rules = RULES.get((node.domain, node.op_type))
+        rules = _rules_for(node)
         if not rules or not all(map(self._holds, given_inputs(node))):
             return None
         for rule in rules:
@@ -106,6 +103,14 @@ class OpenCLProvider(Provider):
         return dtype in STORED_TYPES and (dtype != FLOAT64 or self._resources.target.has_double)
 
 
+def _rules_for(node: Node) -> Sequence[Rule]:
+    if node.schema is not None and node.schema.opencl:
+        return [CUSTOM_RULE]
+    if not node.domain and not node.is_op(node.op_type):
+        return ()
+    return RULES.get((node.domain, node.op_type), ())
+
+
 def _results(ctx: Lowering, region: Graph) -> list[Result]:
     """Each output in a storage of its own, copied there unless a kernel has already made it so."""
     results = []
@@ -116,7 +121,7 @@ def _results(ctx: Lowering, region: Graph) -> list[Result]:
         fills_storage = view.is_contiguous and view.size * view.dtype.itemsize == storage.nbytes
         prepare_copy(ctx, view.dtype)
         if storage in spoken_for or storage.buffer is not None or not fills_storage:
-            ctx.blame(outlet)
+            ctx.work_for(outlet)
             source, view = view, ctx.empty(view.shape, view.dtype)
             copy(ctx, source, view)
         spoken_for.add(view.storage)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -66,19 +66,25 @@ def type_defines(prefix: str, dtype: DType) -> dict[str, str]:
 
 @attrs.frozen(init=False)
 class KernelSource:
-    """One kernel's text with its macros. `name` follows from both, so equal kernels build once."""
+    """One kernel's text with its macros. `name` follows from both, so equal kernels build once.
+
+    One that is `alone` gets a program to itself, without graphkit's definitions.
+    """
 
     name: str
+    alone: bool
     _body: str = attrs.field(eq=False, repr=False)
 
-    def __init__(self, stem: str, text: str, defines: Mapping[str, object]) -> None:
+    def __init__(
+        self, stem: str, text: str, defines: Mapping[str, object], alone: bool = False
+    ) -> None:
         lines = [
             f"#define {macro} {int(value) if isinstance(value, bool) else value}\n"
             for macro, value in defines.items()
         ]
         body = "".join(lines) + text
         digest = hashlib.blake2b(body.encode(), digest_size=8).hexdigest()
-        self.__attrs_init__(f"{stem}_{digest}", body)
+        self.__attrs_init__(f"{stem}_{digest}", alone, body)
 
     @property
     def includes(self) -> list[str]:
@@ -98,14 +104,17 @@ def kernel_source(file: str, /, **defines: object) -> KernelSource:
     return KernelSource(re.sub(r"\W", "_", file.removesuffix(".cl")), read_file(file), defines)
 
 
-def program_text(target: Target, sources: Iterable[KernelSource]) -> str:
-    """One program for many kernels. Their order does not matter, which helps drivers' caches."""
+def programs(
+    target: Target, sources: Iterable[KernelSource]
+) -> Iterator[tuple[str, list[KernelSource]]]:
+    """The fewest programs that hold the kernels, each as its text and its kernels."""
+    # A fixed order lets a driver's cache recognise a program.
     ordered = sorted(sources, key=lambda source: source.name)
-    headers = ["common.cl", "math.cl"]
-    for source in ordered:
-        headers.extend(source.includes)
-    parts = [target.preamble, *map(read_file, dict.fromkeys(headers))]
-    return "\n".join(parts + [source.text for source in ordered])
+    yield from [(source.text, [source]) for source in ordered if source.alone]
+    if together := [source for source in ordered if not source.alone]:
+        headers = ["common.cl", "math.cl", *(file for s in together for file in s.includes)]
+        parts = [target.preamble, *map(read_file, dict.fromkeys(headers))]
+        yield "\n".join(parts + [source.text for source in together]), together
 
 
 @cache
