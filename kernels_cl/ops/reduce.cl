@@ -6,6 +6,8 @@
 // Few results of many terms take two launches: in the first, each of `parts` ranges of terms
 // leaves a vector in `partials`, and the second, which `merges`, combines those.
 
+#include "ops/teams.cl"
+
 // Totals of this many loads are combined, which keeps the rounding error of long sums small.
 #define BATCH 128
 
@@ -57,7 +59,7 @@ __kernel GROUP_OF(GROUP) void KERNEL(
     const int teams = 1, member = 0, team = 0, step = 1;
 #endif
     const int vectors = (COL_COUNT(shape) + W - 1) / W, part_loads = (loads + parts - 1) / parts;
-    for (int base = get_group_id(0) * teams; base < items; base += get_num_groups(0) * teams) {
+    FOR_EACH_BASE(base, teams, items) {
         // Spare teams repeat the last item, since they must reach the barriers.
         const int item = min(base + team, items - 1), place = merges ? item : item / parts;
         const int outer = place / vectors, col = (place - outer * vectors) * W;
@@ -65,7 +67,7 @@ __kernel GROUP_OF(GROUP) void KERNEL(
 
         union { SUM_VECTOR whole; SUM_TYPE lane[W]; } total = {IDENTITY};
         if (merges) {
-            for (int part = member; part < parts; part += step)
+            NO_UNROLL for (int part = member; part < parts; part += step)
                 total.whole = OWN(combine)(total.whole, partials[item * parts + part]);
         } else {
             __global const X_STORED *matrix = x + locate(unravel(outer, shape), layout);
@@ -81,11 +83,11 @@ __kernel GROUP_OF(GROUP) void KERNEL(
         }
 #ifdef FAMILY_GPU
         shared[me] = total.whole;
-        for (int gap = sharers / 2; gap > 0; gap /= 2) {
+        NO_UNROLL for (int gap = GROUP / 2; gap > 0; gap /= 2) {
             barrier(CLK_LOCAL_MEM_FENCE);
-            if (member < gap) shared[me] = OWN(combine)(shared[me], shared[me + (along ? gap : gap * teams)]);
+            if (member < gap && gap < sharers)
+                shared[me] = OWN(combine)(shared[me], shared[me + (along ? gap : gap * teams)]);
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
         total.whole = shared[me];
 #endif
         if (member == 0 && base + team < items) {

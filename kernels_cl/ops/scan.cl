@@ -1,6 +1,8 @@
 // Running totals down the rows of each matrix, from the last row if `reverse`. One item is W
 // columns. On a GPU, `sharers` work-items each take a range of its rows.
 
+#include "ops/teams.cl"
+
 #define TERM(step) \
     CONVERT(SUM_TYPE, X_LOAD(ELEMENT(matrix, layout, ROW_OF(step), col), COL_STRIDE(layout), count))
 #define ROW_OF(step) (reverse ? rows - 1 - (step) : (step))
@@ -15,7 +17,7 @@ __kernel GROUP_OF(GROUP) void KERNEL(
     const int me = get_local_id(0), teams = GROUP / sharers, member = me / teams, team = me % teams;
     const int rows = ROW_COUNT(shape), vectors = (COL_COUNT(shape) + W - 1) / W;
     const int each = (rows + sharers - 1) / sharers, first = member * each, end = min(rows, first + each);
-    for (int base = get_group_id(0) * teams; base < items; base += get_num_groups(0) * teams) {
+    FOR_EACH_BASE(base, teams, items) {
         // Spare teams repeat the last item, since they must reach the barriers.
         const int item = min(base + team, items - 1), outer = item / vectors;
         const int col = (item - outer * vectors) * W, count = min(W, COL_COUNT(shape) - col);
@@ -23,12 +25,12 @@ __kernel GROUP_OF(GROUP) void KERNEL(
 
         SUM_VECTOR total = IDENTITY;
 #ifdef FAMILY_GPU
-        for (int step = first; step < end && member < sharers - 1; step++) total = total OPERATOR TERM(step);
+        NO_UNROLL for (int step = first; step < end && member < sharers - 1; step++)
+            total = total OPERATOR TERM(step);
         totals[me] = total;
         barrier(CLK_LOCAL_MEM_FENCE);
         total = IDENTITY;
-        for (int other = team; other < me; other += teams) total = total OPERATOR totals[other];
-        barrier(CLK_LOCAL_MEM_FENCE);
+        NO_UNROLL for (int other = team; other < me; other += teams) total = total OPERATOR totals[other];
 #endif
         CHAIN_BEGIN(outer);
         NO_UNROLL for (int step = first; step < end && base + team < items; step++) {

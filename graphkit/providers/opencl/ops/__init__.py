@@ -4,6 +4,7 @@
 from graphkit.providers.opencl.ops import (
     generators,
     indexing,
+    integer_matmul,
     normalizations,
     quantization,
     reductions,

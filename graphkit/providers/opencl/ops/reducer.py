@@ -12,7 +12,7 @@ from graphkit.providers.opencl.elementwise import copied, epilogue, prepare_copy
 from graphkit.providers.opencl.expressions import Expr, result
 from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, blocks_in
 from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.ops.support import shape_into
+from graphkit.providers.opencl.ops.support import launch_teams, shape_into
 from graphkit.providers.opencl.sources import kernel_source, scalar_type, type_defines
 from graphkit.providers.opencl.targets import Target
 from graphkit.providers.opencl.views import View, merge_axes
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _CPU_LOADS_EACH = 4096
 _GPU_LOADS_EACH = 16
 _GROUPS_PER_UNIT = 8
+_NEIGHBOURS = 16
 
 
 @attrs.frozen
@@ -95,7 +96,7 @@ def reduce(
     args: list[Argument] = [*operands, shape, inner_layout, inner_shape, along, sharers, loads]
     for merges, count in enumerate([items * parts, items] if parts > 1 else [items]):
         stage: list[Argument] = [parts, merges, partials.storage, count]
-        ctx.launch_items(source, [*args, *stage, *chain.args], count * sharers)
+        launch_teams(ctx, source, [*args, *stage, *chain.args], count * sharers)
     return chain.out
 
 
@@ -121,8 +122,10 @@ def _sharing(target: Target, items: int, loads: int, along: bool) -> tuple[int, 
     sharers = 1
     while 2 * sharers <= min(target.group_size, loads):
         is_busy = items * sharers >= wanted * target.group_size
-        # Across results, neighbouring work-items must have neighbouring items.
-        if not along and (is_busy or target.group_size <= sharers * min(items, 16)):
+        # Enough neighbouring work-items must read neighbouring memory.
+        if along and is_busy and sharers >= _NEIGHBOURS:
+            break
+        if not along and (is_busy or target.group_size <= sharers * min(items, _NEIGHBOURS)):
             break
         sharers *= 2
     groups = max(blocks_in(items * sharers, target.group_size), 1)

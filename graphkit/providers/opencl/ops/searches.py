@@ -12,7 +12,12 @@ from graphkit.providers.opencl.formulas import cast
 from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, blocks_in
 from graphkit.providers.opencl.lowering import Argument, Lowering
 from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
-from graphkit.providers.opencl.ops.support import INT32, naming_node, with_constant_structure
+from graphkit.providers.opencl.ops.support import (
+    INT32,
+    launch_teams,
+    naming_node,
+    with_constant_structure,
+)
 from graphkit.providers.opencl.registry import lowers
 from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
 from graphkit.providers.opencl.targets import Target
@@ -59,7 +64,7 @@ def _lower_running_total(ctx: Lowering, node: Node) -> None:
         sharers *= 2
     flags = [bool(node.attrs.get(name)) for name in ("exclusive", "reverse")]
     args: list[Argument] = [*operands, shape, *flags, sharers, items, *chain.args]
-    ctx.launch_items(source, args, items * sharers)
+    launch_teams(ctx, source, args, items * sharers)
 
 
 @lowers("ArgMax", "ArgMin", supports=_walks)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphkit.errors import RunError
-from graphkit.providers.opencl.frames import Frame
+from graphkit.providers.opencl.frames import Frame, blocks_in
+from graphkit.providers.opencl.lowering import Argument, Lowering
 from graphkit.providers.opencl.nodes import optional_input, shape_of
-from graphkit.providers.opencl.sources import computed_dtype, scalar_type
+from graphkit.providers.opencl.sources import KernelSource, computed_dtype, scalar_type
 from graphkit.providers.opencl.targets import Target
 from graphkit.providers.opencl.views import View
 from graphkit.schema.traits import structural_inputs
@@ -36,6 +37,14 @@ def naming_node(node: Node) -> Iterator[None]:
         yield
     except ValueError as error:
         raise RunError(f"Node {node.label!r} ({node.op_type}) failed: {error}.") from None
+
+
+def launch_teams(ctx: Lowering, source: KernelSource, args: Sequence[Argument], size: int) -> None:
+    """Run a kernel that uses FOR_EACH_BASE, whose teams have `size` work-items in all."""
+    if ctx.target.family == "cpu":
+        ctx.launch_items(source, args, size)
+    else:
+        ctx.launch(source, args, blocks_in(size, ctx.target.group_size), (ctx.target.group_size,))
 
 
 def shape_into(into: Outlet | View) -> tuple[int, ...]:
