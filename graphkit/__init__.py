@@ -4,9 +4,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 from graphkit.errors import DeviceError, FeedError, GraphError, GraphkitError, LoadError, RunError
+from graphkit.formats import (
+    parse_attribute,
+    parse_function,
+    parse_graph,
+    parse_node,
+    parse_nodes,
+    parse_tensor,
+)
 from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.matching import Match
-from graphkit.model import Model, load, parse
+from graphkit.model import Model, compose, load, parse
 from graphkit.providers.base import DeviceArray, Executable, Provider, RunContext
 from graphkit.runtime import IOBinding, RunOptions, SessionOptions
 from graphkit.schema import ONNX_DOMAIN, Opset, Registry
@@ -67,8 +75,15 @@ __all__ = [
     "SparseTensorType",
     "TensorType",
     "ValueType",
+    "compose",
     "devices",
     "load",
     "parse",
+    "parse_attribute",
+    "parse_function",
+    "parse_graph",
+    "parse_node",
+    "parse_nodes",
+    "parse_tensor",
     "parse_type",
 ]

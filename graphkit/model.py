@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any, Self, TypeAlias
 
 import onnx
 
-from graphkit import edit, formats, passes
-from graphkit.ir import Module
+from graphkit import edit, formats
+from graphkit.formats.pickling import reduce_module
+from graphkit.formats.python_source import module_to_python
+from graphkit.ir import Module, Node, Outlet
+from graphkit.passes import Pass, inline_functions, optimize, prune
+from graphkit.passes.conversions import convert_opset, set_batch, set_input_shapes, to_float16
+from graphkit.passes.conversions.float16.convert import Keep
 from graphkit.runtime import ProviderList, SessionOptions
 from graphkit.schema import Registry
-from graphkit.session import Session, Source
+from graphkit.session import Session
+from graphkit.types import Dim
 
 Destination: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
@@ -64,6 +70,19 @@ class Model(Module):
         """The model in ONNX text syntax."""
         return formats.module_to_text(self)
 
+    def to_python(self, weights: str | os.PathLike[str] | None = None) -> str:
+        """Source that defines `build() -> Model`; large arrays go in the .npz file `weights`."""
+        return module_to_python(self, weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_module(self)
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self.copy()
+
     # Running
 
     def into_session(
@@ -84,15 +103,64 @@ class Model(Module):
         where: Callable[..., Any] | None = None,
     ) -> int:
         """Replace each match of `pattern`, both being builder code, and return how many."""
-        return edit.rewrite(self, pattern, replacement, where)
+        return edit.rewrite(self, pattern, replacement, where, upgrade=convert_opset)
+
+    def extract(
+        self,
+        inputs: Iterable[str | Outlet] | str | Outlet | None = None,
+        outputs: Iterable[str | Outlet] | str | Outlet | None = None,
+        *,
+        nodes: Iterable[str | Node] | str | Node | None = None,
+        scope: str | None = None,
+    ) -> Self:
+        """A new model of what lies between `inputs` and `outputs`, of `nodes`, or of a `scope`."""
+        return edit.extract(self, inputs, outputs, nodes=nodes, scope=scope)
+
+    def optimize(
+        self, passes: Pass | Iterable[Pass] | None = None, skip: str | Iterable[str] | None = None
+    ) -> Self:
+        """Simplify the model, keeping its opset and interface.
+
+        `passes` lists the names of built-in passes and functions that edit a model.
+        """
+        optimize(self, passes, skip)
+        return self
+
+    def convert_opset(self, version: int) -> Self:
+        """Move the model to another version of the standard domain, keeping its meaning."""
+        convert_opset(self, version)
+        return self
+
+    def set_input_shapes(self, shapes: Mapping[str, Iterable[Dim]]) -> Self:
+        """Give inputs new shapes, and infer every other shape again."""
+        set_input_shapes(self, shapes)
+        return self
+
+    def set_batch(self, batch: int | str) -> Self:
+        """Give the model another batch size, or with a name make it take any."""
+        set_batch(self, batch)
+        return self
+
+    def to_float16(self, keep_io: bool = True, keep: Keep = ()) -> Self:
+        """Store and compute in float16, except fragile operators and what `keep` selects.
+
+        With `keep_io` the inputs and outputs stay float32. A warning lists any clamped constants.
+        """
+        to_float16(self, keep_io, keep)
+        return self
+
+    def prune(self) -> Self:
+        """Remove the nodes, initializers and functions that no output needs."""
+        prune(self)
+        return self
 
     def inline_functions(self) -> Self:
         """Replace every call of a local function with its body."""
-        passes.inline_functions(self)
+        inline_functions(self)
         return self
 
 
-def load(source: Source, registry: Registry | None = None) -> Model:
+def load(source: formats.ModelSource, registry: Registry | None = None) -> Model:
     """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph."""
     return _as_model(formats.load_module(source, registry))
 
@@ -100,6 +168,11 @@ def load(source: Source, registry: Registry | None = None) -> Model:
 def parse(text: str, registry: Registry | None = None) -> Model:
     """Read a model written in ONNX text syntax."""
     return _as_model(formats.parse_module(text, registry))
+
+
+def compose(first: Model, second: Model, connect: edit.Connections | None = None) -> Model:
+    """A new model that feeds outputs of `first` to the inputs of `second` that `connect` names."""
+    return edit.compose(first, second, connect, upgrade=convert_opset)
 
 
 def _as_model(module: Module) -> Model:

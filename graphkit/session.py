@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import time
-from typing import IO, TypeAlias
-
-import onnx
 
 from graphkit import formats
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module
 from graphkit.runtime import Engine, ProviderList, SessionOptions
 from graphkit.schema import Registry
-
-Source: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto
 
 
 class Session(Engine):
@@ -26,7 +20,7 @@ class Session(Engine):
 
     def __init__(
         self,
-        model: Module | Source,
+        model: Module | formats.ModelSource,
         options: SessionOptions | None = None,
         providers: ProviderList | None = None,
         registry: Registry | None = None,

@@ -65,6 +65,8 @@ def run_onnxruntime(model, feeds):
     source = model.to_proto().SerializeToString() if isinstance(model, gk.Model) else str(model)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    # Its optimiser has faults of its own: it takes cases/layernorm_lookalike for a LayerNorm.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, feeds), strict=True))

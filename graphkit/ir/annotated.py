@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import attrs
-
 from graphkit.errors import GraphError
 
 if TYPE_CHECKING:
@@ -35,7 +33,6 @@ class Recorded(Generic[_T]):
         instance._assign("_" + self._name, value)
 
 
-@attrs.define(eq=False, repr=False, init=False, weakref_slot=False)
 class Annotated:
     """Something with a doc string and metadata.
 
@@ -43,6 +40,7 @@ class Annotated:
     IR does not model. Copies share it.
     """
 
+    __slots__ = ("_doc", "_extras", "_metadata")
     _doc: str
     _metadata: Mapping[str, str]
     _extras: Any

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import inference, mutations, ordering, scopes
+from graphkit.ir.evaluation import is_dead_branch
 from graphkit.schema import AttrRef
 from graphkit.types import types_conflict
 
 if TYPE_CHECKING:
     from graphkit.ir.graph import Graph
+    from graphkit.ir.node import Node
     from graphkit.ir.outlet import Outlet
+    from graphkit.ir.tree import Tree
 
 
 def resolve(root: Graph) -> None:
@@ -40,14 +43,13 @@ def merge(placeholder: Outlet, value: Outlet) -> None:
 
 def check_graph(root: Graph, strict: bool = False) -> None:
     """Raise GraphError for the first fault in a main graph or function body."""
-    tree = root._tree
     resolve(root)
     graphs = list(mutations.nested_graphs(root))
     for graph in graphs:
         _check_definitions(graph)
     inference.refresh(root)
-    if tree.failed:
-        raise GraphError(tree.failed[min(tree.failed, key=mutations.position)])
+    for message in failures(root._tree).values():
+        raise GraphError(message)
     conflicts = []
     for graph in graphs:
         _check_references(graph)
@@ -57,6 +59,15 @@ def check_graph(root: Graph, strict: bool = False) -> None:
         if strict:
             raise GraphError(conflicts[0] + more)
         warnings.warn(conflicts[0] + more, stacklevel=4)
+
+
+def failures(tree: Tree) -> dict[Node, str]:
+    """What is wrong with each faulty node that could run, in order."""
+    return {
+        node: tree.failed[node]
+        for node in sorted(tree.failed, key=mutations.position)
+        if not any(is_dead_branch(g, lambda v: v._fact) for g in scopes.enclosing(node._graph))
+    }
 
 
 def definition_problem(value: Outlet) -> str | None:
@@ -115,7 +126,8 @@ def _check_references(graph: Graph) -> None:
             if isinstance(value, AttrRef) and value.name not in declared:
                 raise GraphError(
                     f"Node {node.label!r} refers to @{value.name}, "
-                    f"which is not an attribute of a function around it.{suggest(value.name, declared)}"
+                    "which is not an attribute of a function around it."
+                    + suggest(value.name, declared)
                 )
 
 

@@ -27,7 +27,8 @@ def build_if(
         first, second = branches.values()
         if len(first.results) != len(second.results):
             raise GraphError(
-                f"One branch of if_ gives {len(first.results)} results and the other {len(second.results)}."
+                f"One branch of if_ gives {len(first.results)} results "
+                f"and the other {len(second.results)}."
             )
         # Each branch's literals take their dtypes from the other branch.
         first.finish(second.results)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphkit.errors import GraphError
@@ -91,7 +91,7 @@ def set_operator(node: Node, op_type: str, domain: str) -> None:
 
 def replace(old: Outlet, operand: Any) -> Outlet:
     """Point every reader of `old` at another value."""
-    with checked_edit(old.graph, old.consumers):
+    with checked_edit(old.graph, _readers(old)):
         new = old.graph.op._operand(operand, like=old)
         if new is not old:
             _redirect(old, new, list(old._uses), old._output_of)
@@ -101,7 +101,7 @@ def replace(old: Outlet, operand: Any) -> Outlet:
 def insert_after(old: Outlet, build: Callable[[Outlet], Outlet]) -> Outlet:
     """Point the present readers of `old` at a value built from it."""
     uses, output_of = list(old._uses), old._output_of
-    with checked_edit(old.graph, old.consumers):
+    with checked_edit(old.graph, _readers(old)):
         new = build(old)
         if not isinstance(new, type(old)):
             raise GraphError(f"insert_after needs a function that returns one outlet, not {new!r}.")
@@ -116,7 +116,7 @@ def bypass(node: Node, index: int) -> None:
     if source is None or result is None:
         raise GraphError(f"Node {node.label!r} has no input {index} to pass on, or no output.")
     _refuse_if_used(node, node._outputs[1:])
-    with checked_edit(node.graph, result.consumers):
+    with checked_edit(node.graph, _readers(result)):
         _redirect(result, source, list(result._uses), result._output_of)
         remove(node)
 
@@ -173,6 +173,12 @@ def _refuse_if_used(node: Node, outputs: Sequence[Outlet | None]) -> None:
                 f"Cannot remove node {node.label!r}: {describe_use(value)}. "
                 "Use replace_with on that value first."
             )
+
+
+def _readers(value: Outlet) -> Iterator[Node]:
+    """The nodes that read a value, or hold a subgraph that returns it."""
+    yield from value.consumers
+    yield from (graph._owner for graph in value._output_of if graph._owner is not None)
 
 
 def _admit(graph: Graph, reader: Node | None, value: Outlet | None) -> None:

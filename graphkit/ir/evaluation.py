@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -98,7 +98,12 @@ class Evaluation:
                 value: Fact(fill_gaps(type_, value._declared))
                 for value, type_ in zip(body._inputs, types, strict=False)
             }
-            return [fact.type for fact in self._graph(body, ChainMap(local, facts), bound)]
+            try:
+                return [fact.type for fact in self._graph(body, ChainMap(local, facts), bound)]
+            except GraphError:
+                if not is_dead_branch(body, lambda value: facts.get(value) or value._fact):
+                    raise
+                return [None] * len(body._outputs)
 
         ordering.sort(graph)
         for node in graph._nodes._as_list():
@@ -120,6 +125,19 @@ def bind_references(attributes: Mapping[str, Any], bound: Mapping[str, Any]) -> 
         for name, value in attributes.items()
     )
     return {name: value for name, value in resolved if value is not None}
+
+
+def is_dead_branch(graph: Graph, fact_of: Callable[[Outlet], Fact]) -> bool:
+    """Whether a graph is the branch that its If is known not to take.
+
+    Exporters branch on rank or size, and the other branch need not make sense for these shapes.
+    """
+    owner = graph._owner
+    condition = owner.input(0) if owner is not None and owner.is_op("If") else None
+    elements = condition is not None and fact_of(condition).elements
+    if owner is None or not elements or not isinstance(elements[0], int):
+        return False
+    return graph is owner._attrs.get("else_branch" if elements[0] else "then_branch")
 
 
 def check_body_inputs(body: Graph, types: Sequence[object]) -> None:

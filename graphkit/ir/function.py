@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
-import attrs as attrs_module
-
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import imports, scopes
 from graphkit.ir.graph import Graph
@@ -24,13 +22,13 @@ from graphkit.schema import (
 )
 
 
-@attrs_module.define(eq=False, repr=False, init=False)
 class Function(Graph):
     """A graph that nodes can call. Its inputs need no types.
 
     `attrs` maps attribute names to defaults (None for no default), or just lists the names.
     """
 
+    __slots__ = ("_attrs", "_domain", "_overload", "_states_opset")
     _domain: str
     _overload: str
     _attrs: dict[str, Any]
@@ -87,7 +85,7 @@ class Function(Graph):
     def __call__(
         self, *inputs: Any, name: str = "", outputs: int | None = None, **attributes: Any
     ) -> Any:
-        """Register the function with its inputs' graph and call it there; returns as `g.op` does."""
+        """Register the function with its inputs' graph and call it there, as `g.op` would."""
         graphs = [value.graph for value in inputs if isinstance(value, Outlet)]
         if not graphs:
             raise GraphError(

@@ -288,7 +288,7 @@ class Graph(Annotated, Body):
         return self
 
     def set_inputs(self, inputs: Iterable[Outlet | str]) -> Self:
-        """Replace the inputs, with outlets or names. Overridable initializers left out become constants."""
+        """Replace the inputs, by outlet or name. An initializer left out becomes a constant."""
         wiring.set_inputs(self, inputs)
         return self
 
@@ -298,7 +298,7 @@ class Graph(Annotated, Body):
         return self
 
     def infer_io(self) -> Self:
-        """Make the names that nothing produces inputs, and the values that nothing reads outputs."""
+        """Make the names that nothing produces inputs, and unread values outputs."""
         wiring.infer_io(self)
         return self
 
@@ -322,7 +322,7 @@ class Graph(Annotated, Body):
         return transaction(self)
 
     def copy(self) -> Self:
-        """An independent graph with the same names and labels. Weights are shared, being read-only."""
+        """An independent graph with the same names and labels. It shares the read-only weights."""
         twin = self._copy_body()
         functions = {key: f._copy_body() for key, f in self._tree.functions.items()}
         twin._tree.functions = functions
@@ -368,4 +368,5 @@ class Graph(Annotated, Body):
             ", ".join(f"{value.type or '?'} {value._name}" for value in values)
             for values in (self._inputs, self._outputs)
         )
-        return f"{type(self).__name__}({self._name!r}: ({inputs}) => ({outputs}), {len(self._nodes)} nodes)"
+        contents = f"({inputs}) => ({outputs}), {len(self._nodes)} nodes"
+        return f"{type(self).__name__}({self._name!r}: {contents})"

@@ -57,11 +57,12 @@ def absorb(tree: Tree, other: Tree) -> None:
 def add_function(tree: Tree, function: Function) -> None:
     """Register a function, and those that it calls."""
     known = tree.find_function(function.key)
-    if known is function and (tree.host is not None or function.key in tree.functions):
+    if known is function and function.key in tree.functions:
         return
     if known not in (None, function):
         raise GraphError(
-            f"A different function {function.name!r} is already in {describe_domain(function.domain)}."
+            f"A different function {function.name!r} is already in "
+            f"{describe_domain(function.domain)}."
         )
     if function._tree is tree:
         raise GraphError(f"Functions may not be recursive: {function.name} calls itself.")
@@ -77,6 +78,8 @@ def add_function(tree: Tree, function: Function) -> None:
         for nested in body.functions.values():
             add_function(tree, nested)
         _mark_calls(tree, function)
+        if tree.host is not None:
+            add_function(tree.host, function)
 
 
 def remove_function(tree: Tree, function: Function) -> None:

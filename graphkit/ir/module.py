@@ -132,8 +132,14 @@ class Module(Annotated):
         """
         if not self.opsets:
             raise GraphError(
-                "The model imports no opset, so its operators have no meaning. Add one with add_opset."
+                "The model imports no opset, so its operators have no meaning. "
+                "Add one with add_opset."
             )
+        functions = self._graph._tree.functions
+        for key, function in functions.items():
+            if key != function.key:
+                fault = "is defined twice" if function.key in functions else "was renamed"
+                raise GraphError(f"Function {function.name!r} {fault}.")
         for root in (*self.functions, self._graph):
             try:
                 check.check_graph(root, strict)
@@ -144,7 +150,7 @@ class Module(Annotated):
         return self
 
     def copy(self) -> Self:
-        """An independent model with the same names and labels. Weights are shared, being read-only."""
+        """An independent model with the same names and labels. It shares the read-only weights."""
         return type(self)._around(self._graph.copy(), self)
 
     @classmethod

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError
-from graphkit.ir import check, inference, mutations, ordering
+from graphkit.ir import check, inference, ordering
 from graphkit.ir.tree import Atomic, Tree, Undo
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def checked_edit(graph: Graph, readers: Iterable[Node] = ()) -> Iterator[None]:
         for node in sound:
             if node._graph is not None and (message := failure(node)):
                 raise GraphError(
-                    f"{message} If later edits mend this, make them all in one `with model.edit():`."
+                    f"{message} If later edits mend this, make them in one `with model.edit():`."
                 )
 
 
@@ -75,8 +75,7 @@ def _problems(trees: Sequence[Tree]) -> dict[object, str]:
                 problems[value] = message
             elif value.is_defined:
                 del tree.doubtful[value]
-        for node in sorted(tree.failed, key=mutations.position):
-            problems[node] = tree.failed[node]
+        problems.update(check.failures(tree).items())
     return problems
 
 

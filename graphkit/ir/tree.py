@@ -107,7 +107,9 @@ class Atomic:
     __slots__ = ("_before", "_counters", "_journal", "_mark", "_trees")
 
     def __init__(self, *trees: Tree) -> None:
-        self._trees = trees
+        # A change inside a function can register another with the model.
+        host = trees[0].host
+        self._trees = trees if host is None else (*trees, host)
 
     def __enter__(self) -> None:
         self._before = [tree.journal for tree in self._trees]

@@ -33,9 +33,9 @@ class NumpyProvider(HostProvider):
 
 def kernel_for(schema: OpSchema | None) -> Kernel | None:
     """An operator's numpy kernel, if it has one."""
-    if schema is None or not schema.is_standard:
-        return schema and schema.kernel
-    return find_kernel(schema.name, schema.since_version)
+    if schema is None:
+        return None
+    return find_kernel(schema.name, schema.since_version) if schema.is_standard else schema.kernel
 
 
 def bind_standard(

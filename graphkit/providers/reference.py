@@ -12,7 +12,9 @@ from graphkit.ir import Node
 from graphkit.kernels import bind_kernel
 from graphkit.kernels.ml import MISSING_FROM_REFERENCE
 from graphkit.providers.base import Value
+from graphkit.providers.control_flow import is_control_flow
 from graphkit.providers.host import HostProvider, NodeFunction
+from graphkit.schema import Body
 from graphkit.schema.attribute_proto import write_attribute
 from graphkit.types import TensorType, ValueType
 from graphkit.types.proto import type_to_proto
@@ -24,6 +26,8 @@ class ReferenceProvider(HostProvider):
     name = "reference"
 
     def knows(self, node: Node) -> bool:
+        if any(isinstance(value, Body) for value in node.attrs.stored.values()):
+            return is_control_flow(node)
         return node.schema is not None and node.schema.onnx is not None
 
     def bind(self, node: Node) -> NodeFunction:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -25,6 +25,9 @@ from graphkit.runtime.runner import LoggedContext, Runner
 from graphkit.runtime.snapshot import ModelMetadata, Snapshot, take_snapshot
 from graphkit.schema import Registry
 
+if TYPE_CHECKING:
+    from graphkit.providers.opencl import DeviceInfo
+
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
 Destination: TypeAlias = Buffer | bool | None
 """A buffer to fill, True for the device, False for the host, or None for wherever it is."""
@@ -32,6 +35,8 @@ Destination: TypeAlias = Buffer | bool | None
 
 class Engine:
     """Runs a snapshot of a model, which later edits do not reach. Threads may share it."""
+
+    _profiler: Profiler | None
 
     def __init__(
         self,
@@ -69,7 +74,7 @@ class Engine:
         self._snapshot = snapshot
         self._runner = Runner(self._roster, snapshot.opsets, self._options.optimize)
         self._placement: dict[str, str] = {}
-        self._profiler: Profiler | None = None
+        self._profiler = None
 
     def __getstate__(self) -> tuple[Snapshot, SessionOptions, ProviderList | None]:
         return self._snapshot, self._options, self._listed
@@ -108,6 +113,11 @@ class Engine:
         return self._roster.names
 
     @property
+    def device(self) -> DeviceInfo | None:
+        """The OpenCL device in use; None while there is none, or no work has been worth one."""
+        return self._roster.device
+
+    @property
     def execution_order(self) -> list[str]:
         """The labels of the nodes that the outputs need, each after those that it depends on."""
         program = self._snapshot.program
@@ -116,7 +126,7 @@ class Engine:
 
     @property
     def placement(self) -> dict[str, str]:
-        """For the latest run, the provider of each node by label; "plan" if planning computed it."""
+        """For the latest run, each node's provider by label; "plan" if planning computed it."""
         return dict(self._placement)
 
     def run(
@@ -143,7 +153,8 @@ class Engine:
             check_buffer(name, buffer)
             if name not in destinations:
                 raise FeedError(
-                    f"out= has a buffer for {name!r}, which is not among the outputs {list(destinations)}."
+                    f"out= has a buffer for {name!r}, "
+                    f"which is not among the outputs {list(destinations)}."
                 )
             destinations[name] = buffer
         return self._run(feeds, destinations, options, needs_all_inputs=outputs is None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from graphkit.formats import function_from_proto
+from graphkit.formats import function_from_proto, node_to_proto
 from graphkit.ir import Function, Node, imports
 from graphkit.ir.check import resolve
 from graphkit.schema import OpSchema
@@ -21,7 +21,7 @@ def function_body(
 ) -> Function | None:
     """A standard node's body at the graph's opset, or None if ONNX gives it none."""
     schema = node.schema
-    if schema is None or schema.onnx is None or node.subgraphs:
+    if schema is None or schema.onnx is None or node.captures:
         return None
     opsets = {opset.domain: opset.version for opset in node.graph.opsets}
     try:
@@ -47,14 +47,11 @@ def _serialized_body(
 ) -> bytes:
     source = schema.onnx
     if source.has_context_dependent_function:
-        call = onnx.NodeProto(
-            op_type=node.op_type,
-            domain=node.domain,
-            input=["" if value is None else f"input{i}" for i, value in enumerate(node.inputs)],
-            output=["" if value is None else f"output{i}" for i, value in enumerate(node.outputs)],
-        )
-        for name, value in attributes.items():
-            write_attribute(name, value, call.attribute.add())
+        call = node_to_proto(node)
+        for reference in [attribute for attribute in call.attribute if attribute.ref_attr_name]:
+            call.attribute.remove(reference)
+            if reference.name in attributes:
+                write_attribute(reference.name, attributes[reference.name], call.attribute.add())
         version = _nearest(source.context_dependent_function_opset_versions, opset)
         encoded = [type_to_proto(type_).SerializeToString() for type_ in types]
         return bytes(

@@ -86,14 +86,16 @@ class FeedChecker:
             return
         if shapes_conflict(type_.shape, shape):
             raise FeedError(
-                f"Input {name!r} must be {type_}, but is {TensorType(dtype, shape)} with shape {shape}."
+                f"Input {name!r} must be {type_}, "
+                f"but is {TensorType(dtype, shape)}, of shape {shape}."
             )
         for dim, size in zip(type_.shape, shape, strict=True):
             if agree and isinstance(dim, str):
                 known, source = self._sizes.setdefault(dim, (size, name))
                 if known != size:
                     raise FeedError(
-                        f"Input {name!r} ({type_}) has {dim} = {size}, but input {source!r} has {dim} = {known}."
+                        f"Input {name!r} ({type_}) has {dim} = {size}, "
+                        f"but input {source!r} has {dim} = {known}."
                     )
 
 

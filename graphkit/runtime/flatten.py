@@ -88,8 +88,9 @@ class Flattener:
                     node, attributes, slots, call
                 )
                 op = Op(
-                    label, origin, node.domain, node.op_type, node.schema, attributes, inputs, outputs,
-                    has_bodies=bool(node.subgraphs), has_provider=self.roster.knows(node),
+                    label, origin, node.domain, node.op_type, node.schema, attributes,
+                    inputs, outputs, has_bodies=bool(node.subgraphs),
+                    has_provider=self.roster.knows(node),
                 )  # fmt: skip
                 self._ops.append(op)
         if call is None and (function is not None or node.is_op("Constant")):

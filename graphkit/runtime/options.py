@@ -26,7 +26,10 @@ class SessionOptions:
     verbosity: int = 0
     """1 logs planning and runs, and 2 also each step of a plan."""
     device: Any = None
-    """An OpenCL device: one of `devices()`, its index, or part of its name."""
+    """An OpenCL device: one of `devices()`, its index, part of its name, "cpu" or "gpu".
+
+    Naming one sends all work there, however small; "cpu" leaves numpy free to stand in.
+    """
     pin: Mapping[str, str | Provider] = attrs.Factory(dict)
     """The provider for some nodes, by label."""
 

@@ -56,9 +56,7 @@ def _claimed(maker: RegionMaker, provider: Provider, offered: list[Op]) -> dict[
         for node in nodes:
             op = region.ops.get(node)
             if op is None or op in groups:
-                raise GraphError(
-                    f"Provider {provider.name!r} claimed {node!r} twice, or without being offered it."
-                )
+                raise GraphError(f"Provider {provider.name!r} claimed {node!r} twice or unoffered.")
             group.ops.append(op)
             groups[op] = group
     return groups

@@ -52,7 +52,8 @@ class Planner:
                 operator = f"{op.domain}.{op.op_type}" if op.domain else op.op_type
                 hint = " Give it a kernel in a gk.Registry." if op.schema is None else ""
                 raise GraphError(
-                    f"Node {op.label!r} ({operator}): none of the providers {self.roster.names} can run it.{hint}"
+                    f"Node {op.label!r} ({operator}): "
+                    f"none of the providers {self.roster.names} can run it.{hint}"
                 )
 
     def fold_constants(self, ops: Sequence[Op], constants: dict[Slot, Fact]) -> list[Op]:
@@ -106,7 +107,8 @@ class Planner:
         shapes = ", ".join(f"{slot.name}: {facts[slot].type}" for slot in stage.inputs)
         log.say(
             1,
-            f"Planned for ({shapes}): plan size {len(ops)} nodes in {len(groups)} steps, {len(stage.ops) - len(ops)} more computed while planning.",
+            f"Planned for ({shapes}): plan size {len(ops)} nodes in {len(groups)} steps, "
+            f"{len(stage.ops) - len(ops)} more computed while planning.",
         )
         if log.verbosity > 1:
             for number, group in enumerate(groups, 1):

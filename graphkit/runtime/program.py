@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, final
 
 import attrs
 
 from graphkit.schema import DATA_DEPENDENT_OPS, Body, Fact, OpSchema
 
 
+@final
 @attrs.frozen(eq=False)
 class Slot:
     """A value. Its fact holds for every run, so dimensions may be symbolic."""

@@ -16,7 +16,7 @@ from graphkit.runtime.logs import LOGGER
 from graphkit.runtime.options import SessionOptions
 
 if TYPE_CHECKING:
-    from graphkit.providers.opencl import OpenCLProvider
+    from graphkit.providers.opencl import DeviceInfo, OpenCLProvider
 
 OPENCL = "opencl"
 ProviderList = Sequence[str | Provider]
@@ -36,7 +36,7 @@ class Roster:
         self._opencl: OpenCLProvider | None = None
         self.pins = {label: _name_of(provider) for label, provider in options.pin.items()}
         self._is_default = self._may_add_opencl = listed is None
-        self._wants_opencl = options.device is not None or OPENCL in self.pins.values()
+        self._wants_opencl = options.device not in (None, "cpu") or OPENCL in self.pins.values()
         if listed is None:
             pinned = [
                 provider for provider in options.pin.values() if isinstance(provider, Provider)
@@ -48,13 +48,19 @@ class Roster:
         for label, name in self.pins.items():
             if name not in self.names:
                 raise GraphError(
-                    f"Node {label!r} is pinned to {name!r}, which is not among the providers {self.names}."
+                    f"Node {label!r} is pinned to {name!r}, "
+                    f"which is not among the providers {self.names}."
                 )
 
     @property
     def names(self) -> list[str]:
         """The providers that may run nodes."""
         return [OPENCL] * self._may_add_opencl + [provider.name for provider in self._listed]
+
+    @property
+    def device(self) -> DeviceInfo | None:
+        """The device of the OpenCL provider, once it has started and while it may run nodes."""
+        return self._opencl.device if self._opencl and OPENCL in self.names else None
 
     def for_work(self, is_worth_a_device: bool) -> list[Provider]:
         """The providers to offer some work to."""

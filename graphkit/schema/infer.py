@@ -67,7 +67,7 @@ def _apply_rule(
     if rule is not None:
         filled = {**schema.defaults, **attributes} if attributes else schema.defaults
         results = rule(Call(schema, inputs, filled, num_outputs, infer_body))
-        return results if isinstance(results, list | tuple) else (results,)  # type: ignore[return-value]
+        return results if isinstance(results, list | tuple) else (results,)
     if schema.infer is not None:
         return _apply_registered_rule(schema, inputs, attributes)
     if schema.onnx is None or AttrKind.GRAPH in map(kind_of, attributes.values()):

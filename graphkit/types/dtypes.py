@@ -24,7 +24,9 @@ _BY_CODE: dict[int, DType] = {
     code: np.dtype(helper.tensor_dtype_to_np_dtype(code)) for code in helper.get_all_tensor_dtypes()
 }
 _CODES = {dtype: code for code, dtype in _BY_CODE.items()}
-_NAMES = {dtype: TensorProto.DataType.Name(code).lower() for dtype, code in _CODES.items()}
+_NAMES: dict[DType, str] = {
+    dtype: TensorProto.DataType.Name(code).lower() for dtype, code in _CODES.items()
+}
 DTYPES_BY_NAME: dict[str, DType] = {name: dtype for dtype, name in _NAMES.items()}
 
 _FLOATS = frozenset(dtype for dtype, name in _NAMES.items() if "float" in name or name == "double")
@@ -86,7 +88,7 @@ def convert_literal(literal: object, dtype: DType) -> Array:
     if natural.size and (is_integer(dtype) or dtype == BOOL):
         # numpy turns a mix of small and huge integers into floats, so compare them as objects.
         exact = natural if natural.dtype.kind in "biu" else np.array(literal, dtype=object)
-        info = None if dtype == BOOL else ml_dtypes.iinfo(dtype)
+        info = None if dtype == BOOL else ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         low, high = (0, 1) if info is None else (int(info.min), int(info.max))
         with np.errstate(invalid="ignore"):
             fits = np.asarray((exact >= low) & (exact <= high) & (exact % 1 == 0), dtype=bool)

@@ -69,6 +69,9 @@ class Tensor:
             self._array = _frozen(self._read())
         return self._array
 
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The contents travel, since the file behind a lazy tensor may not be at the other end.
         return Tensor.wrap, (self.numpy(),)
