@@ -197,7 +197,7 @@ def hub_blobs(path: Path) -> Path | None:
 
 def _is_confined(path: Path, model_path: Path) -> bool:
     real = Path(os.path.realpath(path))
-    folders = (os.path.realpath(model_path.parent), Path(os.path.realpath(model_path)).parent)
+    folders = (Path(os.path.realpath(model_path.parent)), Path(os.path.realpath(model_path)).parent)
     return any(map(real.is_relative_to, folders)) or real.parent == hub_blobs(model_path)
 
 

@@ -61,11 +61,11 @@ def plan_layout(
     chosen = _chosen(tensors, size, external_data)
     if not chosen:
         return None
-    regions = {t: origin for t in chosen if isinstance(origin := external_origin(t), Region)}
+    regions = {t: region for t in chosen if isinstance(region := external_origin(t), Region)}
     files = list(dict.fromkeys(region.file for region in regions.values()))
     is_intact = len(files) == 1 and len(chosen) == len(regions) == files[0].region_count
     origin = files[0] if is_intact else None
-    offsets = {t: region.offset for t, region in regions.items()} if origin else _packed(chosen)
+    offsets = {tensor: regions[tensor].offset for tensor in chosen} if origin else _packed(chosen)
     if not isinstance(external_data, str):
         return Layout(_usual_location(path, files), offsets, origin)
     shares = origin is not None and origin.is_at(path.parent / external_data)

@@ -47,7 +47,7 @@ def mentioned_values(module: Module) -> list[Outlet]:
 
 def _mentioned_names(graph: Graph, module: Module) -> set[str]:
     in_file = _in_file((graph._extras or NEW_GRAPH).kept, headers.GRAPH_QUANTIZATION)
-    names = set()
+    names: set[str] = set()
     if in_file and (graph._extras or NEW_GRAPH).annotated_names:
         for annotation in onnx.GraphProto.FromString(in_file).quantization_annotation:
             names.update(entry.value for entry in annotation.quant_parameter_tensor_names)

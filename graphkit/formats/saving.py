@@ -32,7 +32,7 @@ def save_module(
     """Write a model to a path, whose suffix picks the format, or to an open binary file.
 
     `external_data` is True or False to put large tensors outside the model or all of them inside,
-    or a name for the data file. With None, they go outside if they were or if the model passes 2 GB.
+    or a name for the data file. With None, they go outside if they were, or beyond 2 GB.
     """
     if isinstance(external_data, os.PathLike):
         external_data = os.fspath(external_data)

@@ -1,4 +1,4 @@
-"""Finds the values that need another name in a file, where names rather than objects do the wiring."""
+"""Finds the values that need another name in a file, where names do the wiring."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from graphkit.ir import Graph, Outlet, scopes
 
 
 def unshadowed_names(root: Graph) -> dict[Outlet, str]:
-    """New names for the values of subgraphs that clash with outer ones. The graph is not changed."""
+    """New names for the values of subgraphs that clash with outer ones; nothing is renamed."""
     clashing: dict[Outlet, None] = {}
     graphs = list(root.all_graphs())
     for graph in graphs[1:]:
@@ -15,12 +15,12 @@ def unshadowed_names(root: Graph) -> dict[Outlet, str]:
             if value is not None and value._graph is not graph:
                 clashing.update(dict.fromkeys(_hiders(graph, value)))
         if root._tree.has_baseline:
-            # Runtimes choose their own order of nodes, and then refuse a result that is named twice.
+            # Runtimes choose their own order of nodes, and then refuse a name given twice.
             for name, value in graph._names.items():
                 if value._producer is not None and scopes.lookup(graph._parent, name) is not None:
                     clashing[value] = None
     taken = {name for graph in graphs for name in graph._names} if clashing else set()
-    names = {}
+    names: dict[Outlet, str] = {}
     for value in clashing:
         number = len(names) + 1
         while f"{value._name}_{number}" in taken:

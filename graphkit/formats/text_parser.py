@@ -55,7 +55,8 @@ def function(text: str) -> onnx.FunctionProto:
 def nodes(text: str) -> Sequence[onnx.NodeProto]:
     """Any number of nodes, with or without braces around them."""
     text = _checked(text, may_be_empty=True)
-    is_braced = any(token.text[0] == "{" for token, _ in zip(tokens(text), [0], strict=False))
+    first = next(tokens(text), None)
+    is_braced = first is not None and first.text.startswith("{")
     message = _parse(text, "g () => () ") if is_braced else _parse(text, "g () => () {", "\n}")
     _refuse_more(text, len(message.functions), "}", "nodes")
     return message.graph.node

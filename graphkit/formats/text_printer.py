@@ -34,7 +34,10 @@ _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 _ELEMENT_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _TYPE_WORDS = {*_ELEMENT_NAMES.values(), "seq", "map", "optional", "sparse_tensor", "opaque"}
-_COMPONENTS = {TensorProto.COMPLEX64: TensorProto.FLOAT, TensorProto.COMPLEX128: TensorProto.DOUBLE}
+_COMPONENTS: dict[int, int] = {
+    TensorProto.COMPLEX64: TensorProto.FLOAT,
+    TensorProto.COMPLEX128: TensorProto.DOUBLE,
+}
 _NO_SPARSE_SYNTAX = "ONNX text has no syntax for a sparse tensor, and {} is one. Save as .onnx."
 
 
@@ -157,7 +160,7 @@ def _tensor(tensor: TensorProto, is_initializer: bool = False) -> str:
 
 
 def _numbers(tensor: TensorProto) -> str:
-    """A tensor's values in braces, as the parser stores them: pairs, packed bytes or bit patterns."""
+    """The values in braces, as the parser stores them: pairs, packed bytes or bit patterns."""
     bits = PACKED_BITS.get(as_dtype(tensor.data_type))
     code = TensorProto.UINT8 if bits else _COMPONENTS.get(tensor.data_type, tensor.data_type)
     raw = numpy_helper.to_array(tensor).tobytes() if bits == 6 else raw_contents(tensor)

@@ -176,9 +176,9 @@ class Rewrite:
 
 def _append(head: onnx.AttributeProto, item: onnx.AttributeProto) -> None:
     kind = LIST_KINDS.get(AttrKind(item.type), AttrKind.UNDEFINED)
-    if head.type == AttrKind.INTS:
+    if head.type == onnx.AttributeProto.INTS:
         head.type = kind  # type: ignore[assignment]
-    if head.type != kind or kind.name.lower() not in _MESSAGE_LISTS:
+    if AttrKind(head.type) != kind or kind.name.lower() not in _MESSAGE_LISTS:
         raise LoadError(f"The items of attribute {head.name!r} are not all of its kind.")
     value = getattr(item, ATTRIBUTE_FIELDS[AttrKind(item.type)])
     getattr(head, ATTRIBUTE_FIELDS[kind]).append(value)
