@@ -3,6 +3,7 @@
 // MODE picks the reduction. Depthwise weights are packed as [tap][channels, rounded up to W].
 // A work-item takes a run of pixels and a span of channels; on a GPU, one pixel and one vector.
 #include "conv/window.cl"
+#include "conv/finish.cl"
 
 #define DEPTHWISE 0
 #define MAXIMUM 1
@@ -62,7 +63,7 @@ INLINE void OWN(reduce)(X_VECTOR *results, const Window *window, int4 corner,
 __kernel void KERNEL(__global const X_STORED *x, int x_offset, WINDOW_PARAMETERS, int first_row,
                      int channels, int channels_per_item, int pixels_per_item, int item_count,
 #if MODE == DEPTHWISE
-                     __global const X_VECTOR *weights
+                     __global const X_VECTOR *weights, FINISH_PARAMETERS
 #elif MODE == AVERAGE
                      int8 counted  // the bounds, low then high, of the taps that count
 #else
@@ -111,7 +112,9 @@ __kernel void KERNEL(__global const X_STORED *x, int x_offset, WINDOW_PARAMETERS
                                 weights + channel / W, weight_step, power, 1, count);
                 NO_UNROLL for (int j = 0; j < vectors; j++, channel += W) {
                     X_VECTOR reduced = results[j];
-#if MODE == AVERAGE
+#if MODE == DEPTHWISE
+                    FINISH(reduced, row, channel, count);
+#elif MODE == AVERAGE
                     reduced /= max(divisor, (X_TYPE)1);
 #elif MODE == NORM
                     reduced = power == 2 ? sqrt(reduced) : pow(reduced, (X_VECTOR)1 / power);

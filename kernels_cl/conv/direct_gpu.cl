@@ -4,10 +4,12 @@
 // stages ACROSS terms of the sum at a time in local memory. Neighbouring items read neighbouring
 // channels. Weights are packed as [group][panel][tap][input channel][ACROSS * 4].
 #include "conv/window.cl"
+#include "conv/finish.cl"
 
 __kernel __attribute__((reqd_work_group_size(ACROSS, DOWN, 1))) void KERNEL(
     __global const X_TYPE *x, int x_offset, __global const X_VECTOR *weights, WINDOW_PARAMETERS,
-    int first_row, int in_channels, int out_channels, int panel_count CHAIN_PARAMETERS) {
+    int first_row, int in_channels, int out_channels, int panel_count, int interleaves,
+    FINISH_PARAMETERS CHAIN_PARAMETERS) {
     __local X_VECTOR staged_pixels[ACROSS][DOWN + 1];  // the spare column spreads the banks
     __local X_VECTOR staged_weights[ACROSS][ACROSS];
 
@@ -63,11 +65,13 @@ __kernel __attribute__((reqd_work_group_size(ACROSS, DOWN, 1))) void KERNEL(
     const int out_channel = (panel % panels_per_group * ACROSS + across) * 4;
     const int count = min(4, out_channels - out_channel);
     const int pixel_count = count > 0 ? min(4, window.output.w - first_pixel) : 0;
-    CHAIN_BEGIN(0);
+    const int column = group * out_channels + out_channel;
+    CHAIN_BEGIN(interleaves ? group : 0);
     NO_UNROLL for (int i = 0; i < pixel_count; i++) {
         const int4 position = window_unravel(first_pixel + i, window.output);
         const int row = first_row + window_offset(position, window.row_step);
-        CHAIN_STORE(sums[0], row, group * out_channels + out_channel, count);
+        FINISH(sums[0], row, column, count);
+        CHAIN_STORE(sums[0], row, interleaves ? out_channel : column, count);
         // Shifting, where indexing would move the sums out of registers.
         sums[0] = sums[1];
         sums[1] = sums[2];

@@ -3,7 +3,7 @@
 #include "conv/winograd.cl"
 
 __kernel void KERNEL(__global const float *x, int x_offset, __global const float *zeros,
-                     WINDOW_PARAMETERS, int channels, int point_step, int patch_count,
+                     WINDOW_PARAMETERS, int channels, int patch_count,
                      __global float *patches) {
     const Window window = WINDOW_ARGUMENTS;
     FOR_EACH_ITEM(patch, patch_count) {
@@ -21,9 +21,11 @@ __kernel void KERNEL(__global const float *x, int x_offset, __global const float
             }
         }
 
-        __global float *target = patches + (long)(patch / ROWS) * 36 * point_step;
-        target += patch % ROWS * channels;
+        __global float *block = patches + (long)(patch / ROWS) * channels * 36 * ROWS;
         for (int channel = 0; channel < channels; channel += W) {
+            const int first = channel / CHUNK * CHUNK;
+            const int point_step = ROWS * min(CHUNK, channels - first);
+            __global float *target = block + (first * 36 + channel - first) * ROWS + patch % ROWS * W;
             floatv points[6][6], line[6];
             NO_UNROLL for (int j = 0; j < 6; j++) {
                 UNROLL for (int i = 0; i < 6; i++) line[i] = VLOAD(sources[i][j] + channel);
@@ -34,7 +36,7 @@ __kernel void KERNEL(__global const float *x, int x_offset, __global const float
                 UNROLL for (int j = 0; j < 6; j++) line[j] = points[i][j];
                 winograd_spread(line, 1);
                 UNROLL for (int j = 0; j < 6; j++)
-                    VSTORE(line[j], target + (i * 6 + j) * point_step + channel);
+                    VSTORE(line[j], target + (i * 6 + j) * point_step);
             }
         }
     }

@@ -1,48 +1,88 @@
 // Multiplies transformed patches by transformed weights, and turns the products into outputs.
 //
-// A work-item takes blocks of ROWS tiles through one panel of VECTORS * W output channels. Weights
-// are packed as [panel][36 points][input channel][VECTORS * W].
+// A work-item takes up to BLOCKS blocks of ROWS tiles through one panel of output channels. Weights
+// are packed as for direct convolution and transformed here, a little at a time: stored, they would
+// take four times the memory, and longer to read than to compute.
 #include "conv/window.cl"
+#include "conv/finish.cl"
 #include "conv/winograd.cl"
 
+// One row of the 6x6 transformed weights, for `count` vectors. Taps are `tap_step` vectors apart.
+INLINE void OWN(transform_row)(floatv points[6][CHUNK * VECTORS], int row,
+                               __global const floatv *taps, long tap_step, int count) {
+    __constant const float *mix = winograd_tap_mixes[row];
+    const float top = mix[0], middle = mix[1], bottom = mix[2];
+    NO_UNROLL for (int k = 0; k < count; k++) {
+        floatv line[6];
+        UNROLL for (int j = 0; j < 3; j++) {
+            __global const floatv *column = taps + j * tap_step + k;
+            line[j] = top * column[0] + middle * column[3 * tap_step] + bottom * column[6 * tap_step];
+        }
+        winograd_spread_taps(line);
+        UNROLL for (int j = 0; j < 6; j++) points[j][k] = line[j];
+    }
+}
+
 // `sizes` holds the tiles along x, y and z and their number, then the output's width and height.
-__kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(
-    __global const float *patches, __global const floatv *weights, int8 sizes, int in_channels,
-    int out_channels, int point_step CHAIN_PARAMETERS) {
+__kernel GROUP_OF(1) void KERNEL(__global const float *patches, __global const floatv *weights,
+                                 int8 sizes, int in_channels, int out_channels, int blocks_per_item,
+                                 FINISH_PARAMETERS CHAIN_PARAMETERS) {
     const int tile_count = sizes.s3, width = sizes.s4, height = sizes.s5;
     const int block_count = (tile_count + ROWS - 1) / ROWS;
+    const int run_count = (block_count + blocks_per_item - 1) / blocks_per_item;
     const int panel = get_global_id(1);
-    const long panel_size = 36L * in_channels * VECTORS;
+    const long tap_step = in_channels * VECTORS;
+    weights += panel * 9 * tap_step;
     CHAIN_BEGIN(0);
 
-    for (int block = get_global_id(0); block < block_count; block += get_global_size(0)) {
-        __global const floatv *weight = weights + panel * panel_size;
-        __global const float *source = patches + (long)block * 36 * point_step;
-        // Weights come from main memory, so each block fetches its share of the next panel.
-        __global const char *ahead =
-            (__global const char *)(weight + panel_size + block * panel_size / block_count);
-        const long ahead_step = (VECTORS * sizeof(floatv) + block_count - 1) / block_count;
+    FOR_EACH_ITEM(run, run_count) {
+        const int first_block = run * blocks_per_item;
+        const int blocks = min(blocks_per_item, block_count - first_block);
+        // Weights come from main memory, so the next panel is fetched while this one is used.
+        __global const char *ahead = (__global const char *)(weights + 9 * tap_step);
+        const long ahead_step = (VECTORS * sizeof(floatv) + 4 * blocks - 1) / (4 * blocks);
+        floatv products[BLOCKS][ROWS][VECTORS][36];
 
-        floatv products[ROWS][VECTORS][36];
-        NO_UNROLL for (int point = 0; point < 36; point++, source += point_step) {
-            floatv sums[ROWS][VECTORS];
-            UNROLL for (int i = 0; i < ROWS; i++)
-                UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = 0;
-            _Pragma("unroll 2") for (long k = 0; k < in_channels; k++, weight += VECTORS) {
-                PREFETCH(ahead);
-                ahead += ahead_step;
-                UNROLL for (int i = 0; i < ROWS; i++) {
-                    const floatv value = source[i * in_channels + k];
-                    UNROLL for (int j = 0; j < VECTORS; j++)
-                        sums[i][j] = MULADD(value, weight[j], sums[i][j]);
+        NO_UNROLL for (int first = 0; first < in_channels; first += CHUNK) {
+            const long depth = min(CHUNK, in_channels - first);
+            NO_UNROLL for (int row = 0; row < 6; row++) {
+                floatv points[6][CHUNK * VECTORS];
+                OWN(transform_row)(points, row, weights + first * VECTORS, tap_step, depth * VECTORS);
+                NO_UNROLL for (int block = 0; block < blocks; block++)
+                NO_UNROLL for (int column = 0; column < 6; column++) {
+                    const int point = row * 6 + column;
+                    __global const float *source =
+                        patches + ((long)(first_block + block) * in_channels + first) * 36 * ROWS +
+                        point * ROWS * depth;
+                    floatv sums[ROWS][VECTORS];
+                    UNROLL for (int i = 0; i < ROWS; i++)
+                        UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = 0;
+                    if (first > 0) {
+                        UNROLL for (int i = 0; i < ROWS; i++)
+                            UNROLL for (int j = 0; j < VECTORS; j++)
+                                sums[i][j] = products[block][i][j][point];
+                    }
+                    const floatv *weight = points[column];
+                    NO_UNROLL for (long k = 0; k < depth; k += W, source += ROWS * W) {
+                        _Pragma("unroll 4") for (long lane = 0; lane < W; lane++, weight += VECTORS) {
+                            if (lane % 4 == 0) PREFETCH(ahead += 4 * ahead_step);
+                            UNROLL for (int i = 0; i < ROWS; i++) {
+                                const floatv value = source[i * W + lane];
+                                UNROLL for (int j = 0; j < VECTORS; j++)
+                                    sums[i][j] = MULADD(value, weight[j], sums[i][j]);
+                            }
+                        }
+                    }
+                    UNROLL for (int i = 0; i < ROWS; i++)
+                        UNROLL for (int j = 0; j < VECTORS; j++)
+                            products[block][i][j][point] = sums[i][j];
                 }
             }
-            UNROLL for (int i = 0; i < ROWS; i++)
-                UNROLL for (int j = 0; j < VECTORS; j++) products[i][j][point] = sums[i][j];
         }
 
-        NO_UNROLL for (int i = 0; i < min(ROWS, tile_count - block * ROWS); i++) {
-            const int4 tile = window_unravel(block * ROWS + i, sizes.lo);
+        const int tiles = min(blocks * ROWS, tile_count - first_block * ROWS);
+        int4 tile = window_unravel(first_block * ROWS, sizes.lo);
+        NO_UNROLL for (int i = 0; i < tiles; i++, tile = window_next(tile, sizes.lo)) {
             const int first_row = (tile.w * height + tile.y * 4) * width + tile.x * 4;
             const int tile_height = min(4, height - tile.y * 4);
             const int tile_width = min(4, width - tile.x * 4);
@@ -50,12 +90,15 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(
                 const int column = (panel * VECTORS + j) * W;
                 const int count = min(W, out_channels - column);
                 if (count <= 0) break;
-                floatv *points = products[i][j];
+                floatv *points = products[i / ROWS][i % ROWS][j];
                 NO_UNROLL for (int u = 0; u < 6; u++) winograd_collect(points + u, 6);
                 NO_UNROLL for (int v = 0; v < tile_height; v++) {
                     winograd_collect(points + 6 * v, 1);
                     NO_UNROLL for (int u = 0; u < tile_width; u++) {
-                        CHAIN_STORE(points[6 * v + u], first_row + v * width + u, column, count);
+                        const int row = first_row + v * width + u;
+                        floatv value = points[6 * v + u];
+                        FINISH(value, row, column, count);
+                        CHAIN_STORE(value, row, column, count);
                     }
                 }
             }

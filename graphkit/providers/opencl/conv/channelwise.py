@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from graphkit.providers.opencl.conv.geometry import Sweep
@@ -10,9 +11,9 @@ from graphkit.providers.opencl.sources import kernel_source, type_defines
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl.chains import Chain
-    from graphkit.providers.opencl.lowering import Lowering
+    from graphkit.providers.opencl.lowering import Argument, Lowering
     from graphkit.providers.opencl.targets import Target
-    from graphkit.providers.opencl.views import Storage, View
+    from graphkit.providers.opencl.views import View
 
 __all__ = ["Mode", "reduce_windows"]
 
@@ -28,9 +29,9 @@ def reduce_windows(
     sweep: Sweep,
     chain: Chain,
     mode: Mode,
-    parameter: Storage | tuple[int, ...] | float = 0.0,
+    parameters: Sequence[Argument] = (0.0,),
 ) -> None:
-    """Reduce each channel's windows. `parameter` is the mode's weights, bounds or power."""
+    """Reduce each channel's windows. `parameters` are those that the kernel has in this mode."""
     channels = x.shape[1]
     vectors = _CPU_VECTORS if ctx.target.family == "cpu" else 1
     pixels_per_item, channels_per_item = _item_size(ctx.target, sweep.pixel_count, channels)
@@ -46,7 +47,7 @@ def reduce_windows(
     )
     arguments = [x, *sweep.arguments(x.strides), sweep.first_row]
     sizes = [channels, channels_per_item, pixels_per_item, items]
-    ctx.launch_items(source, [*arguments, *sizes, parameter, *chain.args], items)
+    ctx.launch_items(source, [*arguments, *sizes, *parameters, *chain.args], items)
 
 
 def _item_size(target: Target, pixels: int, channels: int) -> tuple[int, int]:

@@ -7,16 +7,10 @@ from typing import TYPE_CHECKING
 from graphkit.providers.opencl.conv.channelwise import reduce_windows
 from graphkit.providers.opencl.conv.direct import convolve_directly
 from graphkit.providers.opencl.conv.filters import Filters
+from graphkit.providers.opencl.conv.finishing import finish_of
 from graphkit.providers.opencl.conv.geometry import Sweep, transposed_sweeps
-from graphkit.providers.opencl.conv.images import image_chain, is_image, with_adjacent_channels
-from graphkit.providers.opencl.conv.normalization import (
-    has_constant_statistics,
-    per_channel,
-    scaled_and_shifted,
-)
+from graphkit.providers.opencl.conv.images import is_image, with_adjacent_channels
 from graphkit.providers.opencl.conv.winograd import convolve_by_winograd, winograd_pays
-from graphkit.providers.opencl.expressions import Expr, result
-from graphkit.providers.opencl.formulas import apply, cast
 from graphkit.providers.opencl.frames import blocks_in
 from graphkit.providers.opencl.nodes import shape_of
 from graphkit.providers.opencl.registry import lowers
@@ -24,8 +18,8 @@ from graphkit.providers.opencl.sources import computed_dtype
 from graphkit.schema.windows import sliding_windows, transposed_windows
 
 if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
-    from graphkit.providers.opencl.chains import Chain
+    from graphkit.ir import Node
+    from graphkit.providers.opencl.conv.finishing import Finish
     from graphkit.providers.opencl.lowering import Lowering
     from graphkit.providers.opencl.targets import Target
     from graphkit.providers.opencl.views import View
@@ -52,8 +46,7 @@ def lower_convolution(ctx: Lowering, node: Node) -> None:
     """Convolve in channels-last order, by the method that suits the filters."""
     filters = _filters(node)
     x = with_adjacent_channels(ctx, ctx.view(node.inputs[0]), filters.dtype)
-    output, value = _biased_and_normalized(ctx, node, filters)
-    chain = image_chain(ctx, output, x.rank, cast(value, node.inputs[0].dtype))
+    finish = finish_of(ctx, node, filters)
     batch, _, *sizes = x.shape
     if filters.is_transposed:
         windows = transposed_windows(node.attrs, sizes, filters.kernel_shape)
@@ -61,7 +54,7 @@ def lower_convolution(ctx: Lowering, node: Node) -> None:
     else:
         sweeps = [Sweep.whole(batch, sliding_windows(node.attrs, sizes, filters.kernel_shape))]
     for sweep in sweeps:
-        _convolve(ctx, x, filters, sweep, chain)
+        _convolve(ctx, x, filters, sweep, finish)
 
 
 def _filters(node: Node) -> Filters:
@@ -80,25 +73,14 @@ def _filters(node: Node) -> Filters:
     )
 
 
-def _biased_and_normalized(ctx: Lowering, node: Node, filters: Filters) -> tuple[Outlet, Expr]:
-    """The bias and a BatchNormalization that follows, as one step; and the value that it gives."""
-    output, bias, sums = node.outputs[0], node.input(2), result(filters.dtype)
-    shape = shape_of(output)
-    if bias is not None and bias.tensor is None:
-        return output, apply("Add", sums, per_channel(ctx, bias, len(shape), filters.dtype))
-    norm = ctx.sole_consumer(output)
-    if norm is not None and norm.is_op("BatchNormalization") and has_constant_statistics(norm):
-        ctx.take(norm)
-        return norm.outputs[0], scaled_and_shifted(ctx, sums, shape, bias, norm)
-    return output, scaled_and_shifted(ctx, sums, shape, bias, None)
-
-
-def _convolve(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain: Chain) -> None:
+def _convolve(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
     if filters.is_depthwise:
         width = blocks_in(filters.groups, ctx.target.width) * ctx.target.width
         weights = filters.side_by_side().panels(ctx, sweep.taps, width)
-        reduce_windows(ctx, x, sweep, chain, "DEPTHWISE", weights.storage)
+        reduce_windows(
+            ctx, x, sweep, finish.chain, "DEPTHWISE", [weights.storage, *finish.parameters]
+        )
     elif winograd_pays(ctx, filters, sweep):
-        convolve_by_winograd(ctx, x, filters, sweep, chain)
+        convolve_by_winograd(ctx, x, filters, sweep, finish)
     else:
-        convolve_directly(ctx, x, filters, sweep, chain)
+        convolve_directly(ctx, x, filters, sweep, finish)

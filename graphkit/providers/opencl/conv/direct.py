@@ -10,7 +10,7 @@ from graphkit.providers.opencl.frames import blocks_in
 from graphkit.providers.opencl.sources import kernel_source, type_defines
 
 if TYPE_CHECKING:
-    from graphkit.providers.opencl.chains import Chain
+    from graphkit.providers.opencl.conv.finishing import Finish
     from graphkit.providers.opencl.lowering import Lowering
     from graphkit.providers.opencl.targets import Target
     from graphkit.providers.opencl.views import View
@@ -30,13 +30,15 @@ def register_tile(target: Target) -> tuple[int, int]:
     return _REGISTER_TILES[target.name]
 
 
-def convolve_directly(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain: Chain) -> None:
-    """Convolve an image whose channels are adjacent, and pass the sums to `chain`."""
+def convolve_directly(
+    ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish
+) -> None:
+    """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
     launch = _launch_on_cpu if ctx.target.family == "cpu" else _launch_on_gpu
-    launch(ctx, x, filters, sweep, chain)
+    launch(ctx, x, filters, sweep, finish)
 
 
-def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain: Chain) -> None:
+def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
     rows, vectors = register_tile(ctx.target)
     weights = filters.panels(ctx, sweep.taps, vectors * ctx.target.width)
     panels = weights.shape[0] * weights.shape[1]
@@ -51,17 +53,19 @@ def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain
         "conv/direct_cpu.cl",
         ROWS=rows,
         VECTORS=vectors,
+        IS_PLAIN=finish.is_plain,
         **type_defines("X", x.dtype),
-        **chain.defines,
+        **finish.chain.defines,
     )
     padding = zeros(ctx, sweep.windows[-1].kernel * filters.in_channels, x.dtype)
     arguments = [x, weights.storage, padding.storage, *sweep.arguments(x.strides), sweep.first_row]
     sizes = [filters.in_channels, filters.out_channels, panels, panels_per_item, pixels_per_item]
     grid = (blocks_in(sweep.pixel_count, pixels_per_item), blocks_in(panels, panels_per_item))
-    ctx.launch(source, [*arguments, *sizes, *chain.args], grid)
+    out = [finish.chain.out, finish.plain_steps(filters.out_channels), finish.interleaves]
+    ctx.launch(source, [*arguments, *sizes, *out, *finish.args], grid)
 
 
-def _launch_on_gpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain: Chain) -> None:
+def _launch_on_gpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
     across = min(_GPU_ITEMS_ACROSS, ctx.target.group_size)
     down = ctx.target.group_size // across
     weights = filters.panels(ctx, sweep.taps, across * 4)
@@ -71,9 +75,11 @@ def _launch_on_gpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain
         ACROSS=across,
         DOWN=down,
         **type_defines("X", x.dtype),
-        **chain.defines,
+        **finish.chain.defines,
     )
     arguments = [x, weights.storage, *sweep.arguments(x.strides), sweep.first_row]
     sizes = [filters.in_channels, filters.out_channels, panels]
     groups = panels * blocks_in(sweep.pixel_count, down * 4)
-    ctx.launch(source, [*arguments, *sizes, *chain.args], (groups, 1), (across, down))
+    ctx.launch(
+        source, [*arguments, *sizes, finish.interleaves, *finish.args], (groups, 1), (across, down)
+    )

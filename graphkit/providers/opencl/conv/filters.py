@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -44,31 +44,21 @@ class Filters:
         """Whether each of several output channels depends on its own input channel alone."""
         return self.groups > 1 and self.in_channels == self.out_channels == 1
 
-    @property
-    def is_constant(self) -> bool:
-        """Whether the weights are known now, and so are packed only once."""
-        return self.outlet.tensor is not None
-
     def side_by_side(self) -> Filters:
         """Depthwise weights seen as one group, so that their channels are adjacent when packed."""
         return attrs.evolve(self, groups=1, out_channels=self.groups, is_transposed=False)
 
     def panels(self, ctx: Lowering, taps: Sequence[range], width: int) -> View:
-        """The weights as [group][panel][*taps][input channel][`width` output channels]."""
-        if self.is_constant:
-            return self.transformed_panels(ctx, taps, width, np.asarray)
+        """The weights as [group][panel][*taps][input channel][`width` output channels].
+
+        Constants are packed once, and other weights in every run.
+        """
+        if self.outlet.tensor is not None:
+            key = ("filters", self._stored_shape, self.is_transposed, tuple(taps), width)
+            return ctx.packed(key, [self.outlet], lambda w: self._pack_on_host(w, taps, width))
         packed = ctx.empty(self._packed_shape(taps, width), self.dtype)
         self._pack_on_device(ctx, taps, packed)
         return packed
-
-    def transformed_panels(
-        self, ctx: Lowering, taps: Sequence[range], width: int, transform: Callable[[Array], Array]
-    ) -> View:
-        """`transform` of the panels of constant weights."""
-        key = ("filters", self._stored_shape, self.is_transposed, tuple(taps), width, transform)
-        return ctx.packed(
-            key, [self.outlet], lambda weights: transform(self._pack_on_host(weights, taps, width))
-        )
 
     @property
     def _stored_shape(self) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,8 +22,11 @@ if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
     from graphkit.providers.opencl.lowering import Lowering
     from graphkit.providers.opencl.targets import Target
+    from graphkit.providers.opencl.views import View
 
-__all__ = ["has_constant_statistics", "per_channel", "scaled_and_shifted"]
+__all__ = ["has_constant_statistics", "per_channel", "scales_and_shifts"]
+
+_WIDEST_PANEL = 64
 
 
 def per_channel(ctx: Lowering, values: Outlet, rank: int, dtype: DType) -> Expr:
@@ -38,34 +40,29 @@ def has_constant_statistics(norm: Node) -> bool:
     return all(parameter.tensor is not None for parameter in norm.inputs[1:])
 
 
-def scaled_and_shifted(
-    ctx: Lowering, value: Expr, shape: Sequence[int], bias: Outlet | None, norm: Node | None
-) -> Expr:
-    """`norm(value + bias)`, for constant parameters, as one multiply-add in `value`'s dtype.
+def scales_and_shifts(
+    ctx: Lowering, channels: int, dtype: DType, bias: Outlet | None, norm: Node | None
+) -> View:
+    """Two rows that make `norm(x + bias)` one multiply-add. Either may be absent.
 
-    The form is the same when either is absent, so that such layers share a kernel.
+    Each row has room at its end, so that kernels may load whole panels.
     """
-    channels, dtype = shape[1], value.dtype
     epsilon = 0.0 if norm is None else norm.attrs.with_defaults()["epsilon"]
-    table_shape = (2, channels, *[1] * (len(shape) - 2))
 
     def fold(bias: Array | None, *statistics: Array) -> Array:
-        table = np.zeros((2, channels))
-        table[0] = 1
-        if bias is not None:
-            table[1] = bias
+        scale = np.ones(channels)
+        shift = np.zeros(channels) if bias is None else bias.astype(np.float64)
+        table = np.zeros((2, channels + _WIDEST_PANEL), dtype)
         with np.errstate(all="ignore"):
             if statistics:
-                gain, shift, mean, variance = statistics
-                table[0] = gain / np.sqrt(variance.astype(np.float64) + epsilon)
-                table[1] = (table[1] - mean) * table[0] + shift
-            return table.astype(dtype).reshape(table_shape)
+                gain, offset, mean, variance = statistics
+                scale = gain / np.sqrt(variance.astype(np.float64) + epsilon)
+                shift = (shift - mean) * scale + offset
+            table[:, :channels] = scale, shift
+        return table
 
     parameters = [bias, *([] if norm is None else norm.inputs[1:])]
-    key = ("scale and shift", table_shape, dtype, epsilon, bias is None)
-    table = ctx.packed(key, parameters, fold)
-    scaled = apply("Mul", value, load(table.sliced(0, 0, 1)))
-    return apply("Add", scaled, load(table.sliced(0, 1, 1)))
+    return ctx.packed(("scales and shifts", channels, dtype, epsilon), parameters, fold)
 
 
 def _uses_stored_statistics(node: Node, target: Target) -> bool:
@@ -84,7 +81,10 @@ def _lower_batch_norm(ctx: Lowering, node: Node) -> None:
     dtype = computed_dtype(x.dtype)
     value = cast(load(x), dtype)
     if has_constant_statistics(node):
-        value = scaled_and_shifted(ctx, value, x.shape, None, node)
+        table = scales_and_shifts(ctx, x.shape[1], dtype, None, node).sliced(1, 0, x.shape[1])
+        table = reshape(ctx, table, (*table.shape, *[1] * (x.rank - 2)))
+        scale, shift = (load(table.sliced(0, row, 1)) for row in range(2))
+        value = apply("Add", apply("Mul", value, scale), shift)
     else:
         gain, shift, mean, variance = (per_channel(ctx, p, x.rank, dtype) for p in node.inputs[1:])
         epsilon = scalar(node.attrs.with_defaults()["epsilon"], dtype)

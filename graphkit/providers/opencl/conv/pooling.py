@@ -48,9 +48,9 @@ def lower_pool(ctx: Lowering, node: Node) -> None:
         reduce_windows(ctx, x, sweep, chain, "MAXIMUM")
     elif node.op_type.endswith("AveragePool"):
         bounds = _counted_bounds(sweep, bool(node.attrs.get("count_include_pad")))
-        reduce_windows(ctx, x, sweep, chain, "AVERAGE", bounds)
+        reduce_windows(ctx, x, sweep, chain, "AVERAGE", [bounds])
     else:
-        reduce_windows(ctx, x, sweep, chain, "NORM", float(node.attrs.get("p", 2)))
+        reduce_windows(ctx, x, sweep, chain, "NORM", [float(node.attrs.get("p", 2))])
 
 
 def _counted_bounds(sweep: Sweep, include_pad: bool) -> tuple[int, ...]:

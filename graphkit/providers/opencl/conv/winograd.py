@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import attrs
-import numpy as np
 
 from graphkit.providers.opencl.conv.direct import register_tile
 from graphkit.providers.opencl.conv.filters import Filters, zeros
 from graphkit.providers.opencl.conv.geometry import Sweep, four
-from graphkit.providers.opencl.frames import blocks_in
-from graphkit.providers.opencl.sources import kernel_source
-from graphkit.types import FLOAT32, Array
+from graphkit.providers.opencl.frames import blocks_in, round_up
+from graphkit.providers.opencl.sources import kernel_source, type_defines
+from graphkit.types import FLOAT32
 
 if TYPE_CHECKING:
-    from graphkit.providers.opencl.chains import Chain
+    from graphkit.providers.opencl.conv.finishing import Finish
     from graphkit.providers.opencl.lowering import Lowering
     from graphkit.providers.opencl.views import View
 
@@ -26,12 +24,14 @@ _TILE = 4
 _PATCH = 6
 _POINTS = _PATCH * _PATCH
 _FEWEST_CHANNELS = 16
-# The transformed weights are four times as large, and fewer tiles do not repay reading them.
-_FEWEST_TILES = 12
-_LARGEST_SHARE_OF_PRODUCTS = 0.55
+# What a work-item keeps in private memory: blocks of tiles, and input channels' weights.
+_BLOCKS = 6
+_CHUNK = 64
+# Transforming the weights takes about as long as this many tiles.
+_WEIGHT_TRANSFORM_TILES = 3
+_LARGEST_SHARE_OF_WORK = 0.75
+_ITEMS_PER_CORE = 4
 _MOST_GROUPS = 4096
-# Keeps the 36 points of a patch from falling in the same cache set.
-_POINT_GAP = 16
 
 
 def winograd_pays(ctx: Lowering, filters: Filters, sweep: Sweep) -> bool:
@@ -41,7 +41,6 @@ def winograd_pays(ctx: Lowering, filters: Filters, sweep: Sweep) -> bool:
         and filters.kernel_shape == (3, 3)
         and filters.dtype == FLOAT32
         and filters.groups == 1
-        and filters.is_constant
         and not filters.is_transposed
         and filters.in_channels % ctx.target.width == 0
         and min(filters.in_channels, filters.out_channels) >= _FEWEST_CHANNELS
@@ -49,39 +48,48 @@ def winograd_pays(ctx: Lowering, filters: Filters, sweep: Sweep) -> bool:
     )
     if not applies:
         return False
-    tiles = _patches(sweep).pixel_count
-    share = tiles * _POINTS / (sweep.pixel_count * sweep.tap_count)
-    pays = tiles >= _FEWEST_TILES and share <= _LARGEST_SHARE_OF_PRODUCTS
-    # The first size decides, so that another size neither builds kernels nor packs weights.
+    rows, _ = register_tile(ctx.target)
+    tiles = round_up(_patches(sweep).pixel_count, rows) + _WEIGHT_TRANSFORM_TILES
+    direct_work = round_up(sweep.pixel_count, rows) * sweep.tap_count
+    pays = tiles * _POINTS <= _LARGEST_SHARE_OF_WORK * direct_work
+    # The first size decides, so that another size builds no kernel.
     return ctx.remembered(("winograd", filters.outlet.name), pays)
 
 
 def convolve_by_winograd(
-    ctx: Lowering, x: View, filters: Filters, sweep: Sweep, chain: Chain
+    ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish
 ) -> None:
-    """Convolve an image whose channels are adjacent, and pass the sums to `chain`."""
+    """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
     rows, vectors = register_tile(ctx.target)
     patches = _patches(sweep)
     channels = filters.in_channels
     blocks = blocks_in(patches.pixel_count, rows)
-    point_step = rows * channels + _POINT_GAP
-    points = ctx.empty((blocks, _POINTS, point_step), FLOAT32).storage
+    points = ctx.empty((blocks, channels, _POINTS, rows), FLOAT32).storage
     padding = zeros(ctx, channels, FLOAT32).storage
     ctx.launch_items(
-        kernel_source("conv/winograd_input.cl", ROWS=rows),
-        [x, padding, *patches.arguments(x.strides), channels, point_step, blocks * rows, points],
+        kernel_source("conv/winograd_input.cl", ROWS=rows, CHUNK=_CHUNK),
+        [x, padding, *patches.arguments(x.strides), channels, blocks * rows, points],
         blocks * rows,
     )
 
-    width = vectors * ctx.target.width
-    weights = filters.transformed_panels(ctx, sweep.taps, width, _transform_weights)
+    weights = filters.panels(ctx, sweep.taps, vectors * ctx.target.width)
+    panels = weights.shape[1]
+    wanted_runs = blocks_in(_ITEMS_PER_CORE * ctx.target.compute_units, panels)
+    blocks_per_item = blocks_in(blocks, max(wanted_runs, blocks_in(blocks, _BLOCKS)))
+    source = kernel_source(
+        "conv/winograd_output.cl",
+        ROWS=rows,
+        VECTORS=vectors,
+        BLOCKS=_BLOCKS,
+        CHUNK=_CHUNK,
+        **type_defines("X", FLOAT32),
+        **finish.chain.defines,
+    )
     sizes = four((window.output_size for window in patches.windows), 1, patches.pixel_count)
     sizes += four((window.output_size for window in sweep.windows), 1)
-    ctx.launch(
-        kernel_source("conv/winograd_output.cl", ROWS=rows, VECTORS=vectors, **chain.defines),
-        [points, weights.storage, sizes, channels, filters.out_channels, point_step, *chain.args],
-        (min(blocks, _MOST_GROUPS), weights.shape[0]),
-    )
+    counts = [channels, filters.out_channels, blocks_per_item]
+    grid = (min(blocks_in(blocks, blocks_per_item), _MOST_GROUPS), panels)
+    ctx.launch(source, [points, weights.storage, sizes, *counts, *finish.args], grid)
 
 
 def _patches(sweep: Sweep) -> Sweep:
@@ -91,18 +99,3 @@ def _patches(sweep: Sweep) -> Sweep:
         for w in sweep.windows
     ]
     return Sweep.whole(sweep.batch, windows)
-
-
-def _transform_weights(panels: Array) -> Array:
-    """Panels of 3x3 taps as panels of 36 points, those of kernels_cl/conv/winograd.cl."""
-    near, far = math.sqrt(0.5), math.sqrt(2)
-    points = (0, near, -near, far, -far)
-    matrix = [
-        np.array([1, point, point**2]) / math.prod(point - p for p in points if p != point)
-        for point in points
-    ]
-    matrix.append(np.array([0, 0, 1]))
-    taps = panels.reshape(panels.shape[1], 9, -1)
-    with np.errstate(all="ignore"):
-        transformed: Array = np.kron(matrix, matrix).astype(FLOAT32) @ taps
-    return transformed
