@@ -111,10 +111,10 @@ __kernel GROUP_OF(1) void KERNEL(
         __global OUT_STORED *out_matrix = out + locate(at, out_layout);
         NO_UNROLL for (int query = 0; query < own_queries; query++) {
             const int j = query / W;
-            const float scale = 1.0f / ((const float *)total)[query];
+            const float own_total = ((const float *)total)[query];
             NO_UNROLL for (int d = 0; d < value_depth; d += W) {
                 const float *column = (const float *)&mixed[j / 2][d][j % 2] + query % W;
-                OUT_STORE((floatv)(EACH_LANE(ACROSS_DEPTH)) * scale,
+                OUT_STORE(NORMALIZED(((floatv)(EACH_LANE(ACROSS_DEPTH))), own_total),
                           ELEMENT(out_matrix, out_layout, first_query + query, d),
                           COL_STRIDE(out_layout), min(W, value_depth - d));
             }

@@ -67,6 +67,6 @@ __kernel GROUP_OF(TEAM) void KERNEL(
     __global OUT_STORED *out_matrix = out + locate(at, out_layout);
     UNROLL for (int d = 0; d < MAX_DEPTH; d += W)
         if (wanted == query && d < value_depth)
-            OUT_STORE(mixed[d / W] / total, ELEMENT(out_matrix, out_layout, query, d),
+            OUT_STORE(NORMALIZED(mixed[d / W], total), ELEMENT(out_matrix, out_layout, query, d),
                       COL_STRIDE(out_layout), min(W, value_depth - d));
 }

@@ -16,23 +16,41 @@ def attend(cases, queries, keys, depth, value_depth, mask, heads=3, shared_heads
 
 def test_shapes_and_masks(family):
     cases = Cases()
-    for queries, keys, depth, value_depth in [(1, 1, 1, 1), (5, 9, 7, 3), (67, 133, 16, 13)]:
+    for queries, keys, depth, value_depth in [
+        (1, 1, 1, 1),
+        (2, 75, 13, 11),
+        (5, 9, 7, 3),
+        (67, 133, 16, 13),
+    ]:
         for mask in [cases.random(2, 1, 1, keys), cases.random(queries, keys)]:
             cases.add(attend(cases, queries, keys, depth, value_depth, mask)[0])
     cases.add(attend(cases, 4, 6, 8, 8, cases.random(6), shared_heads=True)[0])
     cases.check()
     fused = ["MatMul", "Div", "Add", "Softmax", "MatMul"]
-    assert launches(cases.model, cases.feeds) == [fused] * 7
+    assert launches(cases.model, cases.feeds) == [fused] * 9
 
 
 def test_whole_blocks_of_masked_keys(family):
     cases = Cases()
-    mask = np.zeros((3, 300), np.float32)
+    mask = np.zeros((5, 300), np.float32)
     mask[0, :270] = -np.inf
     mask[1] = np.finfo(np.float32).min
     mask[2, 1:] = -np.inf
-    cases.add(attend(cases, 3, 300, 4, 4, cases.feed(mask))[0])
+    for queries in (3, 5):
+        cases.add(attend(cases, queries, 300, 4, 4, cases.feed(mask[:queries]))[0])
     cases.check()
+
+
+def test_heads_folded_into_the_batch_and_a_guard_against_nan(family):
+    cases = Cases()
+    op = cases.op
+    mask = sample((2, 1, 5, 7))
+    mask[1, 0, 2] = -np.inf
+    scores = op.Reshape(cases.random(6, 5, 4) @ cases.random(6, 4, 7) * 0.5, [2, 3, 5, 7])
+    weights = op.Softmax(op.Reshape(scores + cases.feed(mask), [6, 5, 7]))
+    cases.add(op.Where(op.IsNaN(weights), np.float32(0), weights) @ cases.random(6, 7, 4))
+    cases.check()
+    assert len(launches(cases.model, cases.feeds)) == 1
 
 
 def test_a_boolean_mask_in_float16():

@@ -76,8 +76,7 @@ def following_nodes(
         if node.op_type not in ELEMENTWISE or not node.is_op(node.op_type) or ctx.is_taken(node):
             break
         outside.update(outlet for outlet in operands_of(node) if outlet not in inside)
-        loaded = sum(1 for outlet in outside if outlet.tensor is None or outlet.tensor.shape)
-        if tensors + loaded > MOST_TENSORS or len(outside) > _MOST_OPERANDS:
+        if tensors + sum(map(_is_loaded, outside)) > MOST_TENSORS or len(outside) > _MOST_OPERANDS:
             break
         if not all(map(is_ready, outside)) or not _fits(ctx, node, start, may_broadcast):
             break
@@ -88,6 +87,16 @@ def following_nodes(
         if not waiting:
             complete = len(chain)
     return chain[:complete]
+
+
+def loaded_by(start: Outlet, nodes: Sequence[Node]) -> set[Outlet]:
+    """The tensors that a run of nodes reads, other than `start` and their own results."""
+    inside = {start, *map(output_of, nodes)}
+    return {v for node in nodes for v in operands_of(node) if v not in inside and _is_loaded(v)}
+
+
+def _is_loaded(outlet: Outlet) -> bool:
+    return outlet.tensor is None or outlet.tensor.shape != ()
 
 
 def _fits(ctx: Lowering, node: Node, start: Outlet, may_broadcast: bool) -> bool:

@@ -1,31 +1,29 @@
-"""Attention as one kernel, and its recognition in MatMul, elementwise nodes, Softmax and MatMul."""
+"""Attention as one kernel, which never stores the scores."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from graphkit.providers.opencl.absorption import chain_expression, following_nodes
 from graphkit.providers.opencl.chains import bind_chain, loads_of
 from graphkit.providers.opencl.elementwise import widened
-from graphkit.providers.opencl.expressions import Expr, result
+from graphkit.providers.opencl.expressions import Expr
 from graphkit.providers.opencl.frames import Frame, blocks_in
 from graphkit.providers.opencl.lowering import Lowering
 from graphkit.providers.opencl.matmul import matmul
-from graphkit.providers.opencl.nodes import dtype_of, input_of, is_op, output_of, shape_of
-from graphkit.providers.opencl.registry import Fusion, fuses
-from graphkit.providers.opencl.rows import softmax, softmax_axes
+from graphkit.providers.opencl.nodes import shape_of
+from graphkit.providers.opencl.rows import softmax
 from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
 from graphkit.providers.opencl.targets import Target
 from graphkit.providers.opencl.views import View
 from graphkit.types import FLOAT32, DType
 
 if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
+    from graphkit.ir import Outlet
 
 _CPU_MAX_DEPTH = 256
 _CPU_QUERY_VECTORS = 8
+_CPU_FEW_QUERIES = 3
 _GPU_MAX_DEPTH = 128
 _GPU_KEY_BLOCK = 16
 _GPU_TEAM = 64
@@ -36,79 +34,65 @@ def attention(
 ) -> View:
     """softmax(`scores` of q @ k_transposed) @ v. Leading axes broadcast."""
     shape = into.shape if isinstance(into, View) else shape_of(into)
-    batch, (queries, value_depth), (depth, keys) = shape[:-2], shape[-2:], k_transposed.shape[-2:]
-    scores_shape = (*batch, queries, keys)
-    if not keys or not _has_kernel(ctx.target, q.dtype, scores.dtype, max(depth, value_depth)):
-        logits = matmul(ctx, q, k_transposed, ctx.empty(scores_shape, scores.dtype), scores)
-        weights = softmax(ctx, logits, [len(batch) + 1], ctx.empty(scores_shape, v.dtype))
-        return matmul(ctx, weights, v, into)
-
-    target, frame = ctx.target, Frame.matrices(len(shape))
-    q, k, v = (widened(ctx, x).broadcast_to((*batch, *x.shape[-2:])) for x in (q, k_transposed, v))
-    out = into if isinstance(into, View) else ctx.destination(into)
-    q_shape, operands = frame.describe(q, k, v, out)
-    loads = [view.broadcast_to(scores_shape) for view in loads_of(scores)]
-    if target.family == "cpu":
-        frame = Frame(frame.outer, rows=frame.cols, cols=frame.rows)
-    chain = bind_chain(ctx, scores, frame, View.new(scores_shape, FLOAT32), loads, stores=False)
-    padded_depth = max(16, 1 << (max(depth, value_depth) - 1).bit_length())
-    defines = {"MAX_DEPTH": padded_depth, **type_defines("OUT", out.dtype), **chain.defines}
-    team = min(target.group_size, _GPU_TEAM)
-    block = _CPU_QUERY_VECTORS * target.width if target.family == "cpu" else team
-    items = q_shape[-1] * blocks_in(queries, block)
-    args = [*operands, q_shape, keys, value_depth, items, *chain.args]
-    if target.family == "cpu":
-        sizes = {"ROWS": target.tiles.attention_rows, "QUERY_VECTORS": _CPU_QUERY_VECTORS}
-        ctx.launch_items(kernel_source("attention/cpu.cl", **sizes, **defines), args, items)
-    else:
-        sizes = {"TEAM": team, "KEY_BLOCK": _GPU_KEY_BLOCK}
-        ctx.launch(kernel_source("attention/gpu.cl", **sizes, **defines), args, items, (team,))
-    return out
+    scores_shape = (*shape[:-1], v.shape[-2])
+    if has_kernel(ctx.target, q.shape, v.shape, q.dtype, scores.dtype):
+        out = into if isinstance(into, View) else ctx.destination(into)
+        launch_attention(ctx, (q, k_transposed, v), scores, scores_shape, out)
+        return out
+    logits = matmul(ctx, q, k_transposed, ctx.empty(scores_shape, scores.dtype), scores)
+    weights = softmax(ctx, logits, [len(shape) - 1], ctx.empty(scores_shape, v.dtype))
+    return matmul(ctx, weights, v, into)
 
 
-def _has_kernel(target: Target, operands: DType, scores: DType, depth: int) -> bool:
+def has_kernel(target: Target, q: Sequence[int], v: Sequence[int], *dtypes: DType) -> bool:
+    """Whether one kernel can attend over operands of these shapes and dtypes."""
     most = _CPU_MAX_DEPTH if target.family == "cpu" else _GPU_MAX_DEPTH
-    return computed_dtype(operands) == computed_dtype(scores) == FLOAT32 and depth <= most
+    is_single = all(computed_dtype(dtype) == FLOAT32 for dtype in dtypes)
+    return is_single and v[-2] > 0 and max(q[-1], v[-1]) <= most
 
 
-@fuses("MatMul")
-def _find_attention(product: Node, ctx: Lowering) -> Fusion | None:
-    q, k, logits = input_of(product), input_of(product, 1), output_of(product)
-    if k.tensor is not None:
-        return None
-    between = following_nodes(ctx, logits, is_ready=lambda outlet: True)
-    scores = output_of(between[-1]) if between else logits
-    normalizer = ctx.sole_consumer(scores)
-    if normalizer is None or not is_op(normalizer, "Softmax"):
-        return None
-    tail = _until_product(ctx, output_of(normalizer))
-    if not tail or list(softmax_axes(normalizer)) != [len(shape_of(scores)) - 1]:
-        return None
-    v, mixed = input_of(tail[-1], 1), output_of(tail[-1])
-    if min(len(shape_of(outlet)) for outlet in (q, k, v)) < 2 or not np.prod(shape_of(mixed)):
-        return None
-    depth = max(shape_of(q)[-1], shape_of(v)[-1])
-    if dtype_of(q) != dtype_of(v) or not _has_kernel(
-        ctx.target, dtype_of(q), dtype_of(scores), depth
-    ):
-        return None
+def launch_attention(
+    ctx: Lowering,
+    operands: Sequence[View],
+    scores: Expr,
+    scores_shape: Sequence[int],
+    out: View,
+    nan_as_zero: bool = False,
+) -> None:
+    """Attend over q, k transposed and v. `scores_shape` may group the leading axes otherwise.
 
-    def emit(ctx: Lowering) -> None:
-        value = chain_expression(ctx, between, {logits: result(dtype_of(logits))})
-        attention(ctx, ctx.view(q), ctx.view(k), ctx.view(v), value, mixed)
+    With `nan_as_zero`, a query whose softmax is NaN, as when every key is masked, gives zeros.
+    """
+    target, (*batch, queries, value_depth) = ctx.target, out.shape
+    q, k, v = (widened(ctx, x).broadcast_to((*batch, *x.shape[-2:])) for x in operands)
+    q_shape, tensors = Frame.matrices(out.rank).describe(q, k, v, out)
 
-    return Fusion([product, *between, normalizer, *tail], emit)
+    lanes_are_queries = target.family == "cpu" and queries > _CPU_FEW_QUERIES
+    frame = Frame.matrices(len(scores_shape))
+    if lanes_are_queries:
+        frame = Frame(frame.outer, rows=frame.cols, cols=frame.rows)
+    loads = [view.broadcast_to(scores_shape) for view in loads_of(scores)]
+    chain = bind_chain(ctx, scores, frame, View.new(scores_shape, FLOAT32), loads, stores=False)
 
-
-def _until_product(ctx: Lowering, weights: Outlet) -> list[Node]:
-    """The MatMul that has `weights` on its left, after any nodes that leave them as they are."""
-    passed = []
-    while (node := ctx.sole_consumer(weights)) is not None and node.inputs[0] is weights:
-        passed.append(node)
-        if is_op(node, "MatMul"):
-            return passed if node.inputs[1] is not weights else []
-        is_same_cast = is_op(node, "Cast") and dtype_of(output_of(node)) == dtype_of(weights)
-        if not is_same_cast and not is_op(node, "Identity", "Dropout"):
-            break
-        weights = output_of(node)
-    return []
+    quotient = "((sum) * (1.0f / (total)))"
+    defines = {
+        "MAX_DEPTH": max(16, 1 << (max(q.shape[-1], value_depth) - 1).bit_length()),
+        "NORMALIZED(sum, total)": f"(total > 0 ? {quotient} : FLOATS(0))"
+        if nan_as_zero
+        else quotient,
+        **type_defines("OUT", out.dtype),
+        **chain.defines,
+    }
+    team = min(target.group_size, _GPU_TEAM)
+    queries_each = _CPU_QUERY_VECTORS * target.width if lanes_are_queries else team
+    items = q_shape[-1] * blocks_in(queries, queries_each)
+    args = [*tensors, q_shape, v.shape[-2], value_depth, items, *chain.args]
+    if target.family == "gpu":
+        source = kernel_source("attention/gpu.cl", TEAM=team, KEY_BLOCK=_GPU_KEY_BLOCK, **defines)
+        ctx.launch(source, args, items, (team,))
+        return
+    sizes = {"ROWS": target.tiles.attention_rows, "QUERY_VECTORS": _CPU_QUERY_VECTORS}
+    many = kernel_source("attention/cpu.cl", **sizes, **defines)
+    few = kernel_source("attention/single.cl", **defines)
+    ctx.prepare(few if lanes_are_queries else many)
+    ctx.launch_items(many if lanes_are_queries else few, args, items)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
 import os
+import shutil
+import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
@@ -70,7 +75,7 @@ class _Inventory:
         self._process = os.getpid()
         with self._lock:
             if self._devices is None:
-                with _pocl_settings():
+                with _driver_settings():
                     self._devices = _list_devices()
             return self._devices
 
@@ -93,7 +98,7 @@ class _Inventory:
         with self._lock:
             if index not in self._problems:
                 try:
-                    with _pocl_settings():
+                    with _driver_settings():
                         device.start()
                     self._problems[index] = None
                 except DeviceError as error:
@@ -153,9 +158,8 @@ def _list_devices() -> list[Device]:
     return driver.list_devices()
 
 
-@contextmanager
-def _pocl_settings() -> Iterator[None]:
-    """Fit PoCL's threads to this process's CPUs while it starts, unless the user has said how."""
+def _thread_settings() -> dict[str, str]:
+    """Fit PoCL's threads to this process's CPUs, unless the user has said how."""
     settings: dict[str, str] = {}
     counts = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
     if hasattr(os, "sched_getaffinity") and not any(name in os.environ for name in counts):
@@ -165,10 +169,35 @@ def _pocl_settings() -> Iterator[None]:
             settings = dict.fromkeys(counts, str(allowed))
         elif "POCL_AFFINITY" not in os.environ:
             settings = {"POCL_AFFINITY": "1"}
+    return settings
+
+
+@functools.cache
+def _cache_settings() -> dict[str, str]:
+    """Neither PoCL nor pyopencl starts without a writable cache, which containers often lack."""
+    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if sys.platform != "linux":
+        return {}
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        with suppress(OSError):
+            spare = tempfile.mkdtemp(prefix="graphkit-")
+            atexit.register(shutil.rmtree, spare, ignore_errors=True)
+            return {"XDG_CACHE_HOME": spare}
+    return {}
+
+
+@contextmanager
+def _driver_settings() -> Iterator[None]:
+    """Set the environment while drivers start. Child processes then decide for themselves."""
+    settings = _thread_settings() | _cache_settings()
+    before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:
         yield
     finally:
-        # Child processes may have other CPUs, so they decide for themselves.
         for name in settings:
             del os.environ[name]
+        os.environ.update(before)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -77,7 +78,8 @@ class Device:
             raise DeviceError(FORK_MESSAGE)
         try:
             yield
-        except (cl.Error, MemoryError) as error:
+        # pyopencl keeps generated code in a database, which can be full or corrupt.
+        except (cl.Error, MemoryError, sqlite3.Error) as error:
             raise DeviceError(f"{self.name} could not {action}: {error}") from error
 
     def start(self) -> None:

@@ -12,6 +12,8 @@ import numpy as np
 from graphkit.providers.opencl.absorption import (
     MOST_TENSORS,
     absorb,
+    chain_expression,
+    following_nodes,
     node_expression,
     operand,
     operands_of,
@@ -22,7 +24,7 @@ from graphkit.providers.opencl.formulas import ELEMENTWISE, apply, cast
 from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, streaming_tiling
 from graphkit.providers.opencl.lowering import Lowering
 from graphkit.providers.opencl.nodes import dtype_of, input_of, output_of, shape_of, version_of
-from graphkit.providers.opencl.registry import lowers
+from graphkit.providers.opencl.registry import Fusion, lowers
 from graphkit.providers.opencl.sources import KernelSource, computed_dtype, kernel_source
 from graphkit.providers.opencl.targets import Target
 from graphkit.providers.opencl.views import View, merge_axes
@@ -53,9 +55,14 @@ def compute(ctx: Lowering, value: Expr, into: Outlet | View) -> View:
     A new result is laid out like its largest operand.
     """
     if not isinstance(into, View):
-        outlet, value = absorb(ctx, into, value, may_broadcast=True)
-        order = None if outlet.is_output else _leading_order(loads_of(value), shape_of(outlet))
-        into = ctx.destination(outlet, order)
+        into, value = absorb(ctx, into, value, may_broadcast=True)
+    return _evaluate(ctx, value, into)
+
+
+def _evaluate(ctx: Lowering, value: Expr, into: Outlet | View) -> View:
+    if not isinstance(into, View):
+        order = None if into.is_output else _leading_order(loads_of(value), shape_of(into))
+        into = ctx.destination(into, order)
     _launch(ctx, value, into, [view.broadcast_to(into.shape) for view in loads_of(value)])
     return into
 
@@ -218,7 +225,17 @@ def _lower_elementwise(ctx: Lowering, node: Node) -> None:
         value = _many_operands(ctx, node)
     else:
         value = node_expression(ctx, node, {})
-    compute(ctx, value, output_of(node))
+    start = output_of(node)
+    # Waiting for later operands makes the chains the same whatever the order of the nodes.
+    rest = following_nodes(ctx, start, lambda _: True, len(loads_of(value)), may_broadcast=True)
+
+    def emit(ctx: Lowering) -> None:
+        _evaluate(ctx, chain_expression(ctx, rest, {start: value}), output_of([node, *rest][-1]))
+
+    if rest:
+        ctx.schedule(Fusion([node, *rest], emit))
+    else:
+        emit(ctx)
 
 
 def _many_operands(ctx: Lowering, node: Node) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphkit.providers.opencl.elementwise import dense, epilogue, framed, reshape
+from graphkit.providers.opencl.elementwise import dense, epilogue, framed, raw, reshape
 from graphkit.providers.opencl.frames import Frame, streaming_tiling
 from graphkit.providers.opencl.lowering import Lowering
 from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
@@ -31,10 +31,13 @@ def _lower_gather(ctx: Lowering, node: Node) -> None:
     shape, operands = frame.describe(framed(ctx, data, frame))
     flag = ctx.error_flag(f"an index is out of range for an axis of size {size}")
     after = axis + indices.rank
-    chain = epilogue(ctx, outlet, rows=range(axis, after), cols=range(after, rank))
+    # No epilogue: what is added to an embedding often broadcasts it, but only at some sizes.
+    out_frame = Frame.of(rank, range(axis, after), range(after, rank))
+    out = ctx.destination(outlet, accept=out_frame.fits)
+    chain = epilogue(ctx, raw(out), out_frame.rows, out_frame.cols)
     source = kernel_source(
         "gather.cl",
-        **type_defines("X", data.dtype),
+        **type_defines("X", chain.out.dtype),
         **type_defines("INDEX", indices.dtype),
         **chain.defines,
     )

@@ -77,16 +77,17 @@ class Lowering:
         self._resources = resources
         self._views = dict(zip(region.inputs, self.inputs, strict=True))
         self._reserved: dict[Outlet, View] = {}
+        self._fusions: dict[Node, Fusion] = {}
         self._taken: set[Node] = set()
         self._current: list[Node] = []
 
     def lower_nodes(self, rules: Mapping[Node, Rule]) -> None:
         """Lower every node, in order."""
-        fusions = self._find_fusions()
+        self._find_fusions()
         for node in self.position:
-            if node in fusions:
-                self._current = list(fusions[node].nodes)
-                fusions[node].emit(self)
+            if node in self._fusions:
+                self._current = list(self._fusions[node].nodes)
+                self._fusions[node].emit(self)
             elif node not in self._taken:
                 self._current = []
                 self.take(node)
@@ -100,16 +101,18 @@ class Lowering:
         else:
             rule.lower(self, node)
 
-    def _find_fusions(self) -> dict[Node, Fusion]:
-        found = {}
+    def _find_fusions(self) -> None:
         for node in self.position:
             for find in FUSIONS.get(node.op_type, ()) if node.is_op(node.op_type) else ():
                 fusion = None if node in self._taken else find(node, self)
                 if fusion is not None and self._is_separable(fusion):
-                    place = min if fusion.early else max
-                    found[place(fusion.nodes, key=self.position.__getitem__)] = fusion
-                    self._taken.update(fusion.nodes)
-        return found
+                    self.schedule(fusion)
+
+    def schedule(self, fusion: Fusion) -> None:
+        """Take a fusion's nodes, and emit it when its turn comes."""
+        place = min if fusion.early else max
+        self._fusions[place(fusion.nodes, key=self.position.__getitem__)] = fusion
+        self._taken.update(fusion.nodes)
 
     def _is_separable(self, fusion: Fusion) -> bool:
         members = set(fusion.nodes)

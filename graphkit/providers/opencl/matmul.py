@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphkit.providers.opencl.absorption import operand
-from graphkit.providers.opencl.elementwise import epilogue, framed, reshape, widened
+from graphkit.providers.opencl.elementwise import copied, epilogue, framed, reshape, widened
 from graphkit.providers.opencl.expressions import Expr, result, scalar
 from graphkit.providers.opencl.formulas import apply
 from graphkit.providers.opencl.frames import Frame, blocks_in, round_up, streaming_tiling, tiling
@@ -103,7 +103,12 @@ def multiply(
     if panels.rank == 3 and (not isinstance(into, View) or into.is_contiguous):
         rows = range(rank - 1)
     frame = Frame.of(rank, rows, [rank - 1])
-    a = framed(ctx, widened(ctx, a).broadcast_to((*shape[:-1], a.shape[-1])), frame)
+    a = widened(ctx, a)
+    # A CPU reads A once for each panel, so a transposed one soon repays a copy.
+    is_transposed = a.shape[-1] > 1 and abs(a.strides[-1]) > 1
+    if is_transposed and ctx.target.family == "cpu" and panels.shape[-3] > 2:
+        a = copied(ctx, a)
+    a = framed(ctx, a.broadcast_to((*shape[:-1], a.shape[-1])), frame)
     # All that the kernel needs of B is where each matrix starts.
     starts = View(panels.storage, panels.dtype, (*panels.shape[:-3], 1, 1), panels.strides[:-1])
     a_shape, operands = frame.describe(a, starts.broadcast_to(a.shape))

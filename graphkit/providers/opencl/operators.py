@@ -6,7 +6,7 @@ from graphkit.providers.opencl import layout
 from graphkit.providers.opencl import gather
 from graphkit.providers.opencl import matmul
 from graphkit.providers.opencl import rows
-from graphkit.providers.opencl import attention
+from graphkit.providers.opencl import attention_patterns
 from graphkit.providers.opencl import norm_patterns
 from graphkit.providers.opencl import projections
 from graphkit.providers.opencl import conv

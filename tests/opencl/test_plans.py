@@ -1,0 +1,158 @@
+import gc
+import os
+import shutil
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphkit as gk
+from graphkit.providers.opencl import driver
+from graphkit.providers.opencl.discovery import open_device
+from graphkit.providers.opencl.memory import WeightCache, assign_slots
+from graphkit.providers.opencl.views import Storage, View
+from graphkit.types import FLOAT32, Tensor
+from tests.opencl.encoder import encoder, tokens
+from tests.opencl.support import (
+    Cases,
+    assert_close,
+    opencl_session,
+    profile,
+    programs_built,
+    run_onnxruntime,
+    sample,
+)
+from tests.support import ROOT, placed_on
+
+
+@pytest.fixture(scope="module")
+def model():
+    return encoder()
+
+
+def agrees(session, model, batch, length):
+    feeds = tokens(batch, length)
+    assert_close(session.run(feeds)["y"], run_onnxruntime(model.to_proto(), feeds)["y"])
+    assert placed_on(session) == {"opencl"}
+
+
+@pytest.mark.parametrize("first", [(1, 1), (2, 9)])
+def test_new_sizes_build_no_program(first, family, model, monkeypatch):
+    # Forget what other tests have built, which could hide a missing kernel.
+    session = gk.Session(model, providers=["opencl"])
+    monkeypatch.setattr(open_device(None)[1], "_programs", {})
+    agrees(session, model, *first)
+    built = programs_built()
+    for batch, length in [(1, 1), (1, 2), (3, 1), (1, 24), (4, 70), (2, 9)]:
+        agrees(session, model, batch, length)
+    assert programs_built() == built
+
+
+def test_weights_and_scratch_are_allocated_once(model, monkeypatch):
+    session = gk.Session(model, providers=["opencl"])
+    session.run(tokens(4, 60))
+    allocated = []
+
+    def counting(method, size):
+        return lambda device, what: allocated.append(size(what)) or method(device, what)
+
+    monkeypatch.setattr(driver.Device, "allocate", counting(driver.Device.allocate, int))
+    monkeypatch.setattr(driver.Device, "upload", counting(driver.Device.upload, lambda a: a.nbytes))
+    result = session.run(tokens(2, 3))["y"]
+    assert max(allocated) == result.nbytes
+
+
+def test_without_the_arena(model):
+    agrees(opencl_session(model, arena=False), model, 2, 9)
+
+
+def test_threads_share_a_session_while_its_scratch_grows(model):
+    sizes = [(1 + n % 3, 1 + 3 * n) for n in range(12)]
+    expected = [opencl_session(model).run(tokens(*size))["y"] for size in sizes]
+    session = opencl_session(model)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda size: session.run(tokens(*size))["y"], sizes * 6))
+    for actual, wanted in zip(results, expected * 6, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+
+
+def test_device_outputs_are_never_overwritten_and_feed_another_session():
+    cases = Cases()
+    x = cases.random(80, 80)
+    cases.graph.output(-x, "negated")
+    cases.graph.output(cases.op.Identity(x), "same")
+    first, second = opencl_session(cases.model), opencl_session(cases.model)
+
+    def run(session, value):
+        binding = session.io_binding()
+        binding.bind_input("in0", value)
+        for name in ("negated", "same"):
+            binding.bind_output(name)
+        session.run_bound(binding)
+        return dict(binding.outputs)
+
+    data = sample((80, 80))
+    fed = first.to_device(data)
+    kept = run(first, fed)
+    fed.copy_from(data + 1)
+    run(first, fed)
+    np.testing.assert_array_equal(kept["same"].numpy(), data)
+    np.testing.assert_array_equal(run(second, kept["negated"])["negated"].numpy(), data)
+
+
+def test_awkward_feeds():
+    cases = Cases()
+    cases.graph.output(-cases.random(90, 100), "y")
+    session = opencl_session(cases.model)
+    data = sample((90, 100))
+    unaligned = np.frombuffer(b"\0" + data.tobytes(), np.float32, offset=1).reshape(90, 100)
+    read_only = np.frombuffer(data.tobytes(), np.float32).reshape(90, 100)
+    spread = np.broadcast_to(data[0], data.shape)
+    for feed in (np.asfortranarray(data), data[::-1], unaligned, read_only, spread):
+        np.testing.assert_array_equal(session.run([feed])["y"], -feed)
+
+
+def test_a_profile_has_device_times_and_transfers(model):
+    events = profile(model, tokens(2, 9))
+    kernels = [event for event in events if "op_types" in event["args"]]
+    covered = {label for event in kernels for label in event["args"]["nodes"]}
+    assert covered >= {node.label for node in model.graph.find(op="MatMul")}
+    assert all(event["cat"] == "kernel" and event["dur"] > 0 for event in kernels)
+    assert [event["ts"] for event in kernels] == sorted(event["ts"] for event in kernels)
+    assert any(event["cat"] == "transfer" for event in events)
+
+
+def test_hostile_names_stay_out_of_the_source():
+    g = gk.Graph()
+    name = '"); */ #error \n{0}'
+    g.output(g.op("Div", g.input(name, "int64[2]"), np.array([1, 0]), name=name), name + "y")
+    with pytest.raises(gk.RunError, match="division by zero"):
+        opencl_session(gk.Model(g)).run([np.array([1, 2])])
+
+
+def test_slots_are_shared_only_between_separate_lifetimes():
+    lifetimes = {Storage(10): range(2), Storage(30): range(1, 3), Storage(20): range(2, 4)}
+    slots, sizes = assign_slots(lifetimes)
+    assert [slots[storage] for storage in lifetimes] == [1, 0, 1]
+    assert sizes == [30, 20]
+
+
+def test_a_weight_leaves_the_cache_with_its_tensor():
+    cache, tensor = WeightCache(), Tensor.copy_of([1.0])
+    view = cache.get("key", [tensor], lambda: View.new((1,), FLOAT32))
+    assert cache.get("key", [tensor], lambda: None) is view
+    storage = weakref.ref(view.storage)
+    del view, tensor
+    gc.collect()
+    assert storage() is None
+
+
+def test_no_races_or_stray_accesses_under_oclgrind(family):
+    if not shutil.which("oclgrind"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("oclgrind is not installed")
+    command = ["oclgrind", "--data-races", sys.executable, "-m", "tests.opencl.encoder"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr, done.stdout.strip()) == (0, "", "Oclgrind")
