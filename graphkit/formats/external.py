@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
 import posixpath
@@ -18,6 +19,7 @@ MAPPED_FROM_BYTES = 1 << 20
 """Smaller files are read whole, which holds no descriptor and puts them beyond harm."""
 
 _COPY_BLOCK = 16 << 20
+_WIDEST_ALIGNMENT = 64 << 10
 
 
 @attrs.define(eq=False)
@@ -29,6 +31,8 @@ class DataFile:
     contents: bytes | mmap.mmap
     status: os.stat_result
     region_count: int = 0
+    claimed_bytes: int = 0
+    """How much the model's tensors, and padding that aligns them, can account for."""
 
     @property
     def path(self) -> Path:
@@ -38,7 +42,10 @@ class DataFile:
     def is_at(self, path: Path) -> bool:
         """Whether a path leads to this very file, unchanged."""
         now = self._status_at(path)
-        return now is not None and _version(now) == _version(self.status)
+        if now is None or _version(now) != _version(self.status):
+            return False
+        # A file that is not held open may have been deleted, and its number given to another.
+        return isinstance(self.contents, mmap.mmap) or path.read_bytes() == self.contents
 
     def view(self, offset: int, length: int) -> memoryview:
         """Some of the bytes, unless something has since written into the file."""
@@ -145,6 +152,8 @@ class DataFolder:
                 + _why_short(file)
             )
         file.region_count += 1
+        alignment = math.gcd(offset, _WIDEST_ALIGNMENT) if offset else 1
+        file.claimed_bytes += length + alignment - 1
         return Region(file, offset, length)
 
     def _open(self, model_path: Path, location: str) -> DataFile:

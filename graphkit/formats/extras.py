@@ -83,6 +83,8 @@ class ValueExtras:
     infos: tuple[Entry, ...] = ()
     was_typed: bool = False
     initializer: Kept | None = None
+    is_unlisted: bool = False
+    """Set for an initializer that a file below IR 4 left out of the inputs."""
     loaded_name: str | None = None
     """Set if parts of the file that the IR lacks may refer to the value by name."""
 

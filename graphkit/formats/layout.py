@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -67,7 +68,7 @@ def plan_layout(
     origin = files[0] if is_intact else None
     offsets = {tensor: regions[tensor].offset for tensor in chosen} if origin else _packed(chosen)
     if not isinstance(external_data, str):
-        return Layout(_usual_location(path, files), offsets, origin)
+        return Layout(_usual_location(path, files, is_intact), offsets, origin)
     shares = origin is not None and origin.is_at(path.parent / external_data)
     if not shares and (owner := _other_owner(external_data, path, files)):
         raise GraphError(
@@ -114,18 +115,24 @@ def _packed(tensors: list[Tensor]) -> dict[Tensor, int]:
     return offsets
 
 
-def _usual_location(path: Path, files: list[DataFile]) -> str:
-    """A model that keeps its name keeps its data file's; any other gets one named after it."""
-    if len(files) == 1 and files[0].model_path.name == path.name:
-        location = files[0].location
-        target = path.parent / location
-        is_free = target.parent.is_dir() and (path.exists() or not os.path.lexists(target))
-        if is_free and not is_temporary(location) and not _other_owner(location, path, files):
-            return location
+def _usual_location(path: Path, files: list[DataFile], is_intact: bool) -> str:
+    """The name that the data came with if that is safe, or else one after the model's."""
+    if len(files) == 1 and _may_reuse_name(files[0], path, is_intact):
+        return files[0].location
     location, number = f"{path.name}.data", 1
     while _other_owner(location, path, files):
         location, number = f"{path.name}.{number}.data", number + 1
     return location
+
+
+def _may_reuse_name(file: DataFile, path: Path, is_intact: bool) -> bool:
+    """A location comes from a model, so it must not lead a save to replace some unrelated file."""
+    if re.fullmatch(rf"{re.escape(path.stem)}(\.onnx)?[._]data", file.location):
+        return not _other_owner(file.location, path, [file])
+    if _place(file.model_path) != _place(path) or is_temporary(file.location):
+        return False
+    is_all_its_own = file.claimed_bytes >= len(file.contents)
+    return is_all_its_own or (is_intact and file.is_at(file.path))
 
 
 def _other_owner(location: str, path: Path, files: list[DataFile]) -> Path | None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import io
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -28,7 +31,7 @@ ModelSource: TypeAlias = (
 def load_module(source: ModelSource, registry: Registry | None = None) -> Module:
     """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph."""
     try:
-        with as_load_errors():
+        with as_load_errors(), _collector_paused():
             return _load(source, registry)
     except LoadError as error:
         raise LoadError(f"Cannot load {_describe(source)}. {error}") from None
@@ -62,6 +65,18 @@ def file_name(file: object) -> str | None:
     """The path of an open file, if it has one."""
     name = getattr(file, "name", None)
     return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many objects and no garbage, and looking for some takes a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _load(source: Any, registry: Registry | None) -> Module:

@@ -181,7 +181,7 @@ class Reader:
     def _describe(self, scope: _Scope, infos: InfoReader, messages: Any) -> None:
         values = [scope.values.get(wire.decode_text(info.name)) for info in messages]
         infos.add("infos", messages, values)
-        infos.finish()
+        infos.finish(self._initializers_are_constant)
         if scope.outer is None:
             mentions.remember_names(self._mentioned)
             self._mentioned = []

@@ -70,7 +70,7 @@ class InfoReader:
                 mutations.set_declared(value, type_)
             self._mentions.setdefault(value, []).append((role, rank, message))
 
-    def finish(self) -> None:
+    def finish(self, lists_initializers: bool) -> None:
         """Give each value its extras."""
         for value in dict.fromkeys([*self._mentions, *self._graph._initializers]):
             own = headers.info_fields(value, value._declared)
@@ -83,6 +83,7 @@ class InfoReader:
                 entries["infos"],
                 was_typed=value._declared is not None,
                 initializer=_kept_labels(value),
+                is_unlisted=lists_initializers and not entries["inputs"],
             )
 
 
@@ -188,11 +189,7 @@ def _extras(value: Outlet) -> ValueExtras:
 
 def _with_constants(inputs: list[Outlet], initializers: Iterable[Outlet]) -> list[Outlet]:
     """Inputs and initializers in the file's order, if the inputs are still in that order."""
-    constants = [
-        value
-        for value in initializers
-        if not value._is_input and (_extras(value).inputs or _extras(value).initializer is None)
-    ]
+    constants = [v for v in initializers if not v._is_input and not _extras(v).is_unlisted]
     ranks: Mapping[Outlet, int] = {
         value: (*_extras(value).inputs, _NEW_ENTRY)[0].rank for value in (*inputs, *constants)
     }

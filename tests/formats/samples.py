@@ -38,23 +38,23 @@ EVERY_SYNTAX = r"""
   > (shape, words, untyped)
 }
 
-<domain: "local", overload: "fast", opset_import: ["" : 21], doc_string: "Scales."> 
+<domain: "local", overload: "fast", opset_import: ["" : 21], doc_string: "Scales.">
 scale <unused, alpha: float = 2.0, axes = [0]> (float[N,?,3] v) => (w) <float k> {
   k = Constant <value_float: float = @alpha> ()
   w = Mul (v, k)
 }
-""".replace("> \n", ">\n")
+"""
 
 
 def array_of(code, count=5):
     """Distinct values of an element type, from bit patterns that every type has."""
     dtype = as_dtype(code)
-    if dtype == object:
+    if dtype.kind == "O":
         return np.array([f"é{index}" for index in range(count)], object)
     if dtype.kind == "c":
         return (np.arange(count) * (1.5 - 2j)).astype(dtype)
     if dtype.itemsize == 1:
-        return (np.arange(count, dtype=np.uint8) % (2 if dtype == bool else 4)).view(dtype)
+        return (np.arange(count, dtype=np.uint8) % (2 if dtype.kind == "b" else 4)).view(dtype)
     return (np.arange(count) * 3).astype(dtype)
 
 

@@ -89,6 +89,29 @@ def test_saving_over_the_source_is_safe_with_a_session_open(source):
     assert (other.graph["w0"].value == 1).all()
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_data_file_is_replaced_only_if_it_is_the_models_own(is_shared, tmp_path):
+    for name, fill in {"other.onnx": 8, "m.onnx": 1}.items():
+        location = "weights.bin" if is_shared or name == "m.onnx" else "other.bin"
+        proto = layers(fill, 200).to_proto()
+        for tensor in proto.graph.initializer:
+            onnx.external_data_helper.set_external_data(tensor, location)
+        onnx.save(proto, tmp_path / name)
+    model = gk.load(tmp_path / "m.onnx")
+    model.graph["w0"].value = np.zeros((200, 200), np.float32)
+    model.save(tmp_path / "m.onnx")
+    assert ("m.onnx.data" in names_in(tmp_path)) == is_shared
+    assert weights_in(tmp_path / "m.onnx") == {"w0": {0}, "w1": {2}}
+    assert weights_in(tmp_path / "other.onnx") == {"w0": {8}, "w1": {9}}
+
+
+def test_a_location_from_a_model_names_no_file_in_another_folder(tmp_path, tmp_path_factory):
+    layers(1, 20).save(tmp_path / "m.onnx", external_data="notes.txt")
+    folder = tmp_path_factory.mktemp("elsewhere")
+    gk.load(tmp_path / "m.onnx").save(folder / "m.onnx")
+    assert names_in(folder) == ["m.onnx", "m.onnx.data"]
+
+
 def test_untouched_data_is_not_rewritten(source):
     data = source.with_name("m.onnx_data")
     before, model = data.stat(), gk.load(source)

@@ -66,6 +66,12 @@ def test_below_version_4_initializers_are_constants_listed_as_inputs():
     assert (proto.ir_version, [info.name for info in proto.graph.input]) == (3, ["w", "x", "k"])
 
 
+def test_lowering_the_version_below_4_lists_the_initializers():
+    model = gk.load(samples.layers(1, 2).to_proto())
+    model.ir_version = 3
+    assert [info.name for info in model.to_proto().graph.input] == ["x", "w0", "w1"]
+
+
 def test_constants_stay_constants_when_the_version_rises():
     model = gk.parse(OLD)
     model.graph.initializer("k", np.float32(1), overridable=True)
