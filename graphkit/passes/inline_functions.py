@@ -21,7 +21,7 @@ from graphkit.ir import (
 )
 from graphkit.ir.clone import Cloner
 from graphkit.schema import AttrRef, describe_domain
-from graphkit.types import with_shape
+from graphkit.types import shape_of, with_shape
 
 MAX_INLINED_NODES = 1_000_000
 """The most nodes that inlining may add. A few kilobytes of nested calls can ask for billions."""
@@ -136,7 +136,7 @@ def _inline(call: Node) -> list[Node]:
     copies = [cloner.node(node, graph, before=call) for node in function.nodes]
     inner = [n for copy in copies for sub in copy.subgraphs for n in sub.all_nodes()]
     for node in (*copies, *inner):
-        _drop_formal_declarations(node)
+        _loosen_declarations(node)
         for value in node.inputs:
             scopes.unshadow(node.graph, value)
     for old, formal in zip(call.outputs, function.outputs, strict=False):
@@ -152,12 +152,16 @@ def _captured(graph: Graph, value: Outlet) -> Outlet:
     return value
 
 
-def _drop_formal_declarations(node: Node) -> None:
-    # A function's declared shapes describe one call at best, and its dimension names are its own.
+def _loosen_declarations(node: Node) -> None:
+    """A function's declared shapes describe one call at best, and its symbols are its own."""
     formals = [value for subgraph in node.subgraphs for value in subgraph.inputs]
     for value in (*node.outputs, *formals):
-        if value is not None and value._declared is not None:
-            mutations.set_declared(value, with_shape(value._declared, None))
+        if value is None or value._declared is None:
+            continue
+        # Other runtimes need the ranks of a subgraph's interface.
+        shape = shape_of(value._declared) if value.is_input or value.is_output else None
+        sizes = shape and tuple(dim if isinstance(dim, int) else None for dim in shape)
+        mutations.set_declared(value, with_shape(value._declared, sizes))
 
 
 def _hand_over(call: Node, old: Outlet, new: Outlet | None, copies: list[Node]) -> None:

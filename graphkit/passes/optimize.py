@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Module, check, inference, mutations
+from graphkit.ir import Module, inference, mutations
 from graphkit.passes.optimizations import (
     casts,
     common_subexpressions,
@@ -27,7 +27,7 @@ from graphkit.passes.optimizations import (
 )
 from graphkit.passes.optimizations.duplicate_weights import merge_duplicate_weights
 from graphkit.passes.optimizations.rewriter import Rewriter
-from graphkit.passes.prune import remove_dead_code
+from graphkit.passes.prune import prepared, remove_dead_code
 from graphkit.types import refines
 
 Pass: TypeAlias = str | Callable[[Any], object]
@@ -99,10 +99,10 @@ def _listed(passes: Pass | Iterable[Pass]) -> list[Pass]:
 
 
 def _run_builtin(module: Module, names: Collection[Pass]) -> None:
-    rewriter = Rewriter([rule for name in _RULES if name in names for rule in _RULES[name]])
-    for root in (module.graph, *module.functions):
-        check.resolve(root)
-    with _keeping_output_types(module):
+    rules = [rule for name in _RULES if name in names for rule in _RULES[name]]
+    with _keeping_output_types(module), prepared(module) as mentioned:
+        # Training may update the initializers that it names.
+        rewriter = Rewriter(rules, variables=frozenset(mentioned))
         for _ in range(_MAX_ROUNDS):
             if "dead_code" in names:
                 remove_dead_code(module)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from graphkit.edit.replacing import remove_unused
-from graphkit.ir import Function, Graph, Module, Node, Outlet, check
+from graphkit.formats.mentions import mentioned_values
+from graphkit.ir import Function, Graph, Module, Node, Outlet, check, mutations
 
 
 def prune(module: Module) -> None:
@@ -11,14 +15,27 @@ def prune(module: Module) -> None:
 
     Inputs stay, overridable initializers among them, and so does a node that has no outputs.
     """
-    with module.edit():
-        for root in (module.graph, *module.functions):
-            check.resolve(root)
+    with module.edit(), prepared(module):
         remove_dead_code(module)
 
 
+@contextlib.contextmanager
+def prepared(module: Module) -> Iterator[list[Outlet]]:
+    """Sort a model's nodes, and keep alive the values that only its annotations or training name.
+
+    Those values are yielded, and are outputs of the main graph while the block runs.
+    """
+    for root in (module.graph, *module.functions):
+        check.resolve(root)
+    graph, count = module.graph, len(module.graph.outputs)
+    mentioned = [value for value in mentioned_values(module) if value.graph is graph]
+    mutations.splice_outputs(graph, count, count, mentioned)
+    yield mentioned
+    mutations.splice_outputs(graph, count, count + len(mentioned), [])
+
+
 def remove_dead_code(module: Module) -> None:
-    """What `prune` does, for a caller that has a transaction open and the names resolved."""
+    """What `prune` does, for a caller that is already inside `prepared`."""
     for graph in list(module.all_graphs()):
         if graph._engaged:
             results = [value for node in graph.nodes for value in node._outputs]

@@ -217,10 +217,22 @@ def test_duplicate_weights_are_told_apart_by_every_bit():
     g = gk.Graph()
     x = g.input("x", "float[1000]")
     g.initializer("default", same, overridable=True)
-    for name, data in dict(a=same, b=same, c=np.append(same[1:], np.float32(-0.0))).items():
+    almost = np.append(same[1:], np.float32(-0.0))
+    for name, data in [("a", same), ("b", same), ("c", almost)]:
         x = x.maximum(g.initializer(name, data))
     g.output(x.maximum(g["default"]), "y")
     assert [v.name for v in optimized(gk.Model(g)).graph.initializers] == ["default", "a", "c"]
+
+
+def test_weights_in_a_file_are_compared_without_being_decoded(tmp_path):
+    g = gk.Graph()
+    x = g.input("x", "float[1,1,300]")
+    for name, seed in [("a", 0), ("b", 1), ("c", 0)]:
+        x = x @ g.initializer(name, np.random.default_rng(seed).random((300, 300), np.float32))
+    g.output(x, "y")
+    gk.Model(g).save(tmp_path / "model.onnx", external_data=True)
+    kept = gk.load(tmp_path / "model.onnx").optimize().graph.initializers
+    assert [(value.name, value.initializer._array) for value in kept] == [("a", None), ("b", None)]
 
 
 def test_weights_that_nothing_could_change_are_not_read():

@@ -51,6 +51,31 @@ def test_calls_in_subgraphs_and_subgraphs_in_functions():
     assert op_types(after) == "If If Neg Sin Abs Neg Sin"
 
 
+def test_a_loop_in_a_function_serves_calls_of_different_sizes():
+    after = inlined("""g (float[2] x, float[3] z) => (float[2] u, float[3] v) <int64 n = {2}> {
+            u = my.f(x, n)  v = my.f(z, n)
+        }
+        def f (x, n) => (y) {
+            y = Loop(n, , x) <body = b (int64 i, bool c, float[K] s) => (bool d, float[K] t) {
+                d = Identity(c)  t = Mul(s, x)
+            }>
+        }""")
+    assert [node.attrs["body"].inputs[2].shape for node in after.graph.nodes] == [(None,)] * 2
+
+
+def test_a_graph_passed_as_an_attribute_is_copied_for_each_use():
+    model = parse(f"""g (float[2] x, bool c) => (float[2] y) {{
+            y = my.both<branch = b () => (float[2] t) {{ t = my.flip(x) }}>(c)
+        }}
+        {HEADER} both <branch> (c) => (y) {{
+            y = If<then_branch: graph = @branch, else_branch: graph = @branch>(c)
+        }}
+        {HEADER} flip (x) => (y) {{ y = Neg(x) }}""")
+    assert check_expansion(model) == 4
+    inline_functions(model)
+    assert op_types(model.check()) == "If Neg Neg"
+
+
 def test_an_omitted_input_stays_omitted():
     after = inlined("""g (float[4] x) => (float[4] y) <float k = {1}> { y = my.f(x, , k) }
         def f (x, low, high) => (y) { y = Clip(x, low, high) }""")

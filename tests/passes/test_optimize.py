@@ -1,6 +1,7 @@
 """optimize as a whole: choosing passes, what it keeps, and real and random models."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,6 +60,11 @@ def test_real_models_shrink(name, limit):
     assert len(optimized(gk.load(path), inputs).graph.nodes) < limit
 
 
+def test_a_real_transformer_is_fused_where_the_opset_allows():
+    graph = gk.load(workload("minilm")[0]).convert_opset(20).optimize().graph
+    assert [len(graph.find(op)) for op in ("LayerNormalization", "Gelu", "Shape")] == [13, 6, 1]
+
+
 def test_outputs_keep_their_declared_types_and_notes():
     model = parse("""g (float[2,3] x) => (float[rows,?] y, float[?] z) <int64[1] s = {-1}> {
         r = Relu(x)  y = Identity(r)  f = Flatten(x)  z = Reshape(f, s)
@@ -75,6 +81,16 @@ def test_a_fused_node_keeps_the_main_name_and_all_the_metadata():
     g.output(product + 2, "y").producer.metadata["source"] = "model.py"
     (node,) = optimized(gk.Model(g)).graph.nodes
     assert (node.name, dict(node.metadata)) == ("dense", {"layer": "1", "source": "model.py"})
+
+
+def test_weights_that_training_names_are_neither_folded_nor_removed():
+    proto = parse("""g (float x) => (float y) <float w = {1}, float rate = {1}, float spare = {1}>
+        { y = Mul(x, w) }""").to_proto()
+    training = proto.training_info.add()
+    training.algorithm.CopyFrom(onnx.parser.parse_graph("t () => (float n) { n = Sub(w, rate) }"))
+    training.update_binding.add(key="w", value="n")
+    after = optimized(gk.load(proto))
+    assert (op_types(after), [v.name for v in after.graph.initializers]) == ("Mul", ["w", "rate"])
 
 
 def test_unknown_operators_are_left_alone():

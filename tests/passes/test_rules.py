@@ -111,6 +111,20 @@ def test_transposes(first, second, expected):
 
 
 @pytest.mark.parametrize(
+    ("middle", "second", "expected"),
+    [
+        ("LeakyRelu<alpha=0.5>(a)", "[2,0,1]", "LeakyRelu"),
+        ("Clip(a, , k)", "[2,0,1]", "Clip"),
+        ("Relu(a)", "[1,2,0]", "Transpose Relu Transpose"),
+        ("Softmax(a)", "[2,0,1]", "Transpose Softmax Transpose"),
+    ],
+)
+def test_transposes_around_an_activation(middle, second, expected):
+    body = f"a = Transpose<perm=[1,2,0]>(x); b = {middle}; y = Transpose<perm={second}>(b)"
+    check("float[3,3,N] x", f"float k = {{1}}; {body}", expected)
+
+
+@pytest.mark.parametrize(
     ("source", "middle", "last", "casts"),
     [
         ("float", 11, 1, 0),
@@ -138,9 +152,12 @@ def test_casts(source, middle, last, casts):
     ("body", "expected"),
     [
         ("int64[2] t = {-1,2}; a = Reshape(x, s); y = Reshape(a, t)", "Reshape"),
-        # The 0 copies the first Reshape's 6, where x has N.
+        # The 0 copies the first Reshape's 6, and not the N of x.
         ("int64[3] t = {0,1,-1}; a = Reshape(x, s); y = Reshape(a, t)", "Reshape"),
-        ("int64[2] t = {-1,3}; int64[3] u = {0,1,3}; a = Reshape(x, t); y = Reshape(a, u)", "Reshape"),
+        (
+            "int64[2] t = {-1,3}; int64[3] u = {0,1,3}; a = Reshape(x, t); y = Reshape(a, u)",
+            "Reshape",
+        ),
         ("int64[3] t = {-1,0,1}; a = Reshape(x, s); y = Reshape(a, t)", "Reshape Reshape"),
         ("int64[3] t = {-1,2,3}; a = Flatten(x); b = Reshape(a, t); y = Sin(b)", "Sin"),
         ("a = Unsqueeze(x, one); y = Flatten<axis=2>(a)", "Reshape"),
@@ -148,7 +165,7 @@ def test_casts(source, middle, last, casts):
         ("a = Unsqueeze(x, last); y = Unsqueeze(a, one)", "Unsqueeze"),
         ("int64[1] zero = {0}; a = Unsqueeze(x, one); y = Unsqueeze(a, zero)", "Unsqueeze"),
     ],
-)  # fmt: skip
+)
 def test_reshapes(body, expected):
     constants = "int64[2] s = {6,-1}; int64[1] one = {1}; int64[1] last = {-1}"
     check("float[N,2,3] x", f"{constants}; {body}", expected)
@@ -312,13 +329,9 @@ def test_layer_norm_needs_its_opset_and_known_sizes():
     check("float[3,3,N] x", layer_norm(), UNFUSED_NORM, 17)
 
 
-GELU_CONSTANTS = "; ".join(
-    f"float {name} = {{{value}}}"
-    for name, value in dict(
-        one=1, half=0.5, root=1.4142135, rough=1.41, inverse=0.70710678, three=3, c=0.044715,
-        k=0.7978845608,
-    ).items()
-)  # fmt: skip
+GELU_CONSTANTS = """float one = {1}; float half = {0.5}; float three = {3}; float c = {0.044715};
+    float root = {1.4142135}; float rough = {1.41}; float inverse = {0.70710678};
+    float k = {0.7978845608}"""
 ERF = "e = Erf(a); g = Add(e, one)"
 TANH = "t = Tanh(a); g = Add(one, t); h = Mul(half, x); y = Mul(h, g)"
 
@@ -330,13 +343,19 @@ TANH = "t = Tanh(a); g = Add(one, t); h = Mul(half, x); y = Mul(h, g)"
         (f"a = Mul(inverse, x); {ERF}; h = Mul(g, half); y = Mul(x, h)", "Gelu"),
         (f"u = Mul(x, c); a = Div(u, root); {ERF}; h = Mul(u, g); y = Mul(h, half)", "Mul Gelu"),
         (f"p = Pow(x, three); q = Mul(p, c); s = Add(x, q); a = Mul(s, k); {TANH}", "Gelu"),
-        (f"p = Mul(x, c); q = Mul(p, x); s = Add(one, q); u = Mul(x, k); a = Mul(u, s); {TANH}", "Gelu"),
+        (
+            f"p = Mul(x, c); q = Mul(p, x); s = Add(one, q); u = Mul(x, k); a = Mul(u, s); {TANH}",
+            "Gelu",
+        ),
         (f"a = Div(x, rough); {ERF}; h = Mul(x, g); y = Mul(h, half)", "Div Erf Add Mul Mul"),
         (f"a = Div(x, root); {ERF}; h = Mul(z, g); y = Mul(h, half)", "Div Erf Add Mul Mul"),
         (f"a = Div(x, root); {ERF}; y = Mul(x, g)", "Div Erf Add Mul"),
-        (f"p = Mul(x, x); q = Mul(p, c); s = Add(x, q); a = Mul(s, k); {TANH}", "Mul Mul Add Mul Tanh Add Mul Mul"),
+        (
+            f"p = Mul(x, x); q = Mul(p, c); s = Add(x, q); a = Mul(s, k); {TANH}",
+            "Mul Mul Add Mul Tanh Add Mul Mul",
+        ),
     ],
-)  # fmt: skip
+)
 def test_gelu(body, expected):
     check("float[N,8] x, float[N,8] z", f"{GELU_CONSTANTS}; {body}", expected)
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
+from graphkit.formats.tensors import PACKED_BITS, stored_form
 from graphkit.ir import Graph, Outlet, mutations, scopes
 from graphkit.passes.optimizations.rewriter import redirect
 from graphkit.types import STRING, Array, Tensor
 
-_SAMPLED_ELEMENTS = 32
+_SAMPLED_BYTES = 256
 
 
 def merge_duplicate_weights(root: Graph) -> bool:
@@ -44,19 +45,28 @@ def _alike(
 
 
 def _signature(tensor: Tensor) -> Hashable:
-    return tensor.dtype, tensor.shape
+    # A file packs narrow types, so their bytes mean something else there than in an array.
+    stored = stored_form(tensor)
+    is_packed = tensor.dtype in PACKED_BITS and stored is not None and stored.payload is not None
+    return tensor.dtype, tensor.shape, is_packed
 
 
 def _sample(tensor: Tensor) -> Hashable:
-    return contents(tensor.numpy().flat[:_SAMPLED_ELEMENTS])
+    return None if tensor.dtype == STRING else bytes(_raw(tensor)[:_SAMPLED_BYTES])
 
 
 def _digest(tensor: Tensor) -> Hashable:
-    if tensor.size <= _SAMPLED_ELEMENTS:
-        return None
     if tensor.dtype == STRING:
         return contents(tensor.numpy())
-    return hashlib.sha256(tensor.numpy().ravel().view(np.uint8).data).digest()
+    return hashlib.sha256(_raw(tensor)).digest()
+
+
+def _raw(tensor: Tensor) -> memoryview:
+    """A tensor's bytes. Those of a file are neither decoded nor read until they are touched."""
+    stored = stored_form(tensor)
+    if stored is not None and stored.payload is not None:
+        return stored.raw_bytes()
+    return tensor.numpy().ravel().view(np.uint8).data
 
 
 def _merge(equal: list[Outlet]) -> int:

@@ -7,7 +7,7 @@ with one symbol are equal on every run. Rewrites keep values, so a fact never st
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
 from graphkit.errors import GraphError
@@ -30,7 +30,9 @@ _MAX_BROADCAST_SOURCES = 8
 class Facts:
     """The facts of the values of one graph and its subgraphs, filled in from first node to last."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Container[Outlet]) -> None:
+        self._variables = variables
+        """Initializers that do not count as constants."""
         self._known: dict[Outlet, Fact] = {}
         self._symbols: dict[Hashable, str] = {}
         self._sources: dict[str, frozenset[str]] = {}
@@ -59,7 +61,8 @@ class Facts:
         return True
 
     def _source_fact(self, value: Outlet) -> Fact:
-        if not value.is_input and isinstance(value.initializer, Tensor):
+        is_fixed = not value.is_input and value not in self._variables
+        if is_fixed and isinstance(value.initializer, Tensor):
             return constant_fact(value.initializer)
         graph, type_ = value.graph, value._fact.type
         is_fed = value.is_input and graph.parent is None and not isinstance(graph, Function)

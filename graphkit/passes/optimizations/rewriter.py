@@ -6,7 +6,7 @@ computed, but never what any value holds, so names, facts and other readers all 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -43,14 +43,14 @@ def rule(*op_types: str) -> Callable[[Apply], Rule]:
 class Rewriter:
     """Applies some rules, within one budget for the growth of the model's constants."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = rules
+    def __init__(self, rules: Sequence[Rule], variables: Container[Outlet]) -> None:
+        self._rules, self._variables = rules, variables
         self._rules_by_op: dict[str, list[Apply]] = {}
         self._budget = MAX_TOTAL_GROWTH
         self._reset()
 
     def _reset(self) -> None:
-        self.facts = Facts()
+        self.facts = Facts(self._variables)
         self._changed = False
         self._pending: list[Node] = []
         self._matchable: set[Node] = set()

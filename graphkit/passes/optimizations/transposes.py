@@ -5,6 +5,12 @@ from __future__ import annotations
 from graphkit.ir import Node
 from graphkit.passes.optimizations.rewriter import Rewriter, rule
 
+# Each takes its first input element by element, and any others are scalars.
+_ACTIVATIONS = (
+    "Abs", "Cast", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
+    "Log", "Mish", "Neg", "Relu", "Selu", "Sigmoid", "Softplus", "Sqrt", "Tanh",
+)  # fmt: skip
+
 
 def permutation(node: Node, rank: int) -> list[int]:
     """The order of a Transpose's axes, which by default is reversed."""
@@ -16,15 +22,28 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
     inner = rewriter.source(node, node.inputs[0], "Transpose")
     if inner is None:
         return False
-    ranks = {len(each.attrs["perm"]) for each in (inner, node) if "perm" in each.attrs}
-    if len(ranks) > 1:
-        return False
-    rank = ranks.pop() if ranks else 0
-    first = permutation(inner, rank)
-    order = [first[axis] for axis in permutation(node, rank)]
-    if order == list(range(rank)):
+    order = _combined(inner, node)
+    if order == sorted(order):
         return rewriter.forward(node, inner.inputs[0])
     return rewriter.become(node, "Transpose", [inner.inputs[0]], {"perm": order})
 
 
-RULES = (_merge,)
+@rule("Transpose")
+def _cancel_around_activation(rewriter: Rewriter, node: Node) -> bool:
+    """Models converted from channels-last frameworks have such a pair around each activation."""
+    middle = rewriter.sole_source(node, node.inputs[0], *_ACTIVATIONS)
+    inner = middle and rewriter.source(middle, middle.inputs[0], "Transpose")
+    if middle is None or inner is None or (order := _combined(inner, node)) != sorted(order):
+        return False
+    operands = [inner.inputs[0], *middle.inputs[1:]]
+    return rewriter.become(node, middle.op_type, operands, middle.attrs, named_after=middle)
+
+
+def _combined(first: Node, second: Node) -> list[int]:
+    """The order of axes after two Transposes; empty if both reverse an unknown number of them."""
+    rank = len(first.attrs.get("perm") or second.attrs.get("perm") or ())
+    order = permutation(first, rank)
+    return [order[axis] for axis in permutation(second, rank)]
+
+
+RULES = (_merge, _cancel_around_activation)
