@@ -3,15 +3,17 @@
     pip install onnxslim onnxscript
     python -m benchmarks.optimize [workload ...]
 
-Each tool is timed from a ModelProto to a ModelProto, and ONNX Runtime checks what it gives.
+Each tool is timed from a file to a file, and ONNX Runtime checks what it gives.
 """
 
 from __future__ import annotations
 
-import copy
+import functools
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -23,10 +25,12 @@ import graphkit as gk
 from benchmarks.timing import compare
 from benchmarks.workloads import Feeds, workload
 
-TOOLS: dict[str, Callable[[onnx.ModelProto], onnx.ModelProto]] = {
-    "graphkit": lambda proto: gk.load(proto).optimize().to_proto(),
-    "onnxslim": onnxslim.slim,
-    "onnxscript": onnxscript.optimizer.optimize,
+TOOLS: dict[str, Callable[[Path, Path], object]] = {
+    "graphkit": lambda source, target: gk.load(source).optimize().save(target),
+    "onnxslim": lambda source, target: onnx.save(onnxslim.slim(onnx.load(source)), target),
+    "onnxscript": lambda source, target: onnx.save(
+        onnxscript.optimizer.optimize(onnx.load(source)), target
+    ),
 }
 TOLERANCE = 1e-4
 
@@ -46,19 +50,16 @@ def relative_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> floa
     )
 
 
-def measure(name: str) -> None:
-    path, feeds = workload(name)
-    original = onnx.load(path)
+def measure(name: str, folder: Path) -> None:
+    source, feeds = workload(name)
+    targets = {tool: folder / f"{tool}.onnx" for tool in TOOLS}
+    rivals = {tool: functools.partial(call, source, targets[tool]) for tool, call in TOOLS.items()}
+    seconds = compare(rivals, blocks=3)
+    original = onnx.load(source)
     expected = run(original, feeds)
-    results: dict[str, onnx.ModelProto] = {}
-
-    def rival(tool: str) -> Callable[[], None]:
-        # Some tools change the model that they are given, so each gets a copy.
-        return lambda: results.update({tool: TOOLS[tool](copy.deepcopy(original))})
-
-    seconds = compare({tool: rival(tool) for tool in TOOLS}, blocks=3)
     print(f"{name}: {len(original.graph.node):,} nodes")
-    for tool, result in results.items():
+    for tool, target in targets.items():
+        result = onnx.load(target)
         error = relative_error(run(result, feeds), expected)
         print(
             f"  {tool:<10} {len(result.graph.node):>6,} nodes  {seconds[tool]:6.2f} s  "
@@ -98,4 +99,5 @@ if __name__ == "__main__":
         if each == "scaling":
             measure_scaling()
         else:
-            measure(each)
+            with tempfile.TemporaryDirectory() as folder:
+                measure(each, Path(folder))
