@@ -96,7 +96,7 @@ def compare(
 
 
 def pair_by_name(before: Sequence[Outlet], after: Sequence[Outlet]) -> dict[Outlet, Outlet]:
-    """Pair two interfaces by name, and what is left by position if there is as much on each side."""
+    """Pair two interfaces by name, and the rest by position if as many are left on each side."""
     by_name = {value.name: value for value in after}
     pairs = {value: by_name[value.name] for value in before if value.name in by_name}
     taken = {*pairs, *pairs.values()}

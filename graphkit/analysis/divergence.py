@@ -94,7 +94,7 @@ class _Search:
             if self.signatures.operation(new) != self.signatures.operation(old):
                 continue
             for pair in zip(_sources(new), _sources(old), strict=False):
-                if pair[0] not in wrong and self._differs(*pair) and not self._is_faithful(pair[0]):
+                if pair[0] not in wrong and self._differs(*pair) and self._may_be_at_fault(pair[0]):
                     wrong[pair[0]] = pair[1]
                     pending.append(pair)
         return wrong
@@ -111,11 +111,12 @@ class _Search:
                 v for v in reader.inputs if self._is_variable(v, self.before)
             ):
                 continue
-            for result in reader.outputs:
+            results: list[Outlet] = reader.outputs
+            for result in results:
                 old = self.before.get(result)
                 is_alike = _shape(old) is not None and _shape(old) == _shape(self.after[value])
                 if is_alike and not self._survivors.find(old):
-                    return result  # type: ignore[no-any-return]
+                    return result
         return None
 
     def _differs(self, value: Outlet, original: Outlet) -> bool:
@@ -123,13 +124,11 @@ class _Search:
             return False
         return self.tolerance.judge(self.before[original], self.after[value]).problem is not None
 
-    def _is_faithful(self, value: Outlet) -> bool:
-        """Whether the original gets the same value from the same kind of node."""
-        producer = value.producer
-        return producer is None or any(
-            other.producer is not None and other.producer.op_type == producer.op_type
-            for other in self.equals(value)
-        )
+    def _may_be_at_fault(self, value: Outlet) -> bool:
+        """A sound value is not, unless that is only because its node passes an input through."""
+        originals = set(self.equals(value))
+        sources = self._variables(value.producer)
+        return not originals or any(originals.intersection(self.equals(v)) for v in sources)
 
     def _variables(self, node: Node | None) -> list[Outlet]:
         return [v for v in _sources(node) if self._is_variable(v, self.after)] if node else []

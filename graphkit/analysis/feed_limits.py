@@ -15,10 +15,11 @@ _MOVE_FIRST_INPUT = (
     "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
 )  # fmt: skip
 _POSITIVE = {
-    "Acosh": (0,), "BatchNormalization": (4,), "DequantizeLinear": (1,), "Div": (1,), "Log": (0,),
-    "Loop": (0,), "Mod": (1,), "Pow": (0, 1), "QuantizeLinear": (1,), "Reciprocal": (0,),
-    "ReduceLogSum": (0,), "Sqrt": (0,),
+    "BatchNormalization": (4,), "DequantizeLinear": (1,), "Div": (1,), "Log": (0,), "Loop": (0,),
+    "Mod": (1,), "NonMaxSuppression": (2,), "Pow": (0, 1), "QuantizeLinear": (1,),
+    "Reciprocal": (0,), "ReduceLogSum": (0,), "Sqrt": (0,),
 }  # fmt: skip
+_FRACTION = {"Acos": 0, "Asin": 0, "Atanh": 0, "Bernoulli": 0, "Dropout": 1, "NonMaxSuppression": 3}
 _INDEXED_ALONG_AXIS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
 _CLASSIFYING = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 
@@ -32,6 +33,7 @@ class Limits:
     length: int | None = None
     """For lengths of sequences, the longest that there can be."""
     positive: bool = False
+    fraction: bool = False
     exactly: list[int] | None = None
     """For shapes, axes and counts, elements that are safe; they repeat to fill the input."""
 
@@ -66,6 +68,7 @@ def _carriers(node: Node, index: int) -> Iterator[tuple[Outlet, int]]:
 
 def _note_use(limits: Limits, node: Node, index: int, offset: int) -> None:
     limits.positive |= index in _POSITIVE.get(node.op_type, ())
+    limits.fraction |= index == _FRACTION.get(node.op_type)
     for size in _table_sizes(node, index):
         # A table of unknown size is sure only of its first row.
         room = max(size - offset, 1) if isinstance(size, int) else 1
@@ -84,6 +87,10 @@ def _table_sizes(node: Node, index: int) -> list[Dim]:
         return [None if depth is None else int(depth.item())]
     if node.op_type == "RotaryEmbedding" and index == 3:
         return [_dim(node.input(1), 0)]
+    if node.op_type == "RoiAlign" and index == 2:
+        return [_dim(node.input(0), 0)]
+    if node.op_type == "TensorScatter" and index == 2:
+        return [None]
     if index != 1:
         return []
     table = node.input(0)

@@ -16,6 +16,7 @@ from graphkit.analysis.feed_limits import Limits, find_limits
 from graphkit.analysis.feed_shapes import required_inputs, sized_copy
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet
+from graphkit.passes.conversions import survey
 from graphkit.types import (
     BOOL,
     STRING,
@@ -98,6 +99,8 @@ def _generate(sized: Module, given: Mapping[str, Any], seed: int) -> dict[str, A
     inputs = required_inputs(sized)
     shapes = [shape for value in inputs if len(shape := static_shape(value.type) or ()) > 1]
     longest = min((shape[-1] for shape in shapes), default=1)
+    with survey.typed_functions(sized):
+        limits = {value: find_limits(value) for value in inputs}
     feeds = dict(given)
     for value in inputs:
         if value.name not in given:
@@ -106,7 +109,7 @@ def _generate(sized: Module, given: Mapping[str, Any], seed: int) -> dict[str, A
             words = set(
                 re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", value.name).lower())
             )
-            feeds[value.name] = _Maker(random, words, find_limits(value), longest).value(value.type)
+            feeds[value.name] = _Maker(random, words, limits[value], longest).value(value.type)
     return feeds
 
 
@@ -156,6 +159,8 @@ class _Maker:
             return self.random.random(shape) < 0.5
         if is_integer(dtype) or limits.below is not None:
             return self._integers(dtype, shape)
+        if limits.fraction:
+            return self.random.uniform(0.1, 0.9, shape)
         if limits.positive or self.words & {"scale", "scales", "temperature"}:
             return self.random.uniform(0.5, 1.5, shape)
         numbers = self.random.standard_normal(shape)

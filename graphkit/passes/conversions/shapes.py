@@ -34,11 +34,18 @@ def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> Non
 def assign_shapes(module: Module, shapes: Mapping[Outlet, Shape]) -> None:
     """Declare the shapes of some inputs, and bind their named dimensions everywhere else."""
     bindings = _bindings(shapes)
-    for graph in module.graph.all_graphs() if bindings else ():
-        for value in survey.defined_values(graph):
-            old = shape_of(value._declared)
-            if old is not None and value not in shapes:
-                declare_shape(value, tuple(bindings.get(dim, dim) for dim in old))
+    sizes: dict[Dim, Dim] = {old: new for old, new in bindings.items() if isinstance(new, int)}
+    if sizes:
+        _substitute(module, sizes)
+        survey.settle(module)
+    renames: dict[Dim, Dim] = {
+        old: new for old, new in bindings.items() if isinstance(new, str) and new != old
+    }
+    if renames:
+        # A new name outdates nothing, so what was declared and cannot be inferred survives it.
+        _substitute(module, renames)
+        survey.trust_declarations(module)
+        survey.settle(module)
     for value, shape in shapes.items():
         default = value.initializer
         if default is not None and shapes_conflict(default.shape, shape):
@@ -54,6 +61,13 @@ def declare_shape(value: Outlet, shape: Shape | None) -> None:
     declared = value._declared or value.type
     if declared is not None and shape != shape_of(value._declared):
         mutations.set_declared(value, with_shape(declared, shape))
+
+
+def _substitute(module: Module, bindings: Mapping[Dim, Dim]) -> None:
+    for graph in module.graph.all_graphs():
+        for value in survey.defined_values(graph):
+            if (old := shape_of(value._declared)) is not None:
+                declare_shape(value, tuple(bindings.get(dim, dim) for dim in old))
 
 
 def _input(module: Module, name: str | Outlet) -> Outlet:
@@ -76,7 +90,7 @@ def _bindings(shapes: Mapping[Outlet, Shape]) -> dict[Dim, Dim]:
             earlier = bindings.setdefault(name, dim)
             if isinstance(earlier, int) and isinstance(dim, int) and earlier != dim:
                 raise GraphError(
-                    f"Dimension {name!r} is given two sizes: {earlier}, and {dim} in {value.name!r}."
+                    f"Dimension {name!r} is given as {earlier}, but {dim} in {value.name!r}."
                 )
             if isinstance(dim, int):
                 bindings[name] = dim

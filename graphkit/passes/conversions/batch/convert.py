@@ -17,6 +17,8 @@ from graphkit.passes.conversions.shapes import assign_shapes, declare_shape
 from graphkit.passes.conversions.splice import Splice, discard_if_unused
 from graphkit.types import Dim, Shape
 
+_SHAPE_ARITHMETIC = ("Concat", "Gather", "Mul", "Shape")
+
 
 def set_batch(module: Module, batch: int | str) -> None:
     """Give a model another batch size, or with a name make it take any.
@@ -136,6 +138,3 @@ def _freeze(node: Node, index: int) -> None:
         else:
             pending += producer.inputs
             edits.remove(producer)
-
-
-_SHAPE_ARITHMETIC = ("Concat", "Gather", "Mul", "Shape")

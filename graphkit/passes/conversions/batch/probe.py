@@ -33,13 +33,13 @@ class Probe:
 
     @classmethod
     def start(cls, root: Graph, batch: int, sources: Iterable[Outlet]) -> Probe:
-        """Record a graph's facts, and forget the declared sizes that another batch would outdate."""
+        """Record a graph's facts, and forget the declared sizes that another batch outdates."""
         values = [v for graph in root.all_graphs() for v in survey.defined_values(graph)]
         probe = cls(root, batch, {value: value.fact for value in values}, set(sources))
         for node in in_program_order(root, holders_first=True):
             if any(value in probe.dependent for value in (*node.inputs, *node.captures)):
                 bodies = [value for body in node.subgraphs for value in body.inputs]
-                for value in (*filter(_is_present, node.outputs), *bodies):
+                for value in (*(v for v in node.outputs if v is not None), *bodies):
                     probe.dependent.add(value)
                     _forget_sizes(value)
         return probe
@@ -84,10 +84,6 @@ def in_program_order(root: Graph, holders_first: bool = False) -> Iterator[Node]
     """Every node, with those of a subgraph next to the node that holds it."""
     last = [] if holders_first else [float("inf")]
     return iter(sorted(root.all_nodes(), key=lambda node: [*mutations.position(node), *last]))
-
-
-def _is_present(value: Outlet | None) -> bool:
-    return value is not None
 
 
 def _forget_sizes(value: Outlet) -> None:

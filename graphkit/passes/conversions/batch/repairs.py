@@ -14,6 +14,11 @@ from graphkit.passes.conversions.batch.reshapes import Landing, find_landing
 from graphkit.passes.conversions.splice import Operand, Splice
 from graphkit.types import Dim, static_shape
 
+_BROADCASTING_OPS = (
+    "Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater",
+    "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "PRelu",
+    "Pow", "Sub", "Sum", "Where", "Xor",
+)  # fmt: skip
 _SELECTING_OPS = ("Compress", "Gather", "GatherElements", "GatherND", "Slice", "Split")
 
 
@@ -182,9 +187,7 @@ def _lines_up_inputs(node: Node, rank: int, axis: int | None) -> bool:
     """Whether an operator matches that axis of its inputs one to one."""
     if node.is_op("MatMul"):
         return axis is not None and axis < rank - 2
-    schema = node.schema
-    broadcasts = schema is not None and schema.is_standard and "broadcasting" in schema.onnx.doc
-    return node.is_op("Concat") or (broadcasts and not node.is_op("Gemm", "Expand"))
+    return node.is_op("Concat", *_BROADCASTING_OPS)
 
 
 def _stretch(probe: Probe, node: Node, index: int, axis: int, size: int) -> None:

@@ -11,11 +11,11 @@ import attrs
 import numpy as np
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Graph, Module, Node, Outlet, mutations
+from graphkit.ir import Graph, Module, Node, Outlet, imports, mutations
 from graphkit.passes.conversions import survey
 from graphkit.passes.conversions.float16.plan import FLOAT16, Plan, make_plan
 from graphkit.passes.conversions.splice import Splice, add_constant, add_node
-from graphkit.schema import ONNX_DOMAIN, standard_names
+from graphkit.schema import DEFAULT_OPSET, ONNX_DOMAIN, standard_names
 from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype
 
 Keep: TypeAlias = str | Node | Iterable[str | Node] | Callable[[Node], bool]
@@ -41,11 +41,20 @@ def to_float16(module: Module, keep_io: bool = True, keep: Keep = ()) -> None:
         with survey.typed_functions(module):
             conversion = _Conversion(module.graph, make_plan(module, keep_io, is_kept))
             conversion.run()
+            _import_cast(module)
             survey.trust_declarations(module)
         if fault := survey.first_new_fault(module, faulty):
             raise GraphError(f"Cannot convert to float16. {fault[1]} Name that node in keep=.")
         if conversion.clamped:
             warnings.warn(_describe_clamping(conversion.clamped), stacklevel=3)
+
+
+def _import_cast(module: Module) -> None:
+    """Import the standard domain wherever a Cast is now its first operator."""
+    for root in survey.roots(module):
+        if not root.opset and root.find("Cast", domain=ONNX_DOMAIN, subgraphs=True):
+            version = module.opset or DEFAULT_OPSET
+            imports.set_opsets(root._tree, {**root._tree.opsets, ONNX_DOMAIN: version})
 
 
 def _selector(module: Module, keep: Keep) -> Callable[[Node], bool]:

@@ -25,7 +25,7 @@ _RANGE_KEEPING_OPS = (
     "Unsqueeze",
 )  # fmt: skip
 _RANGE_ENDING_OPS = ("Cos", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sin")
-_FILLING_OPS = ("ConstantOfShape", "Expand", "Tile")
+_FILLING_OPS = ("ConstantOfShape", "Expand", "Range", "Tile")
 
 
 def fragile_nodes(root: Graph) -> set[Node]:
@@ -42,11 +42,10 @@ def fragile_nodes(root: Graph) -> set[Node]:
         outputs = [value for value in node.outputs if value is not None]
         if node.is_op("Shape", "Size"):
             sizes.update(outputs)
-        elif variables and sizes.issuperset(variables) and not node.is_op(*_FILLING_OPS, "Range"):
-            if not node.subgraphs and all(_is_small(value) for value in inputs):
-                fragile.add(node)
-                sizes.update(outputs)
-                continue
+        elif variables and sizes.issuperset(variables) and _is_small_arithmetic(node, inputs):
+            fragile.add(node)
+            sizes.update(outputs)
+            continue
         if _is_square(node):
             fragile.update(_centring(inputs[0]))
         if node.is_op(*_WIDE_RANGE_OPS) or _is_square(node):
@@ -61,8 +60,10 @@ def fragile_nodes(root: Graph) -> set[Node]:
     return fragile
 
 
-def _is_small(value: Outlet) -> bool:
-    return value.shape is not None and len(value.shape) <= 1
+def _is_small_arithmetic(node: Node, inputs: list[Outlet]) -> bool:
+    if node.subgraphs or node.is_op(*_FILLING_OPS):
+        return False
+    return all(value.shape is None or len(value.shape) <= 1 for value in inputs)
 
 
 def _is_square(node: Node) -> bool:

@@ -53,11 +53,12 @@ def _state_old_sampling(site: Site) -> None:
     if site.attr("mode") == "nearest":
         site.set(nearest_mode="floor" if grows else "ceil")
         if not (grows or shrinks):
-            growth = site.add("Max", scales, np.float32(1))
-            x = site.add(
-                "Resize", x, _EMPTY, growth, nearest_mode="floor", **{_TRANSFORM: "asymmetric"}
+            growth, scales = (
+                site.add(op_type, scales, np.float32(1)) if known is None else limit(known, 1)
+                for op_type, limit in (("Max", np.maximum), ("Min", np.minimum))
             )
-            scales = site.add("Min", scales, np.float32(1))
+            sampling = {_TRANSFORM: "asymmetric", "nearest_mode": "floor"}
+            x = site.add("Resize", x, _EMPTY, growth, **sampling)
     site.rewire(x, _EMPTY, scales)
 
 
