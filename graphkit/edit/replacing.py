@@ -47,7 +47,7 @@ def build(replacement: Callback, found: Match) -> Built | None:
     return Built(nodes, results, list(constants.values()))
 
 
-def opset_needed(replacement: Callback, found: Match) -> int:
+def opset_needed(replacement: Callback, found: Match, builds_now: bool) -> int:
     """The lowest opset, from the graph's on, at which a replacement builds without decomposing.
 
     Raises if it builds at none. The graph is left as it was.
@@ -66,7 +66,9 @@ def opset_needed(replacement: Callback, found: Match) -> int:
     introduced = standard_names(ONNX_DOMAIN)
     # The builder adds CastLike to type literals, where the opset has it, without being asked.
     least = max([current, *(introduced[name] for name in operators if name != "CastLike")])
-    for version in range(least, newest):
+    if least == current and builds_now:
+        return current
+    for version in range(max(least, current + 1), newest):
         if isinstance(_operators_at(version, replacement, found), list):
             return version
     return newest
@@ -174,7 +176,10 @@ def _inherit(producer: Node, name: str, old: Outlet, new: Outlet) -> None:
 def _annotate(node: Node, root_name: str, metadata: dict[str, str]) -> None:
     if metadata:
         node.metadata = {**metadata, **node.metadata}
-    if root_name and not node.name:
+    # A replacement that names its nodes gives the same names at each match.
+    if node.name and node.label != node.name:
+        node.name = _free_node_name(node.graph, node.name)
+    elif root_name and not node.name:
         node.name = _free_node_name(node.graph, f"{root_name}_{node.op_type}")
 
 

@@ -93,13 +93,14 @@ class _Applier:
         """Lists of operators that the replacement builds, known not to be decompositions."""
         self.operators = rule._pattern.root_operators(root)
 
-    def apply(self, node: Node) -> replacing.Built | None:
-        """Replace the first match at a node that the replacement takes."""
+    def apply(self, node: Node) -> list[Node] | None:
+        """Replace the first match at a node that is not declined; return the nodes to revisit."""
         for found in self._rule._pattern.matches_at(node):
             try:
                 if any(value.is_used for value in found.outputs) and (built := self._build(found)):
+                    readers = [reader for value in found.outputs for reader in value.consumers]
                     replacing.splice(found, built)
-                    return built
+                    return [*built.nodes, *readers]
             except GraphError as error:
                 raise GraphError(f"In the replacement for node {node.label!r}: {error}") from None
         return None
@@ -114,7 +115,7 @@ class _Applier:
         except UndoError:
             return None
         except GraphError:
-            self._check_opset(found)
+            self._check_opset(found, builds_now=False)
             raise
         return built
 
@@ -124,11 +125,11 @@ class _Applier:
         if len(operators) > 1 and operators not in self._native:
             # A replacement that names what it adds cannot be built a second time.
             with contextlib.suppress(GraphError):
-                self._check_opset(found)
+                self._check_opset(found, builds_now=True)
             self._native.add(operators)
 
-    def _check_opset(self, found: Match) -> None:
-        needed = replacing.opset_needed(self._rule._replacement, found)
+    def _check_opset(self, found: Match, builds_now: bool) -> None:
+        needed = replacing.opset_needed(self._rule._replacement, found, builds_now)
         if needed > found.graph.opset:
             raise _OpsetTooOldError(needed, found.graph) from None
 
@@ -160,22 +161,21 @@ def _sweep(root: Graph, rules: Sequence[Rule]) -> int:
     count, limit = 0, _MAX_REWRITES_PER_NODE * len(pending)
     while pending:
         node, _ = pending.popitem()
-        built = _apply_first(node, by_operator.get(node.op_type, [])) if _is_live(node) else None
-        if built is None:
+        changed = _apply_first(node, by_operator.get(node.op_type, [])) if _is_live(node) else None
+        if changed is None:
             continue
         count += 1
         if count > limit:
             raise GraphError(f"The rules never stop rewriting, lately at node {node.label!r}.")
-        readers = [reader for value in built.results for reader, _ in value._uses]
-        pending |= dict.fromkeys([*readers, *built.nodes[::-1]])
+        pending |= dict.fromkeys(changed[::-1])
     return count
 
 
-def _apply_first(node: Node, appliers: list[_Applier]) -> replacing.Built | None:
+def _apply_first(node: Node, appliers: list[_Applier]) -> list[Node] | None:
     for applier in list(appliers):
         try:
-            if built := applier.apply(node):
-                return built
+            if (changed := applier.apply(node)) is not None:
+                return changed
         except _OpsetTooOldError:
             appliers.remove(applier)
     return None

@@ -110,6 +110,22 @@ def test_names_and_metadata_carry_over():
     assert (g["b"].producer.doc, dict(g["b"].metadata)) == ("why", {"unit": "m"})
 
 
+def test_nodes_that_a_replacement_names_stay_distinct():
+    model = build(lambda x: x.relu().relu())
+    model.rewrite(lambda x: x.relu(), lambda op, x: op.Tanh(x, name="squash"))
+    assert len({node.name for node in model.graph.find(name="squash*")}) == 2
+
+
+def test_a_match_in_a_function_upgrades_the_whole_model():
+    f = gk.Function("activate", opset=13)
+    f.output(gelu(f.input("v", "float[N,4]")).reduce_mean([1]))
+    model = build(f, opset=13)
+    expected = run(model)
+    assert model.rewrite(gelu, lambda x: x.gelu()) == 1
+    assert (model.opset, operators(model.functions[0])[0]) == (20, "Gelu")
+    assert_close(run(model.check(portable=True)), expected)
+
+
 def test_subgraphs_and_functions_are_rewritten():
     model = gk.parse(SAMPLE)
     main, flag = model.graph, np.array(False)

@@ -10,20 +10,16 @@ import attrs
 
 from graphkit.errors import GraphError
 from graphkit.ir import check
-from graphkit.ir.matching import slots
 from graphkit.ir.matching.callbacks import Callback, main_graph_of, parameters_of
+from graphkit.ir.matching.forms import trace_forms
 from graphkit.ir.matching.match import Match
 from graphkit.ir.matching.search import Search
-from graphkit.ir.matching.terms import Argument, Capture, Form, steps_of
-from graphkit.ir.matching.tracing import trace
-from graphkit.schema import DEFAULT_OPSET, ONNX_DOMAIN, newest_version
+from graphkit.ir.matching.terms import Argument, Capture, Form
+from graphkit.schema import DEFAULT_OPSET
 
 if TYPE_CHECKING:
     from graphkit.ir.graph import Graph
     from graphkit.ir.node import Node
-
-_ATTRIBUTE_CLUES = ("to be a constant", "not Outlet(")
-_CAPTURE_HINT = " To capture an attribute, make its argument keyword-only: `lambda x, *, alpha:`."
 
 
 class Pattern:
@@ -72,25 +68,10 @@ class Pattern:
     def _forms_for(self, graph: Graph) -> list[Form]:
         opset = graph.opset or DEFAULT_OPSET
         if opset not in self._forms:
-            self._forms[opset] = self._trace(main_graph_of(graph), opset)
+            self._forms[opset] = trace_forms(
+                self._build, self._formals, main_graph_of(graph), opset
+            )
         return self._forms[opset]
-
-    def _trace(self, main: Graph, opset: int) -> list[Form]:
-        """The newest form, and that of the graph's opset, where a method may be decomposed."""
-        forms: dict[object, Form] = {}
-        errors = []
-        for version in dict.fromkeys([newest_version(ONNX_DOMAIN) or opset, opset]):
-            try:
-                form = trace(self._build, self._formals, main, version)
-            except GraphError as error:
-                errors.append(error)
-            else:
-                forms.setdefault(_outline(form), form)
-        if not forms:
-            wants_constant = any(clue in str(errors[0]) for clue in _ATTRIBUTE_CLUES)
-            hint = _CAPTURE_HINT if wants_constant else ""
-            raise GraphError(f"In the pattern: {errors[0]}{hint}") from None
-        return list(forms.values())
 
 
 def match(
@@ -132,11 +113,3 @@ def _formal(parameter: Parameter) -> Argument | Capture | None:
     if parameter.kind == parameter.KEYWORD_ONLY:
         return Capture(name)
     return Argument(name, optional=parameter.default is None)
-
-
-def _outline(form: Form) -> object:
-    """Equal for two tracings of a pattern that would match the same nodes."""
-    steps = steps_of(*form)
-    return tuple(
-        (step.op_type, frozenset(step.slots), slots.has_old_meaning(step.schema)) for step in steps
-    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ from graphkit.ir.matching.terms import (
 )
 from graphkit.ir.outlet import Outlet
 from graphkit.schema import RANDOM_OPS, AttrRef, constant_fact
-from graphkit.types import Tensor, is_float
+from graphkit.types import Tensor, is_float, is_integer
 
 if TYPE_CHECKING:
     from graphkit.ir.node import Node
@@ -187,7 +188,7 @@ def _bind(attempt: _Attempt, node: Node, slot: Slot, term: Term, found: Any) -> 
         attempt.goals.append((term.step, producer))
         return _output(producer, term.index) is found
     if isinstance(term, Argument):
-        if found is None and not term.optional:
+        if (found is None and not term.optional) or not _fits_guise(term, found):
             return False
         value = (
             found if found is None or isinstance(found, Outlet) else _as_value(node, slot, found)
@@ -207,12 +208,18 @@ def _bind(attempt: _Attempt, node: Node, slot: Slot, term: Term, found: Any) -> 
     return True
 
 
+def _fits_guise(argument: Argument, found: Any) -> bool:
+    if argument.guise is None or not isinstance(found, Outlet):
+        return True
+    return found.dtype is not None and is_integer(found.dtype) == is_integer(argument.guise.dtype)
+
+
 def _contents(value: Outlet, term: Literal | Capture) -> Any:
     """A constant's array, unless its size alone rules it out: weights are read lazily."""
     constant = slots.constant_of(value)
     if constant is None or constant.tensor is None:
         return None
-    if isinstance(term, Literal) and np.prod(constant.tensor.shape) != np.size(term.value):
+    if isinstance(term, Literal) and math.prod(constant.tensor.shape) != np.size(term.value):
         return None
     return constant.value
 
@@ -264,15 +271,16 @@ def _output(node: Node | None, index: int) -> Outlet | None:
 
 def _readers_like(step: Step, attempt: _Attempt) -> list[Node] | None:
     """The nodes that could pair with a step; None if nothing that it reads has matched yet."""
-    paths = [[step]]
+    paths, starts = [[step]], []
     for path in paths:
         for term in path[-1].slots.values():
             value = _known_value(term, attempt)
             if value is not None:
-                return _follow_readers(value, path[::-1])
-            if isinstance(term, Result) and all(term.step is not other[-1] for other in paths):
+                starts.append((value, path[::-1]))
+            elif isinstance(term, Result) and all(term.step is not other[-1] for other in paths):
                 paths.append([*path, term.step])
-    return None
+    # A value that the whole model shares would make the search quadratic.
+    return _follow_readers(*min(starts, key=lambda start: len(start[0]._uses))) if starts else None
 
 
 def _known_value(term: Term, attempt: _Attempt) -> Outlet | None:

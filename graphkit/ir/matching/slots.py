@@ -66,10 +66,11 @@ _WINDOW_DEFAULTS: dict[Slot, list[int]] = {
 def read_slots(node: Node, schema: OpSchema | None) -> dict[Slot, Any]:
     """The inputs, as outlets, and the attributes, as plain values, that a node sets."""
     names = _FORMER_ATTRIBUTES.get(_family(schema), {})
+    empty_is_unset = _family(schema) in ("Reduce", "Resize")
     slots: dict[Slot, Any] = {
         names.get(index, index): value
         for index, value in enumerate(node._inputs)
-        if value is not None
+        if value is not None and not (empty_is_unset and index and value.shape == (0,))
     }
     for name, value in node._attrs.items():
         if not name.startswith("__"):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import attrs
 
 from graphkit.schema import OpSchema
+from graphkit.types import TensorType
 
 if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet
@@ -22,6 +23,8 @@ class Argument:
 
     name: str
     optional: bool = False
+    guise: TensorType | None = None
+    """The type that it was traced with. A value must then be an integer just if this is."""
 
 
 @attrs.frozen

@@ -1,4 +1,4 @@
-"""Runs a pattern's builder code on untyped values, and records what it builds."""
+"""Runs a pattern's builder code on stand-in values, and records what it builds."""
 
 from __future__ import annotations
 
@@ -52,15 +52,16 @@ class _Tracer(OpBuilder):
     """A builder that knows the term for each value, and takes an operator in any opset's form."""
 
     __slots__ = ("_terms",)
+    _traces_pattern = True
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self._terms: dict[Outlet, Term] = {}
 
     def leaf(self, term: Term) -> Outlet:
-        """An untyped value that stands for a term."""
-        name = term.name if isinstance(term, Argument) else "operand"
-        value = self._graph.input(scopes.free_name(self._graph, name))
+        """A value that stands for a term."""
+        name, guise = (term.name, term.guise) if isinstance(term, Argument) else ("operand", None)
+        value = self._graph.input(scopes.free_name(self._graph, name), guise)
         self._terms[value] = term
         return value
 
