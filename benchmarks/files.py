@@ -1,25 +1,24 @@
-"""Measures loading and saving beside onnx-ir, and the memory that a 3 GB model takes.
+"""Loading and saving beside onnx-ir, and the memory that a 3 GB model takes.
 
-    python -m benchmarks.files
-
-Needs onnx-ir, 10 GB of free space in the temporary folder, and Linux for the memory figures.
+The last needs Linux, and 10 GB free in the temporary folder for a moment.
 """
 
-from __future__ import annotations
-
+import functools
 import multiprocessing
 import tempfile
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir
 from onnx import helper
 
 import graphkit as gk
+from benchmarks.report import Row
+from benchmarks.startup import status_megabytes
 from benchmarks.timing import compare
 from benchmarks.workloads import workload
 
@@ -27,29 +26,25 @@ MEMORY_LIMIT_MB = 300
 LAYERS, WIDTH = 48, 4096
 
 
-def load_and_save(name: str, folder: Path) -> None:
-    """Print the time to load a workload, and to load and save it, as multiples of onnx-ir's."""
-    import onnx_ir
-
+def load_and_save(name: str) -> Iterator[Row]:
+    """Our save also checks the model, as it does by default."""
     path, _ = workload(name)
-    target = folder / "saved.onnx"
+    with tempfile.TemporaryDirectory() as folder:
 
-    def fresh() -> Path:
-        target.unlink(missing_ok=True)
-        return target
+        def new_file() -> Path:
+            target = Path(folder, "saved.onnx")
+            target.unlink(missing_ok=True)
+            return target
 
-    seconds = compare(
-        {
-            "load": lambda: gk.load(path),
-            "their load": lambda: onnx_ir.load(path),
-            "load, save": lambda: gk.load(path).save(fresh(), check=False),
-            "load, check, save": lambda: gk.load(path).save(fresh()),
-            "their load, save": lambda: onnx_ir.save(onnx_ir.load(path), fresh()),
-        }
-    )
-    for work in ("load", "load, save", "load, check, save"):
-        ours, theirs = seconds[work], seconds["their " + work.replace("check, ", "")]
-        print(f"{name:10}{work:19}{ours * 1e3:6.0f} ms{theirs * 1e3:7.0f} ms{ours / theirs:7.2f}")
+        seconds = compare(
+            {
+                "ours": lambda: gk.load(path).save(new_file()),
+                "theirs": lambda: onnx_ir.save(onnx_ir.load(path), new_file()),
+            },
+            blocks=9,
+        )
+    ours, theirs = 1e3 * seconds["ours"], 1e3 * seconds["theirs"]
+    yield Row(f"load and save {name}", ours, "onnx-ir", theirs, target=1)
 
 
 def write_large_model(path: Path) -> int:
@@ -82,52 +77,48 @@ def edit_large_model(path: Path) -> None:
     assert saved[f"w{LAYERS - 1}"].value[-1, -1] == LAYERS - 1
 
 
-def memory_mb(field: str) -> float:
-    """One of this process's figures in /proc."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
-
-
-def measure(work: Callable[[Path], object], path: Path) -> tuple[float, float, float, float]:
-    """Seconds, and private memory before, private memory at its peak and all resident memory."""
-    samples, done = [memory_mb("RssAnon")], threading.Event()
+def measure(work: Callable[[Path], object], path: Path) -> float:
+    """This process's peak private memory in MB while it does some work, Python's own included."""
+    samples, done = [status_megabytes("RssAnon")], threading.Event()
 
     def sample() -> None:
         while not done.wait(0.002):
-            samples.append(memory_mb("RssAnon"))
+            samples.append(status_megabytes("RssAnon"))
 
     threading.Thread(target=sample, daemon=True).start()
-    start = time.perf_counter()
-    work(path)
+    result = work(path)
+    samples.append(status_megabytes("RssAnon"))
     done.set()
-    return time.perf_counter() - start, samples[0], max(samples), memory_mb("VmHWM")
+    del result
+    return max(samples)
 
 
-def report_memory(label: str, work: Callable[[Path], object], path: Path) -> float:
-    """Print what some work takes in a new process, and return its peak private memory."""
+def private_megabytes(work: Callable[[Path], object], path: Path) -> float:
+    """`measure`, in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, before, private, resident = pool.submit(measure, work, path).result()
-    print(
-        f"{label}: {seconds:.2f} s; private memory {before:.0f} MB before and {private:.0f} MB at "
-        f"its peak; {resident:.0f} MB resident at most, mapped files included"
-    )
-    return private
+        return pool.submit(measure, work, path).result()
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        print(f"{'':29}{'graphkit':>9}{'onnx-ir':>10}{'ratio':>7}")
-        for model in ("piper", "minilm", "resnet50"):
-            load_and_save(model, folder)
-        for model in ("minilm", "resnet50"):
-            path, _ = workload(model)
-            report_memory(f"load {model} ({path.stat().st_size / 1e6:.0f} MB)", gk.load, path)
-        size = write_large_model(folder / "large.onnx")
-        label = f"open, edit and save {size / 1e9:.1f} GB"
-        if report_memory(label, edit_large_model, folder / "large.onnx") > MEMORY_LIMIT_MB:
-            raise SystemExit(f"That is over the limit of {MEMORY_LIMIT_MB} MB.")
+def loading_memory() -> Iterator[Row]:
+    for name in ("minilm", "resnet50"):
+        path, _ = workload(name)
+        ours, theirs = (private_megabytes(load, path) for load in (gk.load, onnx_ir.load))
+        yield Row(f"private memory to load {name}", ours, "onnx-ir", theirs, "MB")
 
 
-if __name__ == "__main__":
-    main()
+def large_model() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "large.onnx")
+        size = write_large_model(path)
+        peak = private_megabytes(edit_large_model, path)
+    work = f"private memory to open, edit and save {size / 1e9:.1f} GB"
+    yield Row(work, peak, "the limit", MEMORY_LIMIT_MB, "MB", target=1)
+
+
+JOBS = {
+    "files piper": functools.partial(load_and_save, "piper"),
+    "files minilm": functools.partial(load_and_save, "minilm"),
+    "files resnet50": functools.partial(load_and_save, "resnet50"),
+    "files memory": loading_memory,
+    "files 3 GB": large_model,
+}

@@ -8,7 +8,9 @@ from graphkit.errors import GraphError
 from graphkit.formats import wire
 from graphkit.formats.writer import Writer, check_size, placeholders
 from graphkit.ir import Module
+from graphkit.ir.evaluation import MAX_CALL_DEPTH
 
+MAX_CHECKED_NODES = 10_000_000
 _WEIGHTS_FROM_BYTES = 64 * 1024
 
 
@@ -17,6 +19,7 @@ def check_portable(module: Module) -> None:
 
     Large weights are left out, since loading has checked their sizes, so any size of model will do.
     """
+    _refuse_runaway_calls(module)
     chunks = Writer(placeholders(_WEIGHTS_FROM_BYTES)).model(module)
     check_size(chunks)
     try:
@@ -29,3 +32,21 @@ def check_portable(module: Module) -> None:
         IndexError,
     ) as error:
         raise GraphError(f"onnx's checker refuses the model: {str(error).strip()}") from None
+
+
+def _refuse_runaway_calls(module: Module) -> None:
+    """onnx infers a function again for every call, in native code that nothing can interrupt."""
+    roots = [module.graph, *module.functions]
+    callees = {root: [node.function for node in root.all_nodes()] for root in roots}
+    sizes = dict.fromkeys(roots, 0)
+    for _ in range(MAX_CALL_DEPTH + 2):
+        before, sizes = sizes, {}
+        for root, called in callees.items():
+            sizes[root] = sum(1 if each is None else 1 + before[each] for each in called)
+        if sizes == before or sizes[module.graph] > MAX_CHECKED_NODES:
+            break
+    if sizes != before:
+        raise GraphError(
+            f"The model's functions expand to more than the {MAX_CHECKED_NODES:,} nodes, or nest "
+            f"more than the {MAX_CALL_DEPTH} deep, that onnx's checker is given."
+        )

@@ -92,5 +92,16 @@ def test_the_portable_check_adds_onnxs_rules():
         model.check(portable=True)
 
 
+def test_the_portable_check_refuses_calls_that_would_never_end():
+    opsets = 'opset_import: ["" : 21, "l" : 1]'
+    bodies = [f"c = l.f{level + 1} (a) b = l.f{level + 1} (c)" for level in range(40)]
+    text = f"<ir_version: 10, {opsets}> g (float x) => (float y) {{ y = l.f0 (x) }}"
+    for level, body in enumerate([*bodies, "b = Neg (a)"]):
+        text += f'<domain: "l", {opsets}> f{level} (a) => (b) {{ {body} }}'
+    with pytest.raises(gk.GraphError, match="expand to more"):
+        gk.parse(text).check(portable=True)
+    gk.parse(text.replace("y = l.f0", "y = l.f35")).check(portable=True)
+
+
 def test_the_portable_check_takes_large_weights_on_trust():
     onnx.checker.check_model(samples.layers(1).check(portable=True).to_proto(), full_check=True)
