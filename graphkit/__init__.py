@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from graphkit.analysis import Comparison, Difference, compare, diff, generate_feeds
 from graphkit.errors import DeviceError, FeedError, GraphError, GraphkitError, LoadError, RunError
 from graphkit.formats import (
     parse_attribute,
@@ -33,20 +34,30 @@ from graphkit.types import (
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl import DeviceInfo, devices
+    from graphkit.providers.opencl.ops.custom import OpenCLKernel
+    from graphkit.providers.opencl.tuning import tune
 else:
+    # A program that stays on the host need not pay for importing the OpenCL provider.
+    _ON_DEMAND = {
+        "DeviceInfo": "graphkit.providers.opencl",
+        "devices": "graphkit.providers.opencl",
+        "OpenCLKernel": "graphkit.providers.opencl.ops.custom",
+        "tune": "graphkit.providers.opencl.tuning",
+    }
 
     def __getattr__(name: str) -> object:
-        # A program that stays on the host need not pay for importing the OpenCL provider.
-        if name not in __all__:
+        if name not in _ON_DEMAND:
             raise AttributeError(f"module 'graphkit' has no attribute {name!r}")
-        return getattr(importlib.import_module("graphkit.providers.opencl"), name)
+        return getattr(importlib.import_module(_ON_DEMAND[name]), name)
 
 
 __all__ = [
     "ONNX_DOMAIN",
+    "Comparison",
     "DeviceArray",
     "DeviceError",
     "DeviceInfo",
+    "Difference",
     "Executable",
     "FeedError",
     "Function",
@@ -60,6 +71,7 @@ __all__ = [
     "Model",
     "Node",
     "OpaqueType",
+    "OpenCLKernel",
     "Opset",
     "OptionalType",
     "Outlet",
@@ -75,8 +87,11 @@ __all__ = [
     "SparseTensorType",
     "TensorType",
     "ValueType",
+    "compare",
     "compose",
     "devices",
+    "diff",
+    "generate_feeds",
     "load",
     "parse",
     "parse_attribute",
@@ -86,4 +101,5 @@ __all__ = [
     "parse_nodes",
     "parse_tensor",
     "parse_type",
+    "tune",
 ]

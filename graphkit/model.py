@@ -9,6 +9,8 @@ from typing import IO, Any, Self, TypeAlias
 import onnx
 
 from graphkit import edit, formats
+from graphkit.analysis import verified
+from graphkit.analysis.feeds import Feeds
 from graphkit.formats.pickling import reduce_module
 from graphkit.formats.python_source import module_to_python
 from graphkit.ir import Module, Node, Outlet
@@ -21,6 +23,7 @@ from graphkit.session import Session
 from graphkit.types import Dim
 
 Destination: TypeAlias = str | os.PathLike[str] | IO[bytes]
+Verify: TypeAlias = bool | Feeds
 
 
 class Model(Module):
@@ -94,16 +97,19 @@ class Model(Module):
         """A session of the model as it is now, with no serialisation."""
         return Session(self, options, providers, registry)
 
-    # Editing
+    # Editing. With `verify`, True or feeds, a change that moves the outputs is undone and raises.
 
     def rewrite(
         self,
         pattern: Callable[..., Any],
         replacement: Callable[..., Any],
         where: Callable[..., Any] | None = None,
+        *,
+        verify: Verify = False,
     ) -> int:
         """Replace each match of `pattern`, both being builder code, and return how many."""
-        return edit.rewrite(self, pattern, replacement, where, upgrade=convert_opset)
+        with verified(self, verify):
+            return edit.rewrite(self, pattern, replacement, where, upgrade=convert_opset)
 
     def extract(
         self,
@@ -117,18 +123,24 @@ class Model(Module):
         return edit.extract(self, inputs, outputs, nodes=nodes, scope=scope)
 
     def optimize(
-        self, passes: Pass | Iterable[Pass] | None = None, skip: str | Iterable[str] | None = None
+        self,
+        passes: Pass | Iterable[Pass] | None = None,
+        skip: str | Iterable[str] | None = None,
+        *,
+        verify: Verify = False,
     ) -> Self:
         """Simplify the model, keeping its opset and interface.
 
         `passes` lists the names of built-in passes and functions that edit a model.
         """
-        optimize(self, passes, skip)
+        with verified(self, verify):
+            optimize(self, passes, skip)
         return self
 
-    def convert_opset(self, version: int) -> Self:
+    def convert_opset(self, version: int, *, verify: Verify = False) -> Self:
         """Move the model to another version of the standard domain, keeping its meaning."""
-        convert_opset(self, version)
+        with verified(self, verify):
+            convert_opset(self, version)
         return self
 
     def set_input_shapes(self, shapes: Mapping[str, Iterable[Dim]]) -> Self:
@@ -136,17 +148,19 @@ class Model(Module):
         set_input_shapes(self, shapes)
         return self
 
-    def set_batch(self, batch: int | str) -> Self:
+    def set_batch(self, batch: int | str, *, verify: Verify = False) -> Self:
         """Give the model another batch size, or with a name make it take any."""
-        set_batch(self, batch)
+        with verified(self, verify):
+            set_batch(self, batch)
         return self
 
-    def to_float16(self, keep_io: bool = True, keep: Keep = ()) -> Self:
+    def to_float16(self, keep_io: bool = True, keep: Keep = (), *, verify: Verify = False) -> Self:
         """Store and compute in float16, except fragile operators and what `keep` selects.
 
         With `keep_io` the inputs and outputs stay float32. A warning lists any clamped constants.
         """
-        to_float16(self, keep_io, keep)
+        with verified(self, verify):
+            to_float16(self, keep_io, keep)
         return self
 
     def prune(self) -> Self:

@@ -45,6 +45,7 @@ class OpBuilder(Operators):
     """
 
     __slots__ = ("_graph",)
+    _traces_pattern = False
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -193,6 +194,8 @@ class OpBuilder(Operators):
     def _operands(self, schema: OpSchema | None, operands: Sequence[Any]) -> list[Outlet | None]:
         """Outlets for a node's operands. A literal takes the dtype that the operator needs."""
         values = [None if x is None or _is_loose(x) else self._operand(x) for x in operands]
+        if None not in values:
+            return values
         formals = [
             schema.input_at(i) if schema and schema.inputs else None for i in range(len(values))
         ]

@@ -47,7 +47,7 @@ class Evaluation:
         inputs: Sequence[Fact | None],
         attributes: Mapping[str, Any],
         infer_body: BodyInference,
-    ) -> list[Fact]:
+    ) -> Sequence[Fact]:
         """A fact for each of a node's outputs. Raises GraphError if the node is wrong."""
         count = len(node._outputs)
         schema = node.schema

@@ -83,6 +83,7 @@ def _update(node: Node) -> None:
     tree.record(_restore_basis, node, node._basis)
     if node._subgraphs and node._basis is not None and _all_typed(inputs):
         _loosen_body_inputs(node, node._basis, _types(inputs))
+    facts: Sequence[Fact]
     try:
         facts = Evaluation(node).node(node, inputs, node._attrs, _infer_body)
         tree.failed.pop(node, None)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphkit.errors import FeedError, GraphError
+from graphkit.ir.literals import is_literal
 from graphkit.providers.base import DeviceArray, Value, to_host
 from graphkit.types import (
     STRING,
@@ -24,8 +25,6 @@ from graphkit.types import (
     convert_literal,
     shapes_conflict,
 )
-
-_LITERALS = (bool, int, float, complex, str, bytes, list, tuple, range, np.generic)
 
 
 class FeedChecker:
@@ -105,12 +104,12 @@ def _as_tensor(name: str, type_: TensorType | None, value: Any) -> Value:
     ):
         return value
     expected = type_ or "a tensor"
-    if not isinstance(value, _LITERALS) and not hasattr(value, "__array__"):
+    if not is_literal(value) and not hasattr(value, "__array__"):
         raise FeedError(
             f"Input {name!r} must be {expected}, as an array, but is {type(value).__name__}."
         )
     try:
-        if type_ is not None and isinstance(value, _LITERALS):
+        if type_ is not None and is_literal(value):
             array = convert_literal(value, type_.dtype)
         else:
             array = np.asarray(value)

@@ -123,7 +123,7 @@ class Flattener:
 def _output_slots(
     node: Node, inputs: Sequence[Slot | None], attributes: Mapping[str, Any], in_function: bool
 ) -> list[Slot | None]:
-    facts = [UNKNOWN if value is None else value.fact for value in node.outputs]
+    facts: Sequence[Fact] = [UNKNOWN if value is None else value.fact for value in node.outputs]
     if in_function and node.schema is not None and not node.subgraphs:
         # A fault here is reported when the node is planned, if it ever is.
         with contextlib.suppress(GraphError):

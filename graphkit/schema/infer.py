@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from graphkit.errors import GraphError
@@ -14,7 +14,13 @@ from graphkit.schema.onnx_inference import infer_with_onnx
 from graphkit.schema.op_schema import OpSchema, Parameter
 from graphkit.schema.rules import BodyInference, Call, find_rule
 from graphkit.schema.signature import bind_types, check_arity, check_attributes, describe_types
-from graphkit.types import ValueType, as_type, parse_type, with_shape
+from graphkit.schema.traits import structural_inputs
+from graphkit.types import FLOAT32, ValueType, as_type, parse_type, with_shape
+
+# Models repeat the same few layers, so most nodes have been seen before.
+_memo: dict[Hashable, Sequence[Fact]] = {}
+_MEMO_CAPACITY = 4096
+_PLAIN_KINDS = (AttrKind.INT, AttrKind.INTS, AttrKind.FLOAT, AttrKind.STRING)
 
 
 def _no_bodies(body: Any, types: Sequence[ValueType | None]) -> Sequence[ValueType | None]:
@@ -27,9 +33,50 @@ def infer_node(
     attributes: Mapping[str, Any],
     num_outputs: int,
     infer_body: BodyInference = _no_bodies,
-) -> list[Fact]:
+) -> Sequence[Fact]:
     """A fact for each output. The GraphError for a bad node completes "node X: ..."."""
-    inputs = list(inputs)
+    key = _memo_key(schema, inputs, attributes, num_outputs)
+    facts = _memo.get(key)
+    if facts is None:
+        facts = _infer(schema, list(inputs), attributes, num_outputs, infer_body)
+        if key is not None:
+            if len(_memo) >= _MEMO_CAPACITY:
+                _memo.clear()
+            _memo[key] = facts
+    return facts
+
+
+def _memo_key(
+    schema: OpSchema, inputs: Sequence[Fact | None], attributes: Mapping[str, Any], num_outputs: int
+) -> Hashable:
+    """All that a result depends on, or None where that would take a tensor's whole contents."""
+    if schema.onnx is None or not inputs:
+        return None
+    key: list[Hashable] = [schema, num_outputs]
+    for fact in inputs:
+        if fact is None or (fact.tensor is None and fact.computed is None):
+            key.append(fact and (fact.type or "untyped"))
+        elif (elements := fact.elements) is not None:
+            key.append((fact.type, elements))
+        elif fact.dtype == FLOAT32 and not structural_inputs(schema):
+            key.append((fact.type, "constant"))
+        else:
+            return None
+    for name, value in attributes.items():
+        kind = kind_of(value)
+        if kind not in _PLAIN_KINDS:
+            return None
+        key.append((name, kind, value))
+    return tuple(key)
+
+
+def _infer(
+    schema: OpSchema,
+    inputs: list[Fact | None],
+    attributes: Mapping[str, Any],
+    num_outputs: int,
+    infer_body: BodyInference,
+) -> Sequence[Fact]:
     check_arity(schema, inputs, num_outputs)
     check_attributes(schema, attributes)
     bound = bind_types(schema, inputs)

@@ -35,6 +35,8 @@ _INTEGERS = frozenset(dtype for dtype, name in _NAMES.items() if "int" in name)
 
 def as_dtype(spec: DTypeLike) -> DType:
     """The dtype for a numpy dtype, an ONNX code or a name. As in ONNX, "float" is float32."""
+    if isinstance(spec, np.dtype) and spec in _CODES:
+        return _BY_CODE[_CODES[spec]]
     if isinstance(spec, int | np.integer):
         if spec not in _BY_CODE:
             raise GraphError(f"{spec} is not the code of an ONNX element type.")
@@ -78,6 +80,8 @@ def is_integer(dtype: DType) -> bool:
 
 def convert_literal(literal: object, dtype: DType) -> Array:
     """Python scalars or nested lists as a new array; ValueError if `dtype` cannot hold them."""
+    if isinstance(literal, float | int) and dtype == FLOAT32 and abs(literal) < 1e38:
+        return np.array(literal, dtype)
     natural = np.array(literal, dtype=object if dtype == STRING else None)
     if dtype == STRING:
         if not all(isinstance(item, str | bytes) for item in natural.flat):

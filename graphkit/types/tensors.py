@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -11,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from graphkit.errors import GraphError
-from graphkit.types.dtypes import STRING, Array, DType, as_dtype
+from graphkit.types.dtypes import FLOAT32, STRING, Array, DType, as_dtype
 from graphkit.types.value_types import SparseTensorType, TensorType
 
 
@@ -60,7 +61,7 @@ class Tensor:
     @property
     def type(self) -> TensorType:
         """The dtype and shape as a value type."""
-        return TensorType(self.dtype, self.shape)
+        return _tensor_type(self.dtype, self.shape)
 
     def numpy(self) -> Array:
         """The contents, read-only."""
@@ -73,11 +74,17 @@ class Tensor:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.source is not None and self._read is not None:
+            return Tensor.lazy, (self.dtype, self.shape, self._read, self.source)
         # The contents travel, since the file behind a lazy tensor may not be at the other end.
         return Tensor.wrap, (self.numpy(),)
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
+
+
+# Sharing one object for equal types saves memory and hashing in models with many constants.
+_tensor_type = functools.lru_cache(maxsize=1024)(TensorType)
 
 
 def _frozen(array: Array) -> Array:
@@ -90,6 +97,8 @@ def _frozen(array: Array) -> Array:
 
 
 def _owned_array(data: npt.ArrayLike) -> Array:
+    if type(data) is np.ndarray and data.dtype == FLOAT32:
+        return data.copy()
     try:
         array = np.array(data, order="C")
     except (ValueError, TypeError) as error:

@@ -28,7 +28,7 @@ class ValueType:
         return f"{type(self).__name__}({self})"
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(repr=False, cache_hash=True)
 class TensorType(ValueType):
     """A dense tensor. A dimension is an int, a name or None; an unknown rank is None."""
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from graphkit.errors import GraphError
-from graphkit.ir.fluent.base import constant, is_outlet, opset_of
+from graphkit.ir.fluent.base import constant, in_pattern, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit
 from graphkit.schema import AttrKind, AttrRef
 from graphkit.schema.rules.dims import checked_axis
@@ -98,6 +98,8 @@ def axes_for(x: Outlet, axes: Axes | Outlet, adding: bool = False) -> list[int] 
 
 def as_int64(value: Outlet) -> Outlet:
     """An integer outlet as int64."""
+    if value.dtype is None and in_pattern(value):
+        return value
     if value.dtype is not None and not is_integer(value.dtype):
         raise GraphError(
             f"Sizes and indices are integers, but {value.name!r} is {value.type}. "
@@ -110,7 +112,7 @@ def as_vector(value: Outlet) -> Outlet:
     """An integer outlet, scalar or flat, as a flat int64 one."""
     value = as_int64(value)
     if value.shape is None:
-        return value.reshape(-1)
+        return value if in_pattern(value) else value.reshape(-1)
     return value.unsqueeze(0) if value.shape == () else value
 
 

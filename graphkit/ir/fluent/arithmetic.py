@@ -22,6 +22,7 @@ from graphkit.ir.fluent.base import (
     transaction,
 )
 from graphkit.ir.fluent.emit import emit, has_operator
+from graphkit.schema import AttrRef
 from graphkit.types import FLOAT32
 
 if TYPE_CHECKING:
@@ -164,8 +165,9 @@ class Arithmetic(OutletMixin):
 
 
 def _binary(x: Outlet, op_type: str, other: Operand, reflected: bool = False) -> Outlet:
-    # Between two outlets only one node is at stake, and this is the commonest call of all.
-    with _NO_TRANSACTION if is_outlet(other) else transaction(x):
+    # Usually only one node is at stake, and this is the commonest call of all.
+    is_one_node = is_outlet(other) or (x.dtype is not None and not isinstance(other, AttrRef))
+    with _NO_TRANSACTION if is_one_node else transaction(x):
         other = like(other, x)
         return emit(op_type, other, x) if reflected else emit(op_type, x, other)
 

@@ -58,6 +58,11 @@ def opset_of(x: Outlet) -> int:
     return x.graph.opset
 
 
+def in_pattern(x: Outlet) -> bool:
+    """Whether a value stands for any value in a pattern, and so is whatever its operator needs."""
+    return x.graph.op._traces_pattern
+
+
 def transaction(x: Outlet) -> Atomic:
     """A block whose changes to a value's graph are undone if it raises."""
     return Atomic(x.graph._tree)

@@ -15,6 +15,7 @@ from graphkit.ir.fluent.base import (
     constant,
     holds_bools,
     holds_floats,
+    in_pattern,
     is_outlet,
     like,
     opset_of,
@@ -128,6 +129,8 @@ class Comparison(OutletMixin):
         bounds = [bound for bound in (low, high) if bound is not None]
         if not bounds:
             return emit("Identity", x)
+        if in_pattern(x) and not any(bound.shape for bound in bounds):
+            return emit("Clip", x, min=low, max=high)
         if all(bound.shape == () for bound in bounds):
             first = _FIRST_WITH_CLIP_INPUTS if holds_floats(x) else _FIRST_WITH_INTEGER_MAX
             if opset_of(x) >= first:
