@@ -175,7 +175,7 @@ class _Maker:
             return lengths.reshape(shape)
         if self.words & {"position", "positions"} and shape:
             return np.broadcast_to(np.arange(shape[-1]) % (limits.below or shape[-1] or 1), shape)
-        info = ml_dtypes.iinfo(dtype if is_integer(dtype) else np.int16)
+        info = ml_dtypes.iinfo(dtype if is_integer(dtype) else np.int16)  # type: ignore[no-untyped-call]
         if limits.below is not None:
             low, high = 0, min(limits.below, int(info.max) + 1)
         elif dtype.itemsize == 1:

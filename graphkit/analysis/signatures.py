@@ -28,8 +28,9 @@ class Signatures:
     def tensor(self, tensor: Tensor | SparseTensor) -> int:
         """The number of a tensor's type and contents."""
         if tensor not in self._tensors:
-            is_dense = isinstance(tensor, Tensor)
-            arrays = [tensor.numpy()] if is_dense else [tensor.values, tensor.indices]
+            arrays = (
+                [tensor.numpy()] if isinstance(tensor, Tensor) else [tensor.values, tensor.indices]
+            )
             self._tensors[tensor] = self.of(tensor.type, *map(_digest, arrays))
         return self._tensors[tensor]
 
@@ -67,4 +68,4 @@ def attributes_of(node: Node) -> Mapping[str, Any]:
 def _digest(array: Array) -> Hashable:
     if array.dtype == STRING:
         return tuple(item.encode() if isinstance(item, str) else item for item in array.flat)
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8)).digest()
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()

@@ -23,7 +23,7 @@ def defined_values(graph: Graph) -> list[Outlet]:
 
 def settle(module: Module) -> dict[Node, str]:
     """Resolve names, sort the nodes and infer every type. Returns the faulty nodes, in order."""
-    faults = {}
+    faults: dict[Node, str] = {}
     for root in roots(module):
         check.resolve(root)
         inference.refresh(root)

@@ -144,10 +144,10 @@ def test_the_obstacle_is_named_and_nothing_changes(call, version, reason):
     model = parse(
         f"g (float[2,2] x, int64[K] n) => (y) {{ s = Gelu(x)\n [culprit] y = {call} }}", 21
     )
-    before = model.check().to_proto()
+    before = model.copy()
     with pytest.raises(gk.GraphError, match=f"'culprit'.*{reason}"):
         model.convert_opset(version)
-    assert model.to_proto() == before
+    assert not gk.diff(before, model)
 
 
 @pytest.mark.parametrize("version", [6, 1000, "13", None])

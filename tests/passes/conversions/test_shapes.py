@@ -129,10 +129,10 @@ def test_the_node_that_fixes_the_batch_is_named(size, call):
         f"""g (float[{size},3] x) => (y) <int64[1] zero = {{0}}, float[2,1] rows = {{1, 2}}>
             {{ [culprit] y = {call} }}"""
     )
-    before = model.check().to_proto()
+    before = model.copy()
     with pytest.raises(gk.GraphError, match=r"'culprit'.*fixes the batch size"):
         model.set_batch("N")
-    assert model.to_proto() == before
+    assert not gk.diff(before, model)
 
 
 @pytest.mark.parametrize("batch", [0, -1, 2.5, None, "", "L"])

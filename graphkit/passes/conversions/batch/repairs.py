@@ -166,7 +166,7 @@ def _free_entry(probe: Probe, node: Node, index: int, entries: list[Dim], at: in
 
 def _stretch_fixed_inputs(probe: Probe, node: Node) -> None:
     """Repeat over the batch the inputs that were the same for each sample, as a class token is."""
-    batched = [(value, axis) for value in node.inputs if (axis := probe.axis(value)) is not None]
+    batched = [(value, at) for value in node.inputs if (at := probe.axis(value)) is not None]
     if not batched or node.subgraphs or node.function is not None:
         return
     reference, reference_axis = batched[0]

@@ -26,7 +26,7 @@ def _scales_to_input(site: Site) -> None:
 
 @downgrade(9, "Upsample")
 def _scales_to_attribute(site: Site) -> None:
-    site.set(scales=np.ravel(site.constant(1)).tolist())
+    site.set(scales=np.asarray(site.constant(1)).tolist())
     site.set_input(1, None)
 
 
@@ -37,7 +37,7 @@ def _upsample_to_resize(site: Site) -> None:
 
 @downgrade(10, "Resize")
 def _resize_to_upsample(site: Site) -> None:
-    if np.any(np.less(site.constant(1), 1)):
+    if (np.asarray(site.constant(1)) < 1).any():
         raise ObstacleError("it shrinks an axis, which Upsample cannot")
     site.become("Upsample", *site.node.inputs, **site.node.attrs)
 
