@@ -104,6 +104,37 @@ def test_a_method_matches_what_it_builds_at_any_opset(opset):
     assert len(g.match(gelu)) == (opset < 20)
 
 
+@pytest.mark.parametrize("opset", [11, 22])
+@pytest.mark.parametrize(
+    ("types", "pattern"),
+    [
+        (["float[4]"], lambda x: x.clip(0, 6)),
+        (["float[4]", "float", "float"], lambda x, low, high: x.clip(low, high)),
+        (["float[4]", "int64[2]"], lambda x, shape: x.reshape(shape)),
+        (["float[4]", "float[2,2]"], lambda x, y: x.reshape(y.shape_of())),
+        (["float[N,4,4]"], lambda x: x[:, 0, None, ::2]),
+        (["float[N,4,4]"], lambda x: x @ x.mT),
+        (["int32[4]", "int32[4]"], lambda a, b: a // b % 3),
+        (["bool[4]", "float[4]"], lambda c, x: (~c & (x <= 1)).where(x, 0)),
+        (["float[1,2,8,8]"], lambda x: x.resize(scales=[1, 1, 2, 2])),
+        (["float[1,2,8,8]", "float[2,2,3,3]", "float[2]"],
+         lambda x, w, b: x.conv(w, b, pads=1).relu()),
+    ],
+)  # fmt: skip
+def test_code_that_depends_on_types_matches_what_it_builds(opset, types, pattern):
+    g = gk.Graph(opset=opset)
+    result = pattern(*(g.input(f"x{index}", type_) for index, type_ in enumerate(types)))
+    assert g.explain_miss(pattern, result.producer) is None
+
+
+def test_the_integer_form_of_a_pattern_matches_integers_only():
+    g = gk.Graph()
+    g.input("x", "float[4]").maximum(0)
+    whole = g.input("n", "int32[4]").identity().relu()
+    assert [found.outputs for found in g.match(lambda x: x.relu())] == [[whole]]
+    assert g.match(lambda x: x.floor()) == []
+
+
 @pytest.mark.parametrize("opset", [9, 13, 18])
 def test_captures_have_one_form_in_every_opset(opset):
     g = gk.Graph(opset=opset)
