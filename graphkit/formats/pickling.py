@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import attrs
-
 from graphkit.ir import Function, Graph, Module, Node, Outlet, inference, mutations
 from graphkit.ir.annotated import Annotated
+from graphkit.ir.module import _HEADER
 from graphkit.schema import AttrKind, AttrList, Registry
 from graphkit.types import SparseTensor, Tensor, ValueType
 
@@ -69,14 +68,16 @@ class _Root(NamedTuple):
 
 def reduce_module(module: Module) -> tuple[Callable[..., Module], tuple[Any, ...]]:
     """What `__reduce__` returns for a model. Weights travel whole, even from external files."""
-    names = [field.name for field in attrs.fields(Module) if field.name != "_graph"]
-    header = {name: getattr(module, name) for name in names}
+    header = {name: getattr(module, name) for name in _HEADER}
     roots = [_Packer().root(root) for root in (module.graph, *module.functions)]
-    return _restore_module, (type(module), header, roots)
+    return _restore_module, (type(module), header, _notes(module), roots)
 
 
-def _restore_module(cls: type[Module], header: dict[str, Any], roots: list[_Root]) -> Module:
+def _restore_module(
+    cls: type[Module], header: dict[str, Any], notes: _Notes, roots: list[_Root]
+) -> Module:
     module = cls.__new__(cls)
+    _annotate(module, notes)
     for name, value in header.items():
         setattr(module, name, value)
     module._graph, *functions = (_Unpacker().root(root) for root in roots)

@@ -102,6 +102,8 @@ class GraphWriter:
         return self._variables[value]
 
     def _output(self, value: Outlet) -> Code:
+        if value in self._graph._duplicates:
+            return self._reference(value)
         if value._declared is None or value.is_input:
             return self._variables.get(value, quote(value.name))
         return self._described(value)
@@ -154,7 +156,7 @@ class GraphWriter:
         return self.attribute(name, value)
 
     def _node_by_name(self, node: Node) -> Code:
-        inputs = [quote("" if value is None else value.name) for value in node.inputs]
+        inputs = [self._reference(value) for value in node.inputs]
         outputs = [self._result(value) for value in node.outputs]
         optional = {"name": node.name, "domain": node.domain, "overload": node.overload}
         keywords: dict[str, Code] = {key: quote(text) for key, text in optional.items() if text}
@@ -162,21 +164,31 @@ class GraphWriter:
             keywords["attrs"] = dict_of({k: self.attribute(k, v) for k, v in stored.items()})
         return call("gk.Node", quote(node.op_type), list_of(inputs), list_of(outputs), **keywords)
 
+    def _reference(self, value: Outlet | None) -> str:
+        """A value by name, unless it is a second definition, which its name would not reach."""
+        if value is None:
+            return '""'
+        producer = value.producer
+        if producer is None or value not in self._graph._duplicates:
+            return quote(value.name)
+        position = self._graph.nodes.index(producer)
+        return f"g.nodes[{position}].outputs[{producer.outputs.index(value)}]"
+
     def _result(self, value: Outlet | None) -> Code:
         if value is None:
             return '""'
         return self._described(value) if _declaration_matters(value) else quote(value.name)
 
     def _annotations(self) -> Iterator[Code]:
-        yield from annotations("g", self._graph)
+        yield from annotating("g", self._graph)
         for index, node in enumerate(self._graph.nodes):
-            yield from annotations(f"g.nodes[{index}]", node)
+            yield from annotating(f"g.nodes[{index}]", node)
         for name, value in self._graph._names.items():
             if value.is_defined:
-                yield from annotations(f"g[{quote(name)}]", value)
+                yield from annotating(f"g[{quote(name)}]", value)
 
 
-def annotations(target: str, source: Annotated) -> Iterator[Code]:
+def annotating(target: str, source: Annotated) -> Iterator[Code]:
     """The statements that give something its doc string and metadata."""
     if source._doc:
         yield f"{target}.doc = {quote(source._doc)}"
@@ -233,7 +245,7 @@ def _can_be_named(value: Outlet, node: Node) -> bool:
 
 
 def _declaration_matters(value: Outlet) -> bool:
-    """Whether an intermediate's declared type says more than inference will in the rebuilt model."""
+    """Whether an intermediate's declared type says more than inference will."""
     if value._declared is None or value.graph in value._output_of:
         return False
     assert value.producer is not None

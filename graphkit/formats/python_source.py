@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphkit.errors import GraphError
-from graphkit.formats.python_graphs import GraphWriter, annotations
+from graphkit.formats.python_graphs import GraphWriter, annotating
 from graphkit.formats.python_literals import Literals
 from graphkit.formats.python_syntax import (
     INDENT,
@@ -93,7 +93,7 @@ class _SourceWriter:
         if module.graph.name:
             opening.append(f"g.name = {quote(module.graph.name)}")
         *sections, closing = self._writer(module.graph, fluent=True).sections()
-        closing += [*annotations("model", module), "return model"]
+        closing += [*annotating("model", module), "return model"]
         if self.literals.weights:
             opening.insert(0, "weights = load_weights()")
         self._definitions.append(_definition("build() -> gk.Model", [opening, *sections, closing]))

@@ -11,6 +11,7 @@ import attrs
 
 from graphkit import passes
 from graphkit.errors import FeedError, GraphError, GraphkitError
+from graphkit.formats import ModelSource
 from graphkit.ir import Outlet
 from graphkit.model import Model, load
 from graphkit.ort.binding import IOBinding
@@ -18,7 +19,7 @@ from graphkit.ort.options import GraphOptimizationLevel, RunOptions, SessionOpti
 from graphkit.ort.providers import ProviderNames, Settings, choose
 from graphkit.ort.values import OrtValue
 from graphkit.runtime import ModelMetadata
-from graphkit.session import Session, Source
+from graphkit.session import Session
 from graphkit.types import (
     Dim,
     MapType,
@@ -51,7 +52,7 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: Source | Model,
+        path_or_bytes: ModelSource | Model,
         sess_options: SessionOptions | None = None,
         providers: ProviderNames | None = None,
         provider_options: Sequence[Settings] | None = None,
@@ -230,9 +231,9 @@ def _override(model: Model, options: SessionOptions) -> None:
                     sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in value.shape
                 )
                 value.declared_type = with_shape(value.type, tuple(shape))
-        for name, replacement in options._initializers.items():
-            if name in graph.initializers:
-                graph[name].value = replacement.numpy()
+        for value in graph.initializers:
+            if value.name in options._initializers:
+                value.value = options._initializers[value.name].numpy()
 
 
 def _save_optimized(model: Model, options: SessionOptions) -> None:

@@ -153,7 +153,7 @@ def at_pointer(
         tensor = _by_handle.get(pointer)
         if tensor is None:
             raise FeedError(
-                f"graphkit runs on OpenCL, so it cannot reach {device_type} memory at {pointer:#x}. "
+                f"OpenCL cannot reach {device_type} memory at {pointer:#x}. "
                 "Bind an OrtValue, or its data_ptr(), or an array on the host."
             )
         if (tensor.dtype, tensor.shape) != (dtype, shape):
