@@ -108,6 +108,16 @@ def test_arithmetic_on_shapes_stays_exact():
     assert session.run([np.zeros(4002, np.float32)])["y"] == 6003
 
 
+def test_integer_sums_are_scaled_before_they_are_narrowed():
+    model = parse(
+        """g (uint8[1,4] x) => (float[1,1] y)
+        <uint8[4,1] w = {255, 255, 255, 255}, float k = {1e-5}>
+        { n = MatMulInteger(x, w)\n f = Cast<to = 1>(n)\n m = Mul(f, k)\n y = Relu(m) }"""
+    )
+    session = model.to_float16().into_session(providers=["numpy"])
+    assert session.run([np.full((1, 4), 255, np.uint8)])["y"] == pytest.approx(2.601, rel=1e-3)
+
+
 def test_clamped_constants_are_reported_and_masks_give_no_nan():
     model = parse(
         """g (float[3] x) => (float[3] y, float[3] z, float[3] t)

@@ -51,6 +51,26 @@ JOURNEYS = {
         "g (float[N] x) => (float[?] a, float[?] b) { a, b = Split<num_outputs = 2>(x) }", 18, 13),
     "part of a shape": (
         "g (float[N,2,5] x) => (int64[2] y) { y = Shape<start = 1>(x) }", 15, 9),
+    "scatter": (
+        """g (float[2,3] x, float[2,1] u) => (float[2,3] y) <int64[2,1] i = {2, 0}>
+            { y = Scatter<axis = 1>(x, i, u) }""", 9, 18, 9),
+    "one-hot with negative indices": (
+        """g (int64[6] i) => (float[6,4] y) <int64 depth = {4}, float[2] v = {0, 1}>
+            { y = OneHot(i, depth, v) }""", 11, 9),
+    "batch norm with statistics for each position": (
+        """g (float[N,2,2] x) => (float[N,2,2] y) <float[2,2] p = {1, 2, 3, 4}>
+            { y = BatchNormalization<spatial = 0>(x, p, p, p, p) }""", 7, 15),
+    "batch norm": (
+        """g (float[N,2,2] x) => (float[N,2,2] y) <float[2] p = {1, 2}>
+            { y = BatchNormalization(x, p, p, p, p) }""", 7, 15, 7),
+    "tensorflow's nearest neighbours": (
+        """g (float[1,1,5,6] x) => (float[1,1,8,4] y)
+            <float[0] roi = {}, float[4] s = {1, 1, 1.7, 0.7}>
+            { y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn",
+                         nearest_mode = "floor">(x, roi, s) }""", 11, 19),
+    "clip to a computed limit": (
+        """g (float[6] x, float high) => (float[6] y) <float low = {-1}>
+            { y = Clip(x, low, high) }""", 13, 10),
     "subgraph": (
         """g (float[2,3,4] x, bool c) => (float[2,3,4] y) { y = If(c) <
             then_branch = t () => (float[2,3,4] a) { a = Softmax(x) },
@@ -106,14 +126,18 @@ def test_group_norm_scales_become_per_channel():
         assert_close(run_onnxruntime(model.convert_opset(version), feeds), {"y": expected})
 
 
-def test_broadcast_axis_of_opset_6():
+def test_the_oldest_opsets():
     model = parse(
-        """g (float[2,3,3] x, float[3] b) => (float[2,3,3] y)
-            { y = Add<broadcast = 1, axis = 1>(x, b) }""",
-        6,
+        """g (float[2,9] x, float[3] b) => (float[2,6,3] y) {
+            r = Reshape<shape = [2, 3, 3], consumed_inputs = [0]>(x)
+            a = Add<broadcast = 1, axis = 1>(r, b)
+            c = Cast<to = "FLOAT">(a)
+            y = Concat(c, r) }""",
+        1,
     )
     feeds = sample_feeds(model)
-    expected = {"y": feeds["x"] + feeds["b"][:, None]}
+    cube = feeds["x"].reshape(2, 3, 3)
+    expected = {"y": np.concatenate([cube + feeds["b"][:, None], cube], 1)}
     assert_close(run_onnxruntime(model.convert_opset(13), feeds), expected)
 
 

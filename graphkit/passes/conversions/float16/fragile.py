@@ -6,8 +6,9 @@ from graphkit.ir import Graph, Node, Outlet, mutations
 from graphkit.schema import RANDOM_OPS
 
 _WIDE_RANGE_OPS = (
-    "CumProd", "CumSum", "Exp", "Expm1", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceL2",
-    "ReduceProd", "ReduceSum", "ReduceSumSquare",
+    "ConvInteger", "CumProd", "CumSum", "DynamicQuantizeLinear", "Exp", "Expm1", "MatMulInteger",
+    "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum",
+    "ReduceSumSquare",
 )  # fmt: skip
 """Their results easily leave float16's range, or need more than its three digits."""
 
