@@ -2,12 +2,10 @@
 
 from graphkit.edit.composition import Connections, compose
 from graphkit.edit.extraction import extract
-from graphkit.edit.rewriting import Rule, apply_rules, rewrite
+from graphkit.edit.rewriting import rewrite
 
 __all__ = [
     "Connections",
-    "Rule",
-    "apply_rules",
     "compose",
     "extract",
     "rewrite",

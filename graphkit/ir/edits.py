@@ -93,6 +93,15 @@ def replace(old: Outlet, operand: Any) -> Outlet:
     """Point every reader of `old` at another value."""
     with checked_edit(old.graph, _readers(old)):
         new = old.graph.op._operand(operand, like=old)
+        if (
+            new._producer is not None
+            and old in new._producer._inputs
+            and not new.graph._tree.deferring
+        ):
+            raise GraphError(
+                f"Node {new._producer.label!r} would read its own output, which is a cycle. "
+                f"To put it between {old._name!r} and its readers, use insert_after."
+            )
         if new is not old:
             _redirect(old, new, list(old._uses), old._output_of)
     return new
@@ -215,9 +224,9 @@ def _replace_output(graph: Graph, old: Outlet, new: Outlet) -> None:
     # Equal inferred types mean that nothing has outdated what was declared.
     if old.declared_type is not None and _inferred_type(new) in (None, _inferred_type(old)):
         _set_declared(new, new._declared or old._declared)
-    for index, value in enumerate(graph._outputs):
-        if value is old:
-            mutations.splice_outputs(graph, index, index + 1, [new])
+    while graph in old._output_of:
+        index = graph._outputs.index(old)
+        mutations.splice_outputs(graph, index, index + 1, [new])
     if keeps_name:
         name = old._name
         mutations.set_name(old, scopes.fresh_name(graph, name))

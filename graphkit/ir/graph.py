@@ -204,10 +204,14 @@ class Graph(Annotated, Body):
             if not self._accepts_initializers:
                 if overridable:
                     raise GraphError(f"A function cannot have a default for its input {name!r}.")
-                return self._op._constant(tensor).rename(name)
-            value = self._names.get(name)
+                value = self._define(Outlet(name))
+                self.add_node(Node("Constant", [], [value], attrs={"value": tensor}))
+                return value
+            known = self._names.get(name)
             # By name, an input may be declared before its default.
-            if value is None or not value._is_input or value._tensor is not None:
+            if known is not None and known._is_input and known._tensor is None:
+                value = known
+            else:
                 value = self._define(Outlet(name))
             mutations.set_initializer(value, tensor)
             if overridable and not value._is_input:
@@ -227,11 +231,11 @@ class Graph(Annotated, Body):
         """Add an output, renamed if `name` is given. `type` states what cannot be inferred."""
         with Atomic(self._tree):
             outlet = (
-                wiring.refer(self, value) if isinstance(value, str) else self._op._operand(value)
+                wiring.output(self, value) if isinstance(value, str) else self._op._operand(value)
             )
             renamed = name is not None and name != outlet._name
             keeps_name = outlet._producer is None or outlet._output_of
-            if outlet._graph is not self or (renamed and keeps_name):
+            if wiring.needs_identity(self, outlet) or (renamed and keeps_name):
                 outlet = self._op._emit("Identity", [outlet])
             if name is not None:
                 outlet.rename(name)
@@ -330,6 +334,9 @@ class Graph(Annotated, Body):
             function._tree.host = twin._tree
             function._tree.functions = {}
         return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self.copy()
 
     # For the rest of the IR
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from graphkit.ir.graph import Graph
     from graphkit.ir.node import Node
     from graphkit.ir.outlet import Outlet
+    from graphkit.ir.tree import Tree
 
 Types = Sequence[ValueType | None]
 
@@ -47,10 +48,16 @@ def refresh(graph: Graph, until: Node | None = None) -> None:
 
 def ensure_baseline(graph: Graph) -> None:
     """Infer everything once before the first edit, to tell later what the edits outdate."""
-    tree = graph._tree
-    if not tree.has_baseline:
-        refresh(tree.root)
+    for tree in infer_unedited(graph):
         tree.set(tree, "has_baseline", True)
+
+
+def infer_unedited(graph: Graph) -> list[Tree]:
+    """Infer a graph's tree, and for a function its model's, if no edit has yet; return those."""
+    unedited = [t for t in (graph._tree, graph._tree.host) if t and not t.has_baseline]
+    for tree in unedited:
+        refresh(tree.root)
+    return unedited
 
 
 def invalidate(graph: Graph) -> None:

@@ -23,13 +23,12 @@ def transaction(graph: Graph) -> Iterator[None]:
     """
     main = graph._tree
     trees = list(dict.fromkeys([main, *(function._tree for function in main.functions.values())]))
-    for tree in trees:
-        inference.ensure_baseline(tree.root)
     known = _problems(trees)
     with Atomic(*trees):
         assert main.journal is not None
         start = len(main.journal)
         for tree in trees:
+            inference.ensure_baseline(tree.root)
             tree.deferring += 1
         try:
             yield
@@ -49,9 +48,11 @@ def checked_edit(graph: Graph, readers: Iterable[Node] = ()) -> Iterator[None]:
     Nodes further downstream are inferred again only when their types are next needed.
     """
     tree = graph._tree
-    inference.ensure_baseline(graph)
+    # Done outside the journal, so that a rollback does not throw the work away.
+    inference.infer_unedited(graph)
     sound = [] if tree.deferring else [node for node in readers if failure(node) is None]
     with Atomic(tree):
+        inference.ensure_baseline(graph)
         yield
         for node in sound:
             if node._graph is not None and (message := failure(node)):

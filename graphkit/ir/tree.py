@@ -55,6 +55,7 @@ class Tree:
     deferring: int = 0
     """How many `edit()` blocks are open; inside one, checks wait for its end."""
     has_baseline: bool = False
+    is_wired_by_name: bool = False
     counter: int = 0
 
     def record(self, undo: Callable[..., object], *arguments: Any) -> None:

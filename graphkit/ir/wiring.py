@@ -58,6 +58,7 @@ def add_node(graph: Graph, node: Node) -> None:
     if node._graph is not None:
         raise GraphError(f"Node {node.label!r} is already in a graph.")
     tree = graph._tree
+    tree.is_wired_by_name = True
     with Atomic(tree):
         if node._domain or tree.opsets:
             tree.import_domain(node._domain, node._op_type)
@@ -99,7 +100,7 @@ def set_outputs(graph: Graph, described: Iterable[str | Outlet]) -> None:
     """Replace a graph's outputs."""
     with Atomic(graph._tree):
         before = list(graph._outputs)
-        values = [_output(graph, item) for item in _listed(described)]
+        values = [output(graph, item) for item in _listed(described)]
         mutations.splice_outputs(graph, 0, len(before), values)
         for value in before:
             edits.discard_if_dangling(value)
@@ -139,9 +140,19 @@ def _input(graph: Graph, described: str | Outlet) -> Outlet:
     return known
 
 
-def _output(graph: Graph, described: str | Outlet) -> Outlet:
+def output(graph: Graph, described: str | Outlet) -> Outlet:
+    """The value to list as an output. A bare name may refer forward only while wiring by name."""
+    tree = graph._tree
+    may_refer_forward = tree.is_wired_by_name or tree.deferring or not graph._nodes
+    if isinstance(described, str) and not may_refer_forward:
+        described = graph[described]
     value = refer(graph, described)
-    return value if value._graph is graph else graph.op._emit("Identity", [value])
+    return graph.op._emit("Identity", [value]) if needs_identity(graph, value) else value
+
+
+def needs_identity(graph: Graph, value: Outlet) -> bool:
+    """Whether other runtimes would refuse a value as a graph's output unless a node made it."""
+    return value._graph is not graph or (value._is_input and not graph._accepts_initializers)
 
 
 def _listed(described: Iterable[str | Outlet]) -> Iterable[str | Outlet]:

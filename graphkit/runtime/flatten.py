@@ -14,7 +14,7 @@ from graphkit.ir.evaluation import bind_references
 from graphkit.runtime.expansion import function_body
 from graphkit.runtime.program import Op, Program, Slot, external_inputs
 from graphkit.runtime.roster import Roster
-from graphkit.schema import UNKNOWN, Fact, constant_fact, infer_node
+from graphkit.schema import UNKNOWN, Fact, OpSchema, constant_fact, infer_node
 from graphkit.types import SparseTensor
 
 Slots = MutableMapping[Outlet, Slot | None]
@@ -66,34 +66,29 @@ class Flattener:
 
     def _add_node(self, node: Node, slots: Slots, call: _Call | None) -> None:
         inputs = [None if value is None else slots[value] for value in node.inputs]
-        attributes = (
-            dict(node.attrs.stored)
-            if call is None
-            else bind_references(node.attrs.stored, call.attributes)
-        )
+        attributes = bind_references(node.attrs.stored, call.attributes if call else {})
         label = node.label if call is None else f"{call.label}/{node.label}"
         origin = node.label if call is None else call.origin
-        function = node.function
-        if function is None and self.roster.should_expand(node):
+        schema = node.schema
+        is_constant = node.op_type == "Constant" and schema is not None and schema.is_standard
+        function = node.function if schema is None else None
+        if not (function or is_constant) and self.roster.should_expand(node, schema):
             function = function_body(node, attributes, [slot and slot.fact.type for slot in inputs])
         outputs: Sequence[Slot | None]
         if function is not None:
-            outputs = self._inline(
-                function, inputs, _Call(label, origin, function._with_defaults(attributes))
-            )
+            inner_call = _Call(label, origin, function._with_defaults(attributes))
+            outputs = self._inline(function, inputs, inner_call)
         else:
             outputs = _output_slots(node, inputs, attributes, in_function=call is not None)
-            if not node.is_op("Constant"):
-                inputs = _densified(node, inputs) + self._flatten_bodies(
-                    node, attributes, slots, call
-                )
-                op = Op(
-                    label, origin, node.domain, node.op_type, node.schema, attributes,
-                    inputs, outputs, has_bodies=bool(node.subgraphs),
-                    has_provider=self.roster.knows(node),
-                )  # fmt: skip
-                self._ops.append(op)
-        if call is None and (function is not None or node.is_op("Constant")):
+        if not (function or is_constant):
+            captures = self._flatten_bodies(node, attributes, slots, call)
+            op = Op(
+                label, origin, node.domain, node.op_type, schema, attributes,
+                _densified(schema, inputs) + captures, outputs,
+                has_bodies=bool(node.subgraphs), has_provider=self.roster.knows(node, schema),
+            )  # fmt: skip
+            self._ops.append(op)
+        elif call is None:
             self._settled.append(origin)
         slots.update((v, s) for v, s in zip(node.outputs, outputs, strict=False) if v is not None)
 
@@ -136,12 +131,12 @@ def _output_slots(
     ]
 
 
-def _densified(node: Node, inputs: list[Slot | None]) -> list[Slot | None]:
+def _densified(schema: OpSchema | None, inputs: list[Slot | None]) -> list[Slot | None]:
     """The inputs, with a sparse initializer made dense where the operator needs that."""
     for index, slot in enumerate(inputs):
         sparse = slot and slot.fact.tensor
-        if not (isinstance(sparse, SparseTensor) and slot and node.schema):
+        if not (isinstance(sparse, SparseTensor) and slot and schema):
             continue
-        if not node.schema.input_at(index).accepts(sparse.type.signature):
+        if not schema.input_at(index).accepts(sparse.type.signature):
             inputs[index] = Slot(slot.name, constant_fact(sparse.as_dense_tensor()))
     return inputs

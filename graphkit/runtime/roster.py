@@ -14,6 +14,7 @@ from graphkit.providers.numpy import NumpyProvider, kernel_for
 from graphkit.providers.reference import ReferenceProvider
 from graphkit.runtime.logs import LOGGER
 from graphkit.runtime.options import SessionOptions
+from graphkit.schema import OpSchema
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl import DeviceInfo, OpenCLProvider
@@ -34,6 +35,7 @@ class Roster:
     def __init__(self, listed: ProviderList | None, options: SessionOptions) -> None:
         self._options = options
         self._opencl: OpenCLProvider | None = None
+        self._known: set[OpSchema] = set()
         self.pins = {label: _name_of(provider) for label, provider in options.pin.items()}
         self._is_default = self._may_add_opencl = listed is None
         self._wants_opencl = options.device not in (None, "cpu") or OPENCL in self.pins.values()
@@ -84,15 +86,20 @@ class Roster:
         self._may_add_opencl = False
         _warn_once(f"Running on numpy instead of OpenCL. {error}")
 
-    def should_expand(self, node: Node) -> bool:
+    def should_expand(self, node: Node, schema: OpSchema | None) -> bool:
         """Whether a node is better run as the function body that defines it, if it has one."""
-        if kernel_for(node.schema) is None:
+        if kernel_for(schema) is None:
             return not is_control_flow(node)
-        return not self.knows(node)
+        return not self.knows(node, schema)
 
-    def knows(self, node: Node) -> bool:
-        """Whether any provider might take a node."""
-        return any(provider.knows(node) for provider in self._listed)
+    def knows(self, node: Node, schema: OpSchema | None) -> bool:
+        """Whether any provider might take a node of this schema."""
+        if schema is not None and schema in self._known:
+            return True
+        is_known = any(provider.knows(node) for provider in self._listed)
+        if is_known and schema is not None:
+            self._known.add(schema)
+        return is_known
 
     def _make(self, entry: str | Provider) -> Provider:
         if isinstance(entry, Provider):

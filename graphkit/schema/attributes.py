@@ -115,6 +115,8 @@ def as_attribute(name: str, value: Any, kind: AttrKind = AttrKind.UNDEFINED) -> 
     kind = kind or kind_of(value)
     if not kind:
         raise GraphError(f"attribute {name!r} cannot hold {_brief(value)}.")
+    if kind == AttrKind.INT and isinstance(value, str) and name.endswith(("to", "type")):
+        value = as_dtype(value)
     if kind in _NUMERIC_KINDS and isinstance(array := getattr(value, "value", value), np.ndarray):
         # A constant that a pattern matched is often what its replacement's attribute needs.
         value = array.item() if array.size == 1 and kind not in ITEM_KINDS else array.tolist()

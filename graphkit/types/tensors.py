@@ -162,7 +162,10 @@ class SparseTensor:
 
     def to_dense(self) -> Array:
         """A new array with the zeros written out."""
-        dense = np.full(self.shape, "" if self.dtype == STRING else 0, self.dtype)
+        try:
+            dense = np.full(self.shape, "" if self.dtype == STRING else 0, self.dtype)
+        except (MemoryError, ValueError):
+            raise GraphError(f"A {self.type} is too large to make dense.") from None
         if self.indices.ndim == 1:
             dense.reshape(-1)[self.indices] = self.values
         else:

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.edit import Rule, apply_rules
 from tests.edit.patterns import gelu, layer_norm, names, operators, parse, run
 from tests.edit.random_edits import SAMPLE, assert_invariants, snapshot
 from tests.support import assert_close
@@ -181,31 +180,3 @@ def test_an_argument_that_matched_an_attribute_is_a_value():
     pattern = lambda op, x, low, high: op.Clip(x, low, high)  # noqa: E731
     assert model.rewrite(pattern, lambda x, low, high: high.minimum(low.maximum(x))) == 1
     assert_close(run(model), expected)
-
-
-def test_rules_run_until_none_matches_and_keep_the_opset():
-    model = build(lambda x: gelu(1 - (1 - x).neg().neg()).identity(), opset=13)
-    rules = [
-        Rule(gelu, lambda x: x.gelu()),
-        Rule(lambda a, b: a - b, lambda a, b: -b + a),
-        Rule(lambda x: x.neg().neg(), lambda x: x),
-        Rule(lambda a, b: -(-a + b), lambda a, b: a + -b, where=lambda b: b.value is not None),
-        Rule(lambda x: x.identity(), lambda x: x),
-    ]
-    expected = run(model)
-    assert apply_rules(model, rules) == 5
-    assert apply_rules(model, rules) == 0
-    assert (model.opset, "Erf" in operators(model.graph)) == (13, True)
-    assert_close(run(model), expected)
-
-
-def test_an_identity_that_an_output_needs_is_not_counted():
-    assert apply_rules(parse("y = Identity(x)"), [Rule(lambda x: x.identity(), lambda x: x)]) == 0
-
-
-def test_rules_that_never_stop_are_refused():
-    model = parse("y = Add(x, w)")
-    before = snapshot(model)
-    with pytest.raises(gk.GraphError, match="never stop"):
-        apply_rules(model, [Rule(lambda a, b: a + b, lambda a, b: b + a)])
-    assert snapshot(model) == before

@@ -71,8 +71,8 @@ def test_an_output_keeps_its_name(model, edit, expected):
     [
         (lambda g: g["a"].producer.remove(), "read by '/block/leak'"),
         (lambda g: g["y"].producer.remove(), "graph output"),
-        (lambda g: g["a"].replace_with(g["b"]), "cycle.*/block/leak"),
-        (lambda g: g["x"].replace_with(g["z"]), "cycle"),
+        (lambda g: g["a"].replace_with(g["b"]), "/block/leak.*cycle.*insert_after"),
+        (lambda g: g["x"].replace_with(g["z"]), "cycle: .*/block/relu"),
         (lambda g: g["a"].replace_with(g["c"]), "cannot be bool"),
         (lambda g: g["a"].replace_with(gk.parse(TEXT).graph["x"]), "another graph"),
         (lambda g: g["a"].rename("b"), "already taken"),
@@ -80,6 +80,7 @@ def test_an_output_keeps_its_name(model, edit, expected):
         (lambda g: g["b"].producer.attrs.update(alhpa=1.0), "Did you mean 'alpha'"),
         (lambda g: g["b"].producer.inputs.append(g["x"]), "takes 1 input"),
         (lambda g: g["b"].insert_after(lambda t: t + g["c"]), "bool"),
+        (lambda g: g.set_outputs(["aa"]), "Did you mean 'a'"),
         (lambda g: g.set_inputs(["x"]), "Cannot drop"),
         (lambda g: g.outputs.append(g["a"]), "set_outputs"),
     ],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from tests.support import placed_on
+from tests.support import placed_on, run_onnxruntime
 
 
 def by_name(inputs, outputs, *nodes, opset=22):
@@ -151,3 +151,12 @@ def test_recursive_functions_are_refused():
     <domain: "l", opset_import: ["l" : 1]> B (v) => (o) { o = l.A(v) }""")
     with pytest.raises(gk.GraphError, match="recursive"):
         model.check()
+
+
+def test_a_function_wired_by_name_may_have_constants_and_return_its_input():
+    f = gk.Function("f").set_inputs(["a"]).set_outputs(["scaled", "a"])
+    f.add_node(gk.Node("Mul", ["a", "w"], ["scaled"])).add_initializer("w", np.float32(3))
+    g = gk.Graph()
+    g.set_outputs(f(g.input("x", "float")))
+    results = run_onnxruntime(gk.Model(g).check(portable=True), {"x": np.array(2, np.float32)})
+    assert list(results.values()) == [6, 2]
