@@ -12,7 +12,8 @@
 #define FIND_PLACE(place, at, row, col)                                                           \
     int place = ELEMENT(locate(at, layout), layout, row, col);                                    \
     NO_UNROLL for (int n = 0; n < length; n++) {                                                  \
-        const INDEX_TYPE index = ELEMENT(indices + locate(at, index_layout), index_layout, row, col)[n]; \
+        const INDEX_TYPE index =                                                                  \
+            ELEMENT(indices + locate(at, index_layout), index_layout, row, col)[n];               \
         const int size = ((const int *)&sizes)[n];                                                \
         if (index < -size || index >= size) {                                                     \
             atomic_or(flag + flag_offset, 1);                                                     \

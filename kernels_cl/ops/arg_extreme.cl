@@ -30,9 +30,11 @@ __kernel GROUP_OF(TEAM) void KERNEL(
         places[member] = best_at;
         for (int gap = TEAM / 2; gap > 0; gap /= 2) {
             barrier(CLK_LOCAL_MEM_FENCE);
-            if (member < gap && OWN(beats)(partial[member + gap], places[member + gap], best, best_at, largest, last)) {
-                partial[member] = best = partial[member + gap];
-                places[member] = best_at = places[member + gap];
+            const int other = member + gap;
+            if (member < gap &&
+                OWN(beats)(partial[other], places[other], best, best_at, largest, last)) {
+                partial[member] = best = partial[other];
+                places[member] = best_at = places[other];
             }
         }
 #endif

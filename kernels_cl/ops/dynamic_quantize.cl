@@ -5,7 +5,6 @@
 #include "rows/team.cl"
 
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
-#define ABOVE(a, b) ((a) > (b) ? (a) : (b))
 
 // Adding 1.5 * 2^23 rounds to the nearest integer, which is left in the low bits.
 #define ROUNDED(v) (REINTERPRET(int, (v) + 12582912.0f) - 0x4B400000)
@@ -16,27 +15,28 @@ __kernel GROUP_OF(TEAM) void KERNEL(
 {
     DECLARE_TEAM(float);
     const int member = get_local_id(0), group = get_group_id(0);
-    const int first = group * each + member * W, end = group * each + min(each, size - group * each);
+    const int first = group * each + member * W;
+    const int end = group * each + min(each, size - group * each);
     x += x_offset;
 
     float low = 0, high = 0;
     if (quantizes) {
         for (int other = member; other < get_num_groups(0); other += TEAM) {
             low = SMALLER(extremes[other].x, low);
-            high = ABOVE(extremes[other].y, high);
+            high = LARGER(extremes[other].y, high);
         }
     } else {
         floatv lows = FLOATS(0), highs = FLOATS(0);
         for (int i = first; i < end; i += TEAM * W) {
             const floatv value = load_float(x + i, 1, min(W, end - i));
             lows = SMALLER(value, lows);
-            highs = ABOVE(value, highs);
+            highs = LARGER(value, highs);
         }
         low = FOLD(SMALLER, lows);
-        high = FOLD(ABOVE, highs);
+        high = FOLD(LARGER, highs);
     }
     ACROSS_TEAM(SMALLER, low);
-    ACROSS_TEAM(ABOVE, high);
+    ACROSS_TEAM(LARGER, high);
     if (!quantizes) {
         if (member == 0) extremes[group] = (float2)(low, high);
         return;
@@ -50,7 +50,8 @@ __kernel GROUP_OF(TEAM) void KERNEL(
     }
     for (int i = first; i < end; i += TEAM * W) {
         const int count = min(W, end - i);
-        const intv steps = clamp(ROUNDED(load_float(x + i, 1, count) / scale), -zero_point, 255 - zero_point);
+        const intv rounded = ROUNDED(load_float(x + i, 1, count) / scale);
+        const intv steps = clamp(rounded, (intv)(-zero_point), (intv)(255 - zero_point));
         Y_STORE(CONVERT(Y_TYPE, CENTRED ? steps : steps + zero_point), y + i, 1, count);
     }
 }

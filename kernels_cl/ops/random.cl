@@ -9,9 +9,13 @@ INLINE ulongv OWN(mix)(ulongv bits) {
     return bits ^ (bits >> 31);
 }
 
-INLINE floatv OWN(fraction)(ulongv bits) { return CONVERT(float, CONVERT(int, bits & 0xFFFFFF)) * 0x1p-24f; }
+INLINE floatv OWN(fraction)(ulongv bits) {
+    return CONVERT(float, CONVERT(int, bits & 0xFFFFFF)) * 0x1p-24f;
+}
 
-__kernel GROUP_OF(GROUP) void KERNEL(__global ulong *state, int size, __global float *out, int advances) {
+__kernel GROUP_OF(GROUP) void KERNEL(
+    __global ulong *state, int size, __global float *out, int advances)
+{
     if (advances) {
         if (get_global_id(0) == 0) *state += size * GOLDEN;
         return;

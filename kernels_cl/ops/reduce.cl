@@ -34,7 +34,8 @@ INLINE SUM_VECTOR OWN(scan)(
         NO_UNROLL for (; load < stop; load += step) {
             const int col = (load - line * loads_each) * terms_each;
             const int count = terms_each == 1 ? lanes : min(W, COL_COUNT(shape) - col);
-            SUM_VECTOR term = CONVERT(SUM_TYPE, X_LOAD(row + col * COL_STRIDE(layout), lane_stride, count));
+            SUM_VECTOR term =
+                CONVERT(SUM_TYPE, X_LOAD(row + col * COL_STRIDE(layout), lane_stride, count));
             term = MAP(term);
             if (count < W) term = select(IDENTITY, term, CONVERT(LANE_TYPE, LANES < count));
             batch = OWN(combine)(batch, term);
@@ -46,8 +47,8 @@ INLINE SUM_VECTOR OWN(scan)(
 
 __kernel GROUP_OF(GROUP) void KERNEL(
     __global const X_STORED *x, int8 layout, int8 shape, int8 inner_layout, int8 inner_shape,
-    int along, int sharers, int loads, int parts, int merges, __global SUM_VECTOR *partials, int items
-    CHAIN_PARAMETERS)
+    int along, int sharers, int loads, int parts, int merges, __global SUM_VECTOR *partials,
+    int items CHAIN_PARAMETERS)
 {
 #ifdef FAMILY_GPU
     __local SUM_VECTOR shared[GROUP];
@@ -74,8 +75,8 @@ __kernel GROUP_OF(GROUP) void KERNEL(
             const int first = (item - place * parts) * part_loads;
             NO_UNROLL for (int lane = 0; lane < (along ? count : 1); lane++) {
                 const SUM_VECTOR found = OWN(scan)(
-                    ELEMENT(matrix, layout, 0, col + lane), inner_layout, inner_shape, along ? W : 1,
-                    along ? COL_STRIDE(inner_layout) : COL_STRIDE(layout), count,
+                    ELEMENT(matrix, layout, 0, col + lane), inner_layout, inner_shape,
+                    along ? W : 1, along ? COL_STRIDE(inner_layout) : COL_STRIDE(layout), count,
                     first + member, min(loads, first + part_loads), step);
                 if (along) total.lane[lane] = OWN(fold)(found);
                 else total.whole = found;

@@ -16,7 +16,8 @@ __kernel GROUP_OF(GROUP) void KERNEL(
 #endif
     const int me = get_local_id(0), teams = GROUP / sharers, member = me / teams, team = me % teams;
     const int rows = ROW_COUNT(shape), vectors = (COL_COUNT(shape) + W - 1) / W;
-    const int each = (rows + sharers - 1) / sharers, first = member * each, end = min(rows, first + each);
+    const int each = (rows + sharers - 1) / sharers;
+    const int first = member * each, end = min(rows, first + each);
     FOR_EACH_BASE(base, teams, items) {
         // Spare teams repeat the last item, since they must reach the barriers.
         const int item = min(base + team, items - 1), outer = item / vectors;
@@ -30,7 +31,8 @@ __kernel GROUP_OF(GROUP) void KERNEL(
         totals[me] = total;
         barrier(CLK_LOCAL_MEM_FENCE);
         total = IDENTITY;
-        NO_UNROLL for (int other = team; other < me; other += teams) total = total OPERATOR totals[other];
+        NO_UNROLL for (int other = team; other < me; other += teams)
+            total = total OPERATOR totals[other];
 #endif
         CHAIN_BEGIN(outer);
         NO_UNROLL for (int step = first; step < end && base + team < items; step++) {

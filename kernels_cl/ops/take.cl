@@ -14,8 +14,10 @@ __kernel GROUP_OF(GROUP) void KERNEL(ADDRESSING_PARAMETERS, int8 tiling CHAIN_PA
                 NO_UNROLL for (int lane = 0; lane < (SHARES_TUPLES ? 1 : count); lane++) {
                     FIND_PLACE(place, at, row, col + lane);
                     if (place == NOWHERE) break;
-                    if (SHARES_TUPLES) value.whole = DATA_LOAD(data + place, COL_STRIDE(layout), count);
-                    else value.lane[lane] = DATA_GET(data, place);
+                    if (SHARES_TUPLES)
+                        value.whole = DATA_LOAD(data + place, COL_STRIDE(layout), count);
+                    else
+                        value.lane[lane] = DATA_GET(data, place);
                 }
                 CHAIN_STORE(value.whole, row, col, count);
             }

@@ -6,14 +6,16 @@ INLINE bool OWN(beats)(X_TYPE a, long a_at, X_TYPE b, long b_at, int largest) {
     return (a != a || a > b) == (largest != 0);
 }
 
-// Puts an element into the heap of `size`, in place of its root.
+// Puts an element into the heap of `size`, in place of the one at `root`.
 static void OWN(replace_root)(
-    __global X_STORED *values, __global long *places, int size, int root, X_TYPE value, long at, int largest)
+    __global X_STORED *values, __global long *places, int size, int root,
+    X_TYPE value, long at, int largest)
 {
     while (root < size / 2) {
         int child = 2 * root + 1;
         if (child + 1 < size &&
-            OWN(beats)(X_GET(values, child), places[child], X_GET(values, child + 1), places[child + 1], largest))
+            OWN(beats)(X_GET(values, child), places[child],
+                       X_GET(values, child + 1), places[child + 1], largest))
             child++;
         if (!OWN(beats)(value, at, X_GET(values, child), places[child], largest)) break;
         X_PUT(X_GET(values, child), values, root);
@@ -32,8 +34,10 @@ __kernel GROUP_OF(GROUP) void KERNEL(
         __global const X_STORED *row = x + locate(unravel(line, shape), layout);
         __global X_STORED *values = all_values + line * k;
         __global long *places = all_places + line * k;
-        for (int col = k - 1; col >= 0; col--)
-            OWN(replace_root)(values, places, k, col, X_GET(row, col * COL_STRIDE(layout)), col, largest);
+        for (int col = k - 1; col >= 0; col--) {
+            const X_TYPE value = X_GET(row, col * COL_STRIDE(layout));
+            OWN(replace_root)(values, places, k, col, value, col, largest);
+        }
         for (int col = k; col < COL_COUNT(shape); col++) {
             const X_TYPE value = X_GET(row, col * COL_STRIDE(layout));
             if (OWN(beats)(value, col, X_GET(values, 0), places[0], largest))

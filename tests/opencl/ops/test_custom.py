@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl.ops.custom import OpenCLKernel
 from tests.opencl.support import sample
 
 # W and locate are also names in graphkit's own kernels.
@@ -56,8 +55,8 @@ def session_of(kernel, providers=("opencl",), **options):
     return gk.Session(gk.Model(graph), providers=list(providers), registry=registry)
 
 
-def test_a_kernel_runs_between_built_in_ones_for_each_dtype(family):
-    graph, registry = new_graph(OpenCLKernel(ROW_BIAS, arguments=row_bias_arguments))
+def test_a_kernel_runs_between_built_in_ones_for_each_dtype():
+    graph, registry = new_graph(gk.OpenCLKernel(ROW_BIAS, arguments=row_bias_arguments))
     feeds = {"a": sample((7, 33)), "b": sample((3, 5), np.int64)}
     a, b = (graph.input(name, array.dtype, array.shape) for name, array in feeds.items())
     biased = graph.op("RowBias", graph.op.Transpose(a), sample(7), domain="my.ops", gain=2.0)
@@ -71,7 +70,7 @@ def test_a_kernel_runs_between_built_in_ones_for_each_dtype(family):
 
 
 def test_work_groups_with_local_memory():
-    kernel = OpenCLKernel(
+    kernel = gk.OpenCLKernel(
         ROW_SUMS,
         arguments=lambda x, bias, gain: [np.int32(x[1])],
         work_items=lambda x, bias, gain: 4 * x[0],
@@ -85,7 +84,7 @@ def test_work_groups_with_local_memory():
 
 
 def test_without_output_shapes_the_numpy_kernel_runs():
-    kernel = OpenCLKernel(ROW_BIAS, arguments=row_bias_arguments)
+    kernel = gk.OpenCLKernel(ROW_BIAS, arguments=row_bias_arguments)
     session = session_of(kernel, ["opencl", "numpy"], infer=None)
     np.testing.assert_array_equal(session.run({"x": sample((2, 7))})["y"], sample((2, 7)))
     assert session.placement == {"mine": "numpy"}
@@ -102,11 +101,11 @@ def test_without_output_shapes_the_numpy_kernel_runs():
 )
 def test_a_launch_that_cannot_be_right_names_the_node(options, message):
     with pytest.raises(gk.RunError, match=f"'mine'.*{message}"):
-        session_of(OpenCLKernel(ROW_BIAS, **options)).run({"x": sample((2, 7))})
+        session_of(gk.OpenCLKernel(ROW_BIAS, **options)).run({"x": sample((2, 7))})
 
 
 def test_a_compile_error_shows_the_compiler_s_words():
-    kernel = OpenCLKernel(ROW_BIAS.replace("x[i]", "missing[i]"), arguments=row_bias_arguments)
+    kernel = gk.OpenCLKernel(ROW_BIAS.replace("x[i]", "missing[i]"), arguments=row_bias_arguments)
     with pytest.raises(gk.GraphkitError, match="missing"):
         session_of(kernel).run({"x": sample((2, 7))})
 
@@ -114,12 +113,12 @@ def test_a_compile_error_shows_the_compiler_s_words():
 @pytest.mark.parametrize("source", ["", b"", ROW_BIAS + ROW_SUMS])
 def test_a_source_holds_one_kernel(source):
     with pytest.raises(gk.GraphError, match="OpenCLKernel's source"):
-        OpenCLKernel(source)
+        gk.OpenCLKernel(source)
 
 
 def test_describing_a_kernel_does_not_load_opencl():
     script = (
-        "import sys; from graphkit.providers.opencl.ops.custom import OpenCLKernel;"
-        "OpenCLKernel('kernel void k(int count) {}'); print('pyopencl' in sys.modules)"
+        "import sys, graphkit as gk;"
+        "gk.OpenCLKernel('kernel void k(int count) {}'); print('pyopencl' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -10,7 +10,7 @@ def indices(cases, *shape, size):
     return cases.random(*shape, dtype=np.int64, low=-size, high=size)
 
 
-def test_gathers(family):
+def test_gathers():
     cases = Agreement()
     for data in (cases.random(4, 5, 19), cases.turned(4, 5, 19)):
         cases.add(cases.op.GatherElements(data, indices(cases, 3, 9, 11, size=5), axis=1))
@@ -74,7 +74,7 @@ def test_non_zero(family):
     cases.check()
 
 
-def test_generated_values(family):
+def test_generated_values():
     cases = Agreement()
     for upper, boundary in [(1, 0), (0, -2), (1, 2**40)]:
         cases.add(cases.op.Trilu(cases.random(2, 5, 11), np.array(boundary), upper=upper))
@@ -93,7 +93,7 @@ def test_large_ranges_and_fills():
     cases.check()
 
 
-def test_random_numbers_are_new_at_each_run(family):
+def test_random_numbers_are_new_at_each_run():
     cases = Agreement()
     like = cases.random(200, 251)
     cases.add(cases.op.RandomNormalLike(like, mean=3.0, scale=2.0))

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -20,8 +19,6 @@ sizes = st.sampled_from([1, 2, 3, 7, 8, 17, 33])
 shapes = st.lists(sizes, min_size=1, max_size=4).filter(lambda shape: math.prod(shape) < 20_000)
 flags = st.integers(0, 1)
 
-pytestmark = pytest.mark.usefixtures("family")
-
 
 def strided(data, cases, shape, dtypes=("float32", "int64"), **limits):
     """A tensor of this shape whose axes lie in memory in any order."""
@@ -36,8 +33,8 @@ def axes_of(shape):
 
 
 @seeded
-@given(st.data(), shapes, flags, flags)
-def test_reductions_and_scans(data, shape, first, second):
+@given(data=st.data(), shape=shapes, first=flags, second=flags)
+def test_reductions_and_scans(family, data, shape, first, second):
     cases = Agreement()
     x, axis = strided(data, cases, shape), data.draw(axes_of(shape))
     axes = data.draw(st.lists(axes_of(shape), unique_by=lambda axis: axis % len(shape)))
@@ -73,8 +70,8 @@ def test_resizing(data, lengths, mode, transform):
 
 
 @seeded
-@given(st.data(), shapes, sizes, st.sampled_from(["none", "add"]))
-def test_gathering_and_scattering(data, shape, count, reduction):
+@given(data=st.data(), shape=shapes, count=sizes, reduction=st.sampled_from(["none", "add"]))
+def test_gathering_and_scattering(family, data, shape, count, reduction):
     cases = Agreement()
     x, axis = strided(data, cases, shape, ["float32"]), data.draw(axes_of(shape))
     picked = [data.draw(st.integers(1, size)) for size in shape]

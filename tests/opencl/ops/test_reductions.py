@@ -51,7 +51,7 @@ def test_every_reduction():
     cases.check()
 
 
-def test_other_dtypes_and_extremes(family):
+def test_other_dtypes_and_extremes():
     cases = Agreement()
     holes = sample((3, 21))
     holes[1, 20] = np.nan
@@ -87,7 +87,7 @@ def test_positions_of_extremes(family):
     cases.check()
 
 
-def test_normalizations_in_both_layouts(family):
+def test_normalizations_in_both_layouts():
     cases = Agreement(opset=21)
     scale, bias = cases.weight(6), cases.random(6)
     channels_last = cases.op.Transpose(cases.random(2, 5, 7, 6), perm=[0, 3, 1, 2])

@@ -10,7 +10,7 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
-def test_every_padding_mode(family):
+def test_every_padding_mode():
     cases = Agreement()
     for x in (cases.random(3, 4, 19), cases.turned(3, 4, 19)):
         for mode in ("constant", "reflect", "edge", "wrap"):
@@ -38,7 +38,7 @@ def test_old_forms_and_other_dtypes():
     cases.check()
 
 
-def test_resize(family):
+def test_resize():
     cases = Agreement()
     channels_last = cases.op.Transpose(cases.random(2, 7, 10, 11), perm=[0, 3, 1, 2])
     for x in (cases.random(2, 11, 7, 10), channels_last):

@@ -33,7 +33,7 @@ def test_a_query_that_sees_no_key_gives_zeros():
     assert not padded[0, :, :3].any()
 
 
-def test_rotary_embedding(family):
+def test_rotary_embedding():
     cases = Agreement(opset=23)
     positions = cases.random(2, 5, dtype=np.int64, low=0, high=7)
     caches = cases.random(7, 9), cases.random(7, 9)
@@ -44,3 +44,12 @@ def test_rotary_embedding(family):
     cases.check()
     with pytest.raises(gk.RunError, match=r"RotaryEmbedding.*out of range"):
         run_on_opencl(cases.model, cases.feeds | {"in0": np.full((2, 5), 7)})
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(0, 3), (3, 0)])
+def test_attention_with_no_queries_or_no_keys(queries, keys):
+    cases = Agreement(opset=24)
+    q, k = cases.random(2, 2, queries, 4), cases.random(2, 2, keys, 4)
+    for outlet in cases.op.Attention(q, k, k, is_causal=1, outputs=3):
+        cases.add_alone(outlet)
+    cases.check()

@@ -43,7 +43,7 @@ def test_tuning_keeps_the_fastest_variant_that_is_right(opened, monkeypatch):
     def miscompiled(variant, graph):
         if variant.target.tiles.rows == 1:
             variant._feeds[0].copy_from(np.zeros(variant._feeds[0].shape, np.float32))
-            variant._resources.target = table
+            variant._resources.target = table  # Spares building one more program.
         return compile_(variant, graph)
 
     monkeypatch.setattr(tuning, "_ROUNDS", 1)

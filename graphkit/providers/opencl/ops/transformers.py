@@ -171,7 +171,7 @@ def _zero_unless(ctx: Lowering, sighted: View | None, x: View) -> None:
 
 def _can_attend(node: Node, target: Target) -> bool:
     queries, values = (computed_dtype(dtype_of(input_of(node, index))) for index in (0, 2))
-    return queries == values and 0 not in (*shape_of(input_of(node)), *shape_of(output_of(node)))
+    return queries == values
 
 
 @lowers("Attention", supports=_can_attend)
@@ -189,7 +189,7 @@ def _lower_attention(ctx: Lowering, node: Node) -> None:
     q, k, v = _grouped(q, groups), _grouped(k, groups).swapped(), _grouped(v, groups)
 
     out = _split_heads(ctx.output(output_of(node)), heads)
-    if shape[3]:
+    if shape[3] and out.size:
         attention(ctx, q, k, v, stages[_BIASED_STAGE], _grouped(out, groups))
         _zero_unless(ctx, sighted, out)
     else:
