@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any, Self, TypeAlias
+from typing import Any, BinaryIO, Self, TypeAlias
 
 import onnx
 
@@ -22,7 +22,7 @@ from graphkit.schema import Registry
 from graphkit.session import Session
 from graphkit.types import Dim
 
-Destination: TypeAlias = str | os.PathLike[str] | IO[bytes]
+Destination: TypeAlias = str | os.PathLike[str] | BinaryIO
 Verify: TypeAlias = bool | Feeds
 
 

@@ -93,7 +93,7 @@ class _Search:
                 continue
             if self.signatures.operation(new) != self.signatures.operation(old):
                 continue
-            for pair in zip(_sources(new), _sources(old), strict=False):
+            for pair in zip(new.reads, old.reads, strict=False):
                 if pair[0] not in wrong and self._differs(*pair) and self._may_be_at_fault(pair[0]):
                     wrong[pair[0]] = pair[1]
                     pending.append(pair)
@@ -131,15 +131,11 @@ class _Search:
         return not originals or any(originals.intersection(self.equals(v)) for v in sources)
 
     def _variables(self, node: Node | None) -> list[Outlet]:
-        return [v for v in _sources(node) if self._is_variable(v, self.after)] if node else []
+        return [v for v in node.reads if self._is_variable(v, self.after)] if node else []
 
     @staticmethod
     def _is_variable(value: Outlet | None, trace: Mapping[Outlet, Any]) -> bool:
         return value is not None and value in trace and value.tensor is None
-
-
-def _sources(node: Node) -> list[Outlet]:
-    return [value for value in (*node.inputs, *node.captures) if value is not None]
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

@@ -94,17 +94,13 @@ def _between(ends: Sequence[Node], candidates: Sequence[Node]) -> list[Node]:
     """The candidates that link one end to another, as the nodes that converters add do."""
     after: set[Node | None] = set(ends)
     for node in candidates:
-        if any(value.producer in after for value in _reads(node)):
+        if any(value.producer in after for value in node.reads):
             after.add(node)
-    before = {value.producer for node in ends for value in _reads(node)}
+    before = {value.producer for node in ends for value in node.reads}
     for node in reversed(candidates):
         if node in before:
-            before.update(value.producer for value in _reads(node))
+            before.update(value.producer for value in node.reads)
     return [node for node in candidates if node in after and node in before]
-
-
-def _reads(node: Node) -> list[Outlet]:
-    return [value for value in (*node.inputs, *node.captures) if value is not None]
 
 
 def _results(node: Node) -> Iterator[Outlet]:
@@ -116,7 +112,7 @@ def _computed_from_constants(graph: Graph) -> set[Node]:
     fixed: set[Node] = set()
     for node in graph.nodes:
         repeatable = node.is_op(node.op_type) and node.op_type not in (*RANDOM_OPS, "Dropout")
-        from_constants = all(v.tensor is not None or v.producer in fixed for v in _reads(node))
+        from_constants = all(v.tensor is not None or v.producer in fixed for v in node.reads)
         if repeatable and from_constants and not node.subgraphs:
             fixed.add(node)
     return fixed
@@ -144,7 +140,7 @@ def _escapes(value: Outlet, inside: Collection[Node]) -> bool:
 def _outputs_after(graph: Graph, inputs: Sequence[Outlet]) -> list[Outlet]:
     reached = set(inputs)
     for node in graph.nodes:
-        if not reached.isdisjoint(_reads(node)):
+        if not reached.isdisjoint(node.reads):
             reached.update(_results(node))
     return [value for value in graph.outputs if value in reached]
 
@@ -159,7 +155,7 @@ def _needed_nodes(
         node = value.producer
         if node is not None and node in allowed and node not in needed and value not in cuts:
             needed.add(node)
-            pending += _reads(node)
+            pending += node.reads
     return [node for node in graph.nodes if node in needed]
 
 
@@ -182,7 +178,7 @@ def _copy_part(
     part = empty_model(module, opsets, _called_functions(module, nodes), module.registry)
     graph, cloner, kept = part.graph, Cloner(), set(nodes)
     inputs = {value: _define_input(cloner, value, graph) for value in cuts}
-    for value in [*(value for node in nodes for value in _reads(node)), *outputs]:
+    for value in [*(value for node in nodes for value in node.reads), *outputs]:
         if value in cloner.values or value.producer in kept:
             continue
         if value.tensor is not None and value.producer is None:

@@ -124,7 +124,7 @@ def remove_unused(values: Iterable[Outlet | None]) -> None:
         if node is None:
             edits.remove_value(value)
         elif not any(output is not None and output.is_used for output in node.outputs):
-            pending += [*node.inputs, *node.captures] if node.subgraphs else node.inputs
+            pending += node.reads
             edits.remove(node)
 
 

@@ -186,7 +186,7 @@ class OpBuilder(Operators):
         node._outputs = list(outputs)
         mutations.insert_node(graph, node)
         if graph._owner is not None:
-            for value in (*node._inputs, *node.captures):
+            for value in node.reads:
                 scopes.unshadow(graph, value)
                 ordering.keep_sorted(node, value)
         return outputs

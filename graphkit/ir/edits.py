@@ -133,9 +133,8 @@ def bypass(node: Node, index: int) -> None:
 def remove(node: Node) -> None:
     """Remove a node that nothing reads."""
     _refuse_if_used(node, node._outputs)
-    read = [*node._inputs, *node.captures] if node._subgraphs else node._inputs
     mutations.detach_node(node)
-    for value in read:
+    for value in node.reads:
         discard_if_dangling(value)
 
 

@@ -9,7 +9,7 @@ import attrs as attrs_module
 
 from graphkit.errors import GraphError
 from graphkit.ir import edits, mutations
-from graphkit.ir.annotated import NO_METADATA, Annotated
+from graphkit.ir.annotated import Annotated
 from graphkit.ir.outlet import Outlet
 from graphkit.schema import ONNX_DOMAIN, OpSchema, as_attributes, normalize_domain, plain_attribute
 
@@ -93,12 +93,12 @@ class Node(Annotated):
         outputs: list[Outlet | None],
         attrs: dict[str, Any],
     ) -> None:
+        Annotated.__init__(self)
         self._op_type, self._domain, self._name = op_type, domain, name
         self._inputs, self._outputs, self._attrs = inputs, outputs, attrs
-        self._overload = self._label = self._doc = ""
+        self._overload = self._label = ""
         self._graph = self._previous = self._next = None
-        self._pinned_schema = self._basis = self._extras = None
-        self._metadata = NO_METADATA
+        self._pinned_schema = self._basis = None
         self._subgraphs = ()
         self._order = 0
         self._stale = True
@@ -177,6 +177,12 @@ class Node(Annotated):
     def captures(self) -> list[Outlet]:
         """The outer values that the subgraphs read, in order of first use."""
         return mutations.captures(self._subgraphs)
+
+    @property
+    def reads(self) -> list[Outlet]:
+        """Every value that the node depends on: its inputs that are present, then its captures."""
+        present = [value for value in self._inputs if value is not None]
+        return present + self.captures if self._subgraphs else present
 
     @property
     def function(self) -> Function | None:

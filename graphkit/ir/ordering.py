@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 def predecessors(node: Node) -> Iterator[Node]:
     """The nodes of the same graph whose outputs a node, or its subgraphs, read."""
-    for value in [*node._inputs, *node.captures] if node._subgraphs else node._inputs:
-        if value is not None and value._producer is not None and value._graph is node._graph:
+    for value in node.reads:
+        if value._producer is not None and value._graph is node._graph:
             yield value._producer
 
 

@@ -9,7 +9,7 @@ import attrs
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import edits, inference, mutations
-from graphkit.ir.annotated import NO_METADATA, Annotated
+from graphkit.ir.annotated import Annotated
 from graphkit.ir.fluent import FluentOutlet
 from graphkit.schema import UNKNOWN, Fact
 from graphkit.types import (
@@ -53,16 +53,18 @@ class Outlet(FluentOutlet, Annotated):
     def __init__(
         self, name: str, type: TypeLike | None = None, shape: Iterable[Dim] | None = None
     ) -> None:
+        Annotated.__init__(self)
         self._name = name
-        self._graph = self._producer = self._tensor = self._declared = self._extras = None
+        self._graph = self._producer = self._tensor = self._declared = None
         self._uses = {}
         self._output_of = ()
         self._is_input = False
         self._inferred = self._fact = UNKNOWN
-        self._doc, self._metadata = "", NO_METADATA
         if type is not None:
             self._declared = as_type(type, shape)
             self._fact = Fact(self._declared)
+        elif shape is not None:
+            raise GraphError(f"Value {name!r} has a shape but no dtype.")
 
     @property
     def name(self) -> str:

@@ -78,7 +78,7 @@ def add_node(graph: Graph, node: Node) -> None:
         node._stale = True
         mutations.insert_node(graph, node)
         if node._subgraphs or graph._parent is not None:
-            for value in (*node._inputs, *node.captures):
+            for value in node.reads:
                 ordering.keep_sorted(node, value)
 
 

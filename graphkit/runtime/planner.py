@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -20,7 +21,7 @@ from graphkit.runtime.roster import Roster
 from graphkit.runtime.schedule import Stage, shape_arithmetic
 from graphkit.schema import Fact, constant_fact
 from graphkit.schema.cost import estimate_flops
-from graphkit.types import OptionalType, Tensor, TensorType, ValueType
+from graphkit.types import OptionalType, Tensor, TensorType
 
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
 MIN_DEVICE_FLOPS = 20_000_000
@@ -94,7 +95,7 @@ class Planner:
         ops = needed_ops(self._specialize(stage, facts), stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, self.subgraph)
         on_device = any(isinstance(values[slot], DeviceArray) for slot in stage.inputs)
-        providers = self.roster.for_work(on_device or _flops(ops, facts) >= MIN_DEVICE_FLOPS)
+        providers = self.roster.for_work(on_device or _repays_compiling(ops, facts))
         groups = partition(maker, providers, self.roster.pins) if ops else []
         placement = dict.fromkeys((op.origin for op in stage.ops), PLANNED)
         placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
@@ -152,15 +153,14 @@ def _fact_of(slot: Slot, value: Value) -> Fact:
     return folding.shapeless(slot)
 
 
-def _flops(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> int:
-    def types(slots: Sequence[Slot | None]) -> list[ValueType | None]:
-        return [slot and facts[slot].type for slot in slots]
+def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
+    def flops(op: Op) -> int:
+        inputs, outputs = (
+            [s and facts[s].type for s in slots] for slots in (op.inputs, op.outputs)
+        )
+        return estimate_flops(op.op_type, op.attrs, inputs, outputs) or 0
 
-    return sum(
-        estimate_flops(op.op_type, op.attrs, types(op.inputs), types(op.outputs)) or 0
-        for op in ops
-        if op.is_standard
-    )
+    return any(total >= MIN_DEVICE_FLOPS for total in itertools.accumulate(map(flops, ops)))
 
 
 def _compile(maker: RegionMaker, groups: Sequence[Group], kept: set[Slot]) -> list[Step]:

@@ -29,11 +29,6 @@ class StandIn(enum.Enum):
     """A required input, but again a constant for a shape or an index."""
 
 
-def values_read(node: Node) -> list[Outlet]:
-    """A node's inputs, and the values that its subgraphs capture."""
-    return [value for value in (*node.inputs, *node.captures) if value is not None]
-
-
 def cut(
     model: Model, nodes: Sequence[Node], recorded: Mapping[str, Any], stand_in: StandIn
 ) -> Model:
@@ -45,7 +40,7 @@ def cut(
     opsets = {opset.domain: opset.version for opset in model.opsets}
     part = empty_model(model, opsets, model.functions, model.registry)
     graph, cloner, kept = part.graph, Cloner(), set(nodes)
-    read = dict.fromkeys(value for node in nodes for value in values_read(node))
+    read = dict.fromkeys(value for node in nodes for value in node.reads)
     inputs = [v for v in model.graph.inputs if v.initializer is None or v in read]
     mutations.splice_inputs(graph, 0, 0, [cloner.define(value, graph) for value in inputs])
     for value in read:

@@ -20,7 +20,7 @@ from graphkit.errors import GraphError, GraphkitError
 from graphkit.ir import Node, check, imports, mutations, ordering, scopes
 from graphkit.model import Model
 from graphkit.runtime import Feeds, SessionOptions
-from graphkit.testing._cuts import StandIn, cut, values_read
+from graphkit.testing._cuts import StandIn, cut
 
 _HOST = ("numpy", "reference")
 
@@ -141,7 +141,7 @@ class _Search:
         if not nodes or self._is_late() or list(nodes) == self._nodes:
             return False
         kept = set(nodes)
-        sources = (value for node in nodes for value in values_read(node))
+        sources = (value for node in nodes for value in node.reads)
         severed = [v for v in sources if v.producer and v.producer not in kept and not v.tensor]
         recorded = self._recording() if severed else {}
         has_choice = any(value.name in recorded for value in severed)
@@ -193,7 +193,7 @@ class _Search:
         nodes = self._nodes
         if not nodes:
             return False
-        sources = dict.fromkeys(v.producer for v in values_read(nodes[-1]) if v.tensor is None)
+        sources = dict.fromkeys(v.producer for v in nodes[-1].reads if v.tensor is None)
         ends = [*(node for node in sources if node is not None), nodes[-1]]
         cones = (set(ordering.ancestors([end])) for end in ends)
         needed = ([node for node in nodes if node in cone] for cone in cones)
@@ -257,7 +257,7 @@ def _breadth_first(last: Node) -> Iterator[Node]:
     queue, seen = [last], {last}
     for node in queue:
         yield node
-        for value in values_read(node):
+        for value in node.reads:
             if value.producer is not None and value.producer not in seen and value.tensor is None:
                 seen.add(value.producer)
                 queue.append(value.producer)
@@ -278,7 +278,7 @@ def _bypassing(label: str, index: int) -> Callable[[Model], bool]:
     def bypass(model: Model) -> bool:
         graph = model.graph
         node, count = graph.node(label), len(graph.nodes)
-        read = values_read(node)
+        read = node.reads
         with model.edit():
             node.bypass(index)
             remove_unused(read)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 import attrs
 
@@ -37,8 +38,10 @@ def static_shape(type_: ValueType | None) -> tuple[int, ...] | None:
     """The shape of a dense tensor type whose every dimension is a number, else None."""
     if not isinstance(type_, TensorType) or type_.shape is None:
         return None
-    sizes = tuple([dim for dim in type_.shape if isinstance(dim, int)])
-    return sizes if len(sizes) == len(type_.shape) else None
+    for dim in type_.shape:
+        if not isinstance(dim, int):
+            return None
+    return cast("tuple[int, ...]", type_.shape)
 
 
 def shapes_conflict(first: Shape | None, second: Shape | None) -> bool:

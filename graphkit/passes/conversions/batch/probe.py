@@ -37,7 +37,7 @@ class Probe:
         values = [v for graph in root.all_graphs() for v in survey.defined_values(graph)]
         probe = cls(root, batch, {value: value.fact for value in values}, set(sources))
         for node in in_program_order(root, holders_first=True):
-            if any(value in probe.dependent for value in (*node.inputs, *node.captures)):
+            if any(value in probe.dependent for value in node.reads):
                 bodies = [value for body in node.subgraphs for value in body.inputs]
                 for value in (*(v for v in node.outputs if v is not None), *bodies):
                     probe.dependent.add(value)

@@ -25,7 +25,7 @@ _SELECTING_OPS = ("Compress", "Gather", "GatherElements", "GatherND", "Slice", "
 def repair(probe: Probe, faulty: set[Node]) -> None:
     """Make every node work at any batch size, or raise GraphError for the first that cannot."""
     for node in in_program_order(probe.root):
-        if node in faulty or not any(v in probe.dependent for v in (*node.inputs, *node.captures)):
+        if node in faulty or not any(v in probe.dependent for v in node.reads):
             continue
         if node.function is not None:
             _repair_function(probe, node, node.function, faulty)
