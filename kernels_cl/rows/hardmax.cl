@@ -32,7 +32,10 @@ __kernel GROUP_OF(TEAM) void KERNEL(
 #endif
 
         CHAIN_BEGIN(line);
-        for (int col = get_local_id(0) * W; col < COL_COUNT(shape); col += TEAM * W)
-            CHAIN_STORE(CONVERT(X_TYPE, -(LANES + col == place)), 0, col, min(W, COL_COUNT(shape) - col));
+        for (int col = get_local_id(0) * W; col < COL_COUNT(shape); col += TEAM * W) {
+            const X_VECTOR distance = CONVERT(X_TYPE, LANES + col - place);
+            const X_VECTOR mark = distance == 0 ? (X_VECTOR)(1) : (X_VECTOR)(0);
+            CHAIN_STORE(mark, 0, col, min(W, COL_COUNT(shape) - col));
+        }
     }
 }

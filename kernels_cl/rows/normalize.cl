@@ -14,20 +14,13 @@ __kernel GROUP_OF(TEAM) void KERNEL(
     FOR_EACH_LINE(line) {
         __global const X_STORED *row = x + locate(unravel(line, shape), layout);
 
-        X_TYPE mean = 0;
 #if CENTER
-        X_VECTOR totals = (X_VECTOR)(0);
-        FOR_EACH_VECTOR(row, totals += VALID(value));
-        mean = FOLD(PLUS, totals);
-        ACROSS_TEAM(PLUS, mean);
-        mean /= COL_COUNT(shape);
+        SUM_ROW(total, row, value);
+        const X_TYPE mean = total / COL_COUNT(shape);
+#else
+        const X_TYPE mean = 0;
 #endif
-
-        X_VECTOR squares = (X_VECTOR)(0);
-        FOR_EACH_VECTOR(row, const X_VECTOR deviation = VALID(value - mean);
-                             squares += deviation * deviation);
-        X_TYPE square = FOLD(PLUS, squares);
-        ACROSS_TEAM(PLUS, square);
+        SUM_ROW(square, row, (value - mean) * (value - mean));
         const X_TYPE scale = 1 / sqrt(square / COL_COUNT(shape) + epsilon);
 
 #if STATISTICS

@@ -14,19 +14,18 @@ __kernel GROUP_OF(TEAM) void KERNEL(
         X_TYPE peak = FOLD(LARGER, peaks);
         ACROSS_TEAM(LARGER, peak);
 
-        X_VECTOR totals = (X_VECTOR)(0);
-        FOR_EACH_VECTOR(row, const X_VECTOR term = CAT(decay_, X_TYPE)(value - peak);
-                             totals += VALID(term));
-        X_TYPE total = FOLD(PLUS, totals);
-        ACROSS_TEAM(PLUS, total);
-
+#define WEIGHT CAT(decay_, X_TYPE)(value - peak)
         CHAIN_BEGIN(line);
 #if LOGARITHM
-        const X_TYPE shift = log(total);
+        // Leaving the peak's own 1 out of the sum keeps a tiny logarithm accurate.
+        SUM_ROW(others, row, value == peak ? (X_VECTOR)(0) : WEIGHT);
+        SUM_ROW(ties, row, value == peak ? (X_VECTOR)(1) : (X_VECTOR)(0));
+        const X_TYPE shift = isinf(peak) ? NAN : log1p(others + (ties - 1));
         FOR_EACH_VECTOR(row, CHAIN_STORE(value - peak - shift, 0, col, count));
 #else
+        SUM_ROW(total, row, WEIGHT);
         const X_TYPE scale = 1 / total;
-        FOR_EACH_VECTOR(row, CHAIN_STORE(CAT(decay_, X_TYPE)(value - peak) * scale, 0, col, count));
+        FOR_EACH_VECTOR(row, CHAIN_STORE(WEIGHT * scale, 0, col, count));
 #endif
     }
 }

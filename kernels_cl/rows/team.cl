@@ -34,6 +34,17 @@
         statement;                                                                            \
     }
 
-// `value` with zeros in the lanes past the end of the row.
-#define VALID(value) \
-    (count == W ? (value) : CONVERT(X_TYPE, LANES - count) < (X_VECTOR)(0) ? (value) : (X_VECTOR)(0))
+// Declares `total` as the sum of `term`, an expression in `value`, over the row. Two levels of
+// sums keep a long row accurate.
+#define SUM_ROW(total, row, term)                                                                \
+    X_TYPE total;                                                                                \
+    {                                                                                            \
+        X_VECTOR earlier = (X_VECTOR)(0), recent = (X_VECTOR)(0);                                \
+        FOR_EACH_VECTOR(row,                                                                     \
+            X_VECTOR added = term;                                                               \
+            if (count < W) added = CONVERT(X_TYPE, LANES - count) < 0 ? added : (X_VECTOR)(0);   \
+            recent += added;                                                                     \
+            if ((uint)col / (TEAM * W) % 512 == 511) { earlier += recent; recent = 0; });        \
+        total = FOLD(PLUS, earlier + recent);                                                    \
+    }                                                                                            \
+    ACROSS_TEAM(PLUS, total)

@@ -47,6 +47,17 @@ def test_other_float_types(dtype):
     cases.check()
 
 
+def test_a_tiny_log_probability_and_a_very_long_row_stay_accurate():
+    cases = Cases()
+    logits = np.array([[0, -20]], np.float32)
+    cases.add(cases.op.LogSoftmax(cases.feed(logits))[:, 0], -np.exp(logits[:, 1]))
+    long = np.full(4_000_000, -0.1, np.float32)
+    long[0] = 0
+    weights = np.exp(long.astype(np.float64))
+    cases.add(cases.op.Softmax(cases.feed(long)), (weights / weights.sum()).astype(np.float32))
+    cases.check()
+
+
 def test_a_large_mean_does_not_swamp_the_variance():
     cases = Cases()
     x = sample((2, 64)) + 1000

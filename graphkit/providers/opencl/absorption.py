@@ -10,7 +10,7 @@ import attrs
 from graphkit.providers.opencl.expressions import Expr, load, scalar, terms
 from graphkit.providers.opencl.formulas import ELEMENTWISE, apply, cast
 from graphkit.providers.opencl.lowering import Lowering
-from graphkit.providers.opencl.nodes import dtype_of, given_inputs, output_of, shape_of
+from graphkit.providers.opencl.nodes import dtype_of, given_inputs, output_of, shape_of, tensor_of
 
 if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
@@ -45,7 +45,7 @@ def operand(ctx: Lowering, outlet: Outlet, is_exponent: bool = False) -> Expr:
 
     A constant of one element but some rank is still loaded, since it may grow with the shapes.
     """
-    tensor = outlet.tensor
+    tensor = tensor_of(outlet)
     if tensor is not None and (tensor.shape == () or (is_exponent and tensor.size == 1)):
         return scalar(tensor.numpy().item(), tensor.dtype)
     return load(ctx.view(outlet))

@@ -7,6 +7,7 @@ import re
 import sqlite3
 import threading
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -111,7 +112,11 @@ class Device:
         exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         if self.type != "cpu" and self._handle.single_fp_config & exact_division:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        program = cl.Program(self.context, text).build(options)
+        program = cl.Program(self.context, text)
+        with warnings.catch_warnings():
+            # Some drivers write to the log despite -w.
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program.build(options)
         self.programs_built += 1
         return program
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from graphkit.providers.opencl.elementwise import dense, epilogue, framed, raw, reshape
 from graphkit.providers.opencl.frames import Frame, streaming_tiling
 from graphkit.providers.opencl.lowering import Lowering
-from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.nodes import input_of, output_of, shape_of, tensor_of
 from graphkit.providers.opencl.registry import lowers
 from graphkit.providers.opencl.sources import kernel_source, type_defines
 
@@ -20,7 +20,7 @@ def _lower_gather(ctx: Lowering, node: Node) -> None:
     data, outlet = ctx.view(input_of(node)), output_of(node)
     axis = node.attrs.get("axis", 0) % data.rank
     size, rank = data.shape[axis], len(shape_of(outlet))
-    known = input_of(node, 1).tensor
+    known = tensor_of(input_of(node, 1))
     if known is not None and known.shape == () and -size <= int(known.numpy()) < size:
         picked = data.sliced(axis, int(known.numpy()) % size, 1)
         ctx.bind(outlet, reshape(ctx, picked, shape_of(outlet)))

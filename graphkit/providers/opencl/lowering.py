@@ -20,6 +20,7 @@ from graphkit.providers.opencl.nodes import (
     is_op,
     output_of,
     shape_of,
+    tensor_of,
 )
 from graphkit.providers.opencl.registry import FUSIONS, Fusion, Rule
 from graphkit.providers.opencl.sources import KernelSource
@@ -153,7 +154,7 @@ class Lowering:
     def view(self, outlet: Outlet) -> View:
         """Where a value is. A constant is uploaded once for the session."""
         if outlet not in self._views:
-            tensor = outlet.tensor
+            tensor = tensor_of(outlet)
             assert tensor is not None, f"{outlet.name} is read before it is computed"
             self._views[outlet] = self._resources.weights.get(
                 None, [tensor], lambda: self._uploaded(tensor.numpy(), shared=True)
@@ -173,7 +174,7 @@ class Lowering:
         self, key: Hashable, outlets: Sequence[Outlet | None], pack: Callable[..., Array]
     ) -> View:
         """`pack` of constants' arrays, uploaded row-major once for the session and the key."""
-        tensors = [None if outlet is None else outlet.tensor for outlet in outlets]
+        tensors = [tensor_of(outlet) for outlet in outlets]
 
         def make() -> View:
             return self._uploaded(pack(*[None if t is None else t.numpy() for t in tensors]))

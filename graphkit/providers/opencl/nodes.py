@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from graphkit.types import DType, TensorType
+from graphkit.types import DType, Tensor, TensorType
 
 if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
@@ -18,6 +18,11 @@ def shape_of(outlet: Outlet) -> tuple[int, ...]:
 def dtype_of(outlet: Outlet) -> DType:
     """The element type of a tensor."""
     return cast("TensorType", outlet.type).dtype
+
+
+def tensor_of(outlet: Outlet | None) -> Tensor | None:
+    """The contents of a constant, else None."""
+    return None if outlet is None else cast("Tensor | None", outlet.tensor)
 
 
 def optional_input(node: Node, index: int) -> Outlet | None:
@@ -67,6 +72,5 @@ def integers(node: Node, attribute: str, index: int) -> list[int] | None:
 
 def constant_number(outlet: Outlet | None) -> float | None:
     """The value of a constant with one element, else None."""
-    if outlet is None or outlet.tensor is None or outlet.tensor.size != 1:
-        return None
-    return float(outlet.tensor.numpy().item())
+    tensor = tensor_of(outlet)
+    return None if tensor is None or tensor.size != 1 else float(tensor.numpy().item())

@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
+from graphkit.providers.opencl.outlining import outlined
 from graphkit.providers.opencl.targets import Target
 from graphkit.types import FLOAT32, DType
 
@@ -91,10 +92,12 @@ class KernelSource:
         """The files that must come before it, once in a program."""
         return _INCLUDE.findall(self._body)
 
-    @property
-    def text(self) -> str:
+    def text(self, target: Target) -> str:
         """The instance, which leaves no macro defined."""
-        body = f"#define KERNEL {self.name}\n" + _INCLUDE.sub("", self._body)
+        body = _INCLUDE.sub("", self._body)
+        if target.family == "cpu" and not self.alone:
+            body = outlined(body, "\n".join(map(read_file, self.includes)))
+        body = f"#define KERNEL {self.name}\n{body}"
         macros = dict.fromkeys(_DEFINED.findall(body))
         return body + "".join(f"\n#undef {macro}" for macro in macros) + "\n"
 
@@ -110,11 +113,11 @@ def programs(
     """The fewest programs that hold the kernels, each as its text and its kernels."""
     # A fixed order lets a driver's cache recognise a program.
     ordered = sorted(sources, key=lambda source: source.name)
-    yield from [(source.text, [source]) for source in ordered if source.alone]
+    yield from [(source.text(target), [source]) for source in ordered if source.alone]
     if together := [source for source in ordered if not source.alone]:
         headers = ["common.cl", "math.cl", *(file for s in together for file in s.includes)]
         parts = [target.preamble, *map(read_file, dict.fromkeys(headers))]
-        yield "\n".join(parts + [source.text for source in together]), together
+        yield "\n".join(parts + [source.text(target) for source in together]), together
 
 
 @cache
