@@ -25,7 +25,7 @@ from graphkit.ir.annotated import Annotated, Recorded
 from graphkit.ir.builder import OpBuilder
 from graphkit.ir.node import Node
 from graphkit.ir.node_list import NodeList
-from graphkit.ir.outlet import Outlet, OutletList
+from graphkit.ir.outlet import Outlet, OutletList, describe_interface
 from graphkit.ir.transaction import transaction
 from graphkit.ir.tree import Atomic, Tree
 from graphkit.schema import ONNX_DOMAIN, Body, Opset, OpsetLike, Registry, opset_versions
@@ -371,9 +371,5 @@ class Graph(Annotated, Body):
         return self._tree
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{value.type or '?'} {value._name}" for value in values)
-            for values in (self._inputs, self._outputs)
-        )
-        contents = f"({inputs}) => ({outputs}), {len(self._nodes)} nodes"
-        return f"{type(self).__name__}({self._name!r}: {contents})"
+        interface = describe_interface(self._inputs, self._outputs)
+        return f"{type(self).__name__}({self._name!r}: {interface}, {len(self._nodes)} nodes)"

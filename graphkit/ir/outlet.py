@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, overload
 
 import attrs
@@ -200,6 +200,16 @@ class Outlet(FluentOutlet, Annotated):
 
     def __repr__(self) -> str:
         return f"Outlet({self._name!r}, {self.type or '?'})"
+
+
+def describe_interface(inputs: Sequence[Outlet], outputs: Sequence[Outlet]) -> str:
+    """Inputs and outputs as ONNX text has them, with only the first few of a long list."""
+
+    def listed(values: Sequence[Outlet]) -> str:
+        shown = ", ".join(f"{value.type or '?'} {value._name}" for value in values[:6])
+        return f"{shown} and {len(values) - 6} more" if len(values) > 6 else shown
+
+    return f"({listed(inputs)}) => ({listed(outputs)})"
 
 
 class OutletList(list[Outlet]):

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphkit.errors import DeviceError, FeedError, GraphError, RunError
 from graphkit.ir import Module, Outlet, OutletList
+from graphkit.ir.outlet import describe_interface
 from graphkit.providers.base import DeviceArray, Value, to_host
 from graphkit.runtime.binding import HostArray, IOBinding
 from graphkit.runtime.feeds import FeedChecker
@@ -52,9 +53,8 @@ class Engine:
             raise GraphError(
                 f"options must be a gk.SessionOptions, not {options!r}. Providers go in providers=."
             )
-        self._options = (
-            attrs.evolve(options, pin=dict(options.pin)) if options else SessionOptions()
-        )
+        options = options or SessionOptions()
+        self._options = attrs.evolve(options, pin=dict(options.pin))
         self._listed = providers
         self._roster = Roster(providers, self._options)
         self._start(take_snapshot(module, self._roster, registry))
@@ -141,13 +141,9 @@ class Engine:
         `feeds` maps input names to values, or lists them in the order of `inputs`. `out` holds
         preallocated buffers for some of the results.
         """
-        wanted = (
-            [outputs]
-            if isinstance(outputs, str | Outlet)
-            else self._snapshot.outputs
-            if outputs is None
-            else outputs
-        )
+        if isinstance(outputs, str | Outlet):
+            outputs = [outputs]
+        wanted = self._snapshot.outputs if outputs is None else outputs
         destinations: dict[str, Destination] = dict.fromkeys(map(_name_of, wanted), False)
         for name, buffer in (out or {}).items():
             check_buffer(name, buffer)
@@ -178,11 +174,12 @@ class Engine:
         if not isinstance(host, np.ndarray):
             raise FeedError(f"Only a tensor can go to a device, not {type(array).__name__}.")
         try:
-            return self._roster.opencl().to_device(host)
+            provider = self._roster.opencl()
         except DeviceError as error:
             if "opencl" in self.providers:
                 self._roster.drop_opencl(error)
             return host.copy().view(HostArray)
+        return provider.to_device(host)
 
     def start_profiling(self, prefix: str | os.PathLike[str] | None = None) -> None:
         """Record the following runs, for a file whose name starts with `prefix`."""
@@ -261,10 +258,8 @@ class Engine:
         return Log(own.log_id, options.tag, max(own.verbosity, options.verbosity))
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{v.type or '?'} {v.name}" for v in vs) for vs in (self.inputs, self.outputs)
-        )
-        return f"{type(self).__name__}(({inputs}) => ({outputs}), providers {self.providers})"
+        interface = describe_interface(self.inputs, self.outputs)
+        return f"{type(self).__name__}({interface}, providers {self.providers})"
 
 
 def _name_of(value: str | Outlet) -> str:
