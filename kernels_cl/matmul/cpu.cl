@@ -1,5 +1,6 @@
 // A times packed B on a CPU. One work-item keeps a tile of ROWS x VECTORS vectors in registers,
 // and runs down its block's rows while the block's one panel of B stays in the cache.
+// The rows of A are contiguous: with a stride to follow, compilers run out of address registers.
 
 #include "ops/pairs.cl"
 
@@ -10,7 +11,6 @@ __kernel GROUP_OF(1) void KERNEL(
     int8 a_shape, int8 tiling CHAIN_PARAMETERS)
 {
     const int depth = COL_COUNT(a_shape);
-    const long a_step = COL_STRIDE(a_layout);
     FOR_EACH_ITEM(item, BLOCK_COUNT(tiling)) {
         const Block block = block_at(item, tiling, chain_shape);
         const int8 at = unravel(block.outer, a_shape);
@@ -38,7 +38,7 @@ __kernel GROUP_OF(1) void KERNEL(
                 X_VECTOR weights[VECTORS];
                 UNROLL for (int j = 0; j < VECTORS; j++) weights[j] = panel[k * VECTORS + j];
                 UNROLL for (int i = 0; i < ROWS; i++) {
-                    const X_VECTOR factor = (X_VECTOR)(a_rows[i][k * a_step]);
+                    const X_VECTOR factor = (X_VECTOR)(a_rows[i][k]);
                     UNROLL for (int j = 0; j < VECTORS; j++)
                         sums[i][j] = X_MULADD(factor, weights[j], sums[i][j]);
                 }

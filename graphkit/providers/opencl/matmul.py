@@ -31,8 +31,9 @@ if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
 
 _GPU_STEP = 16
-_CPU_BLOCK_BYTES = 192 * 1024
-_CPU_BLOCKS_PER_CORE = 8
+_CPU_BLOCK_BYTES = 256 * 1024
+_CPU_TALL_BLOCK = 128
+_CPU_IMBALANCE = 1.06
 
 
 def matmul(
@@ -104,9 +105,7 @@ def multiply(
         rows = range(rank - 1)
     frame = Frame.of(rank, rows, [rank - 1])
     a = widened(ctx, a)
-    # A CPU reads A once for each panel, so a transposed one soon repays a copy.
-    is_transposed = a.shape[-1] > 1 and abs(a.strides[-1]) > 1
-    if is_transposed and ctx.target.family == "cpu" and panels.shape[-3] > 2:
+    if ctx.target.family == "cpu" and a.shape[-1] > 1 and a.strides[-1] != 1:
         a = copied(ctx, a)
     a = framed(ctx, a.broadcast_to((*shape[:-1], a.shape[-1])), frame)
     # All that the kernel needs of B is where each matrix starts.
@@ -142,14 +141,17 @@ def panel_width(target: Target) -> int:
 
 
 def _cpu_tiling(target: Target, shape: Sequence[int], row_bytes: int) -> tuple[int, ...]:
-    """Blocks whose rows of A stay in the second-level cache, and enough of them to share out."""
+    """Blocks whose rows of A stay in the second-level cache, and that share out evenly.
+
+    Each further band of rows reads all of B again, so there are as few as that allows.
+    """
     rows, cols, matrices = (max(size, 1) for size in shape[-3:])
-    width = panel_width(target)
-    wanted = blocks_in(
-        _CPU_BLOCKS_PER_CORE * target.compute_units, matrices * blocks_in(cols, width)
-    )
-    down = max(wanted, blocks_in(rows, max(_CPU_BLOCK_BYTES // max(row_bytes, 1), 64)))
-    return tiling(shape, round_up(blocks_in(rows, down), target.tiles.rows), width)
+    width, cores = panel_width(target), target.compute_units
+    panels = matrices * blocks_in(cols, width)
+    bands = blocks_in(rows, max(_CPU_BLOCK_BYTES // max(row_bytes, 1), _CPU_TALL_BLOCK))
+    while round_up(bands * panels, cores) > bands * panels * _CPU_IMBALANCE:
+        bands += 1
+    return tiling(shape, round_up(blocks_in(rows, bands), target.tiles.rows), width)
 
 
 @lowers("MatMul")
