@@ -1,0 +1,155 @@
+"""`draw`: from a model to DOT, and from there to a file or a notebook."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from graphkit.analysis.drawing.colouring import colour_by_change, colour_by_provider
+from graphkit.analysis.drawing.dot import scene_to_dot
+from graphkit.analysis.drawing.scene import Box, Scene
+from graphkit.analysis.summary import summarize
+from graphkit.errors import GraphError, suggest
+from graphkit.formats.staging import Staging
+from graphkit.ir import Module, Node, Outlet
+from graphkit.passes.conversions import survey
+from graphkit.runtime import Engine
+
+_SOURCE_FORMATS = ("dot", "gv")
+_IMAGE_FORMATS = ("svg", "png", "pdf")
+_MAX_NOTEBOOK_NODES = 60
+_WITHOUT_GRAPHVIZ = "A .dot file can be written without it."
+
+
+@attrs.frozen(repr=False)
+class Drawing:
+    """A picture of a model, which a notebook displays."""
+
+    dot: str
+    """The source, in Graphviz's DOT language."""
+
+    def render(self, format: str = "svg") -> bytes:
+        """The picture as "svg", "png" or "pdf", which need Graphviz, or as "dot"."""
+        if format in _SOURCE_FORMATS:
+            return self.dot.encode()
+        if format not in _IMAGE_FORMATS:
+            raise GraphError(f"A picture is .svg, .png, .pdf or .dot, not {'.' + str(format)!r}.")
+        try:
+            import graphviz  # type: ignore[import-untyped]
+        except ImportError:
+            raise GraphError(
+                'Drawing needs the graphviz package: pip install "graphkit-onnx[draw]". '
+                + _WITHOUT_GRAPHVIZ
+            ) from None
+        try:
+            return bytes(graphviz.pipe("dot", format, self.dot.encode(), quiet=True))
+        except (graphviz.ExecutableNotFound, OSError):
+            raise GraphError(
+                "Drawing needs Graphviz's `dot` program on the PATH: `apt install graphviz`, "
+                f"`brew install graphviz` or `winget install graphviz`. {_WITHOUT_GRAPHVIZ}"
+            ) from None
+        except graphviz.CalledProcessError as error:
+            complaint = " ".join(error.stderr.decode(errors="replace").split())[:300]
+            raise GraphError(
+                f"Graphviz failed with status {error.returncode}. {complaint}"
+            ) from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture in the format that the suffix names, replacing any old file whole."""
+        if not isinstance(path, str | os.PathLike):
+            raise GraphError(f"A picture is saved to a path, not to {type(path).__name__}.")
+        data = self.render(Path(path).suffix.lower().removeprefix("."))
+        try:
+            target = Path(os.path.realpath(os.path.expanduser(path)))
+            with Staging(target) as staging:
+                os.replace(staging.write(target, lambda file: file.write(data)), target)
+        except OSError as error:
+            raise GraphError(f"Cannot save to {os.fspath(path)!r}: {error.strerror}.") from error
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        try:
+            return {"image/svg+xml": self.render().decode()}
+        except GraphError as error:
+            return {"text/plain": str(error)}
+
+    def __repr__(self) -> str:
+        return f"Drawing({len(self.dot.splitlines())} lines of DOT)"
+
+
+def draw(
+    module: Module,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    placement: Engine | Mapping[str, str] | None = None,
+    diff: Module | None = None,
+    around: str | Node | Outlet | None = None,
+    radius: int = 2,
+) -> Drawing:
+    """A picture of the model, also written to `path` if that is given: .svg, .png, .pdf or .dot.
+
+    `placement`, a session that has run or its `placement`, colours nodes by provider; `diff`, an
+    earlier model, colours what changed since. `around` names a node or value, and keeps only what
+    is within `radius` steps before or after it.
+    """
+    if placement is not None and diff is not None:
+        raise GraphError("A picture is coloured by placement or by diff, not by both.")
+    if not isinstance(placement, Engine | Mapping | None):
+        raise GraphError(f"placement is a session or a dict, not {type(placement).__name__}.")
+    if not isinstance(radius, int) or radius < 0:
+        raise GraphError(f"radius is a number of steps, not {radius!r}.")
+    # Names are resolved in a copy, which has the same labels, so that drawing changes nothing.
+    module = module.copy()
+    with contextlib.suppress(GraphError):
+        survey.settle(module)
+    scene = Scene(module.graph)
+    if placement is not None:
+        colour_by_provider(
+            scene, placement.placement if isinstance(placement, Engine) else placement
+        )
+    ghosts = {} if diff is None else colour_by_change(scene, diff, module)
+    if around is not None:
+        centre = _centre(scene, ghosts, around)
+        for box in centre:
+            box.is_focus = True
+        scene.narrow(centre, radius)
+    drawing = Drawing(scene_to_dot(scene))
+    if path is not None:
+        drawing.save(path)
+    return drawing
+
+
+def notebook_bundle(module: Module) -> dict[str, str]:
+    """For `_repr_mimebundle_`: a picture of a small model, or else its summary. It never raises."""
+    bundle: dict[str, str] = {}
+    with contextlib.suppress(Exception):
+        bundle["text/plain"] = repr(module)
+        if sum(len(graph.nodes) for graph in module.graph.all_graphs()) <= _MAX_NOTEBOOK_NODES:
+            return bundle | {"image/svg+xml": draw(module).render().decode()}
+    with contextlib.suppress(Exception):
+        bundle["text/html"] = summarize(module)._repr_html_()
+    return bundle
+
+
+def _centre(scene: Scene, ghosts: Mapping[Node, Box], around: str | Node | Outlet) -> list[Box]:
+    """The boxes that stand for a node or value; for a constant, those of its readers."""
+    graphs = reversed(list(scene.main.all_graphs()))
+    values = {value.name: value for graph in graphs for value in survey.defined_values(graph)}
+    nodes = {node.label: node for node in (*ghosts, *scene.main.all_nodes())}
+    named: dict[str, Node | Outlet] = {**values, **nodes}
+    if isinstance(around, Outlet):
+        named, name = {**values}, around.name
+    else:
+        name = around.label if isinstance(around, Node) else str(around)
+    if name not in named:
+        raise GraphError(f"The model has no node or value named {name!r}.{suggest(name, named)}")
+    found, boxes = named[name], {**ghosts, **scene.nodes}
+    if isinstance(found, Node) and found in boxes:
+        return [boxes[found]]
+    value = found.outputs[0] if isinstance(found, Node) else found
+    if (value.initializer or value.tensor) and value.consumers:
+        return [boxes[reader] for reader in value.consumers]
+    return [scene.source(value)]

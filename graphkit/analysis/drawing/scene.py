@@ -1,0 +1,187 @@
+"""What a picture shows: a box for each node, input and output, and an arrow for each value."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from graphkit.analysis.summary import operator_name
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.schema import AttrRef
+from graphkit.types import SparseTensor, Tensor, TensorType, is_float
+
+_MAX_DETAILS = 6
+_MAX_SHOWN_ELEMENTS = 6
+
+
+@attrs.define(eq=False)
+class Box:
+    """A node, an input or output, or a stub for what a neighbourhood leaves out."""
+
+    kind: Literal["node", "value", "stub"]
+    graph: Graph
+    title: str
+    subtitle: str = ""
+    details: list[str] = attrs.Factory(list)
+    fill: str | None = None
+    is_ghost: bool = False
+    is_focus: bool = False
+
+
+@attrs.frozen
+class Arrow:
+    """A value on its way from one box to another. A dashed one leaves a subgraph."""
+
+    tail: Box
+    head: Box
+    label: str = ""
+    is_dashed: bool = False
+
+
+class Scene:
+    """The picture of a graph and its subgraphs. Constants are written in the nodes that read them."""
+
+    def __init__(self, main: Graph) -> None:
+        self.main = main
+        self.boxes: list[Box] = []
+        self.arrows: list[Arrow] = []
+        self.legend: dict[str, str] = {}
+        """The meaning of each fill, as words to colours."""
+        self.nodes: dict[Node, Box] = {}
+        self._values: dict[Outlet, Box] = {}
+        self.outputs: dict[Outlet, Box] = {}
+        graphs = list(main.all_graphs())
+        for graph in graphs:
+            for value in graph.inputs:
+                if value.initializer is None:
+                    self.source(value)
+            for node in graph.nodes:
+                if not _is_written_in_readers(node):
+                    self.nodes[node] = self.add(node_box(node, graph))
+        for node, box in self.nodes.items():
+            for value in computed_inputs(node):
+                self._connect(value, box)
+        for graph in graphs:
+            self._add_outputs(graph)
+
+    def add(self, box: Box) -> Box:
+        """Put a box in the picture."""
+        self.boxes.append(box)
+        return box
+
+    def source(self, value: Outlet) -> Box:
+        """The box that a value comes from."""
+        if value.producer in self.nodes:
+            return self.nodes[value.producer]
+        if value not in self._values:
+            type_ = str(value.type or "?") if value.is_defined else "undefined"
+            self._values[value] = self.add(Box("value", value.graph, value.name, type_))
+        return self._values[value]
+
+    def narrow(self, centre: list[Box], radius: int) -> None:
+        """Keep what is within `radius` steps before or after `centre`, and stubs for the rest."""
+        before, after = defaultdict(list), defaultdict(list)
+        for arrow in self.arrows:
+            before[arrow.head].append(arrow.tail)
+            after[arrow.tail].append(arrow.head)
+        kept = _within(centre, before, radius) | _within(centre, after, radius)
+        arrows, self.arrows = self.arrows, []
+        self.boxes = [box for box in self.boxes if box in kept]
+        stubs: dict[Box, Box] = {}
+        leaving: dict[Box, list[Arrow]] = defaultdict(list)
+        for arrow in arrows:
+            tail = arrow.tail
+            if arrow.head in kept:
+                if tail not in kept and tail not in stubs:
+                    stubs[tail] = self.add(Box("stub", tail.graph, tail.title))
+                self.arrows.append(attrs.evolve(arrow, tail=stubs.get(tail, tail)))
+            elif tail in kept:
+                leaving[tail].append(arrow)
+        for first, *others in leaving.values():
+            title = first.head.title + (f" and {len(others)} more" if others else "")
+            stub = self.add(Box("stub", first.head.graph, title))
+            self.arrows.append(attrs.evolve(first, head=stub))
+
+    def _connect(self, value: Outlet, head: Box) -> None:
+        tail = self.source(value)
+        # A value's own box already shows its type.
+        is_typed = "value" in (tail.kind, head.kind) or value.type is None
+        self.arrows.append(Arrow(tail, head, "" if is_typed else _short_type(value)))
+
+    def _add_outputs(self, graph: Graph) -> None:
+        for value in graph.outputs:
+            box = self.add(Box("value", graph, value.name, str(value.type or "?")))
+            self.outputs.setdefault(value, box)
+            self._connect(value, box)
+            if graph.owner in self.nodes:
+                self.arrows.append(Arrow(box, self.nodes[graph.owner], is_dashed=True))
+
+
+def node_box(node: Node, graph: Graph) -> Box:
+    """A node's box, with its constants and attributes."""
+    details = list(_details(node))
+    if len(details) > _MAX_DETAILS:
+        details[_MAX_DETAILS - 1 :] = [f"and {len(details) - _MAX_DETAILS + 1} more"]
+    return Box("node", graph, operator_name(node), node.label, details)
+
+
+def computed_inputs(node: Node) -> list[Outlet]:
+    """The values that reach a node by an arrow."""
+    return [value for value in node.inputs if value is not None and _contents(value) is None]
+
+
+def _contents(value: Outlet) -> Tensor | SparseTensor | None:
+    return value.initializer or value.tensor
+
+
+def _is_written_in_readers(node: Node) -> bool:
+    return node.is_op("Constant") and all(
+        value is not None and value.tensor and value.is_used and not value.is_output
+        for value in node.outputs
+    )
+
+
+def _within(centre: list[Box], neighbours: dict[Box, list[Box]], radius: int) -> set[Box]:
+    reached = frontier = set(centre)
+    while radius and frontier:
+        frontier = {other for box in frontier for other in neighbours[box]} - reached
+        reached, radius = reached | frontier, radius - 1
+    return reached
+
+
+def _short_type(value: Outlet) -> str:
+    """A float32 tensor, being the usual case, shows only its shape."""
+    type_ = value.type
+    is_usual = isinstance(type_, TensorType) and type_.dtype == np.float32 and type_.shape
+    return str(type_).removeprefix("float") if is_usual else str(type_)
+
+
+def _details(node: Node) -> Iterator[str]:
+    schema = node.schema
+    for index, value in enumerate(node.inputs):
+        if value is not None and (tensor := _contents(value)) is not None:
+            is_named = schema is not None and index < len(schema.inputs)
+            name = schema.input_at(index).name if schema and is_named else f"input {index}"
+            yield f"{name}: {_text(tensor)}"
+    for name, attribute in node.attrs.stored.items():
+        items = attribute if isinstance(attribute, tuple) else [attribute]
+        if not any(isinstance(item, Graph) for item in items):
+            yield f"{name} = {_text(attribute)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Tensor) and value.size <= _MAX_SHOWN_ELEMENTS and len(value.shape) <= 1:
+        array = value.numpy()
+        return _text((array.astype(float) if is_float(array.dtype) else array).tolist())
+    if isinstance(value, Tensor | SparseTensor):
+        return str(value.type)
+    if isinstance(value, tuple | list):
+        more = ",..." if len(value) > _MAX_SHOWN_ELEMENTS + 2 else ""
+        return f"[{','.join(map(_text, value[: _MAX_SHOWN_ELEMENTS + 2]))}{more}]"
+    if isinstance(value, AttrRef):
+        return f"@{value.name}"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

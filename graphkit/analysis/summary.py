@@ -1,0 +1,236 @@
+"""Describes a model in a screenful: its interface, operators, parameters and arithmetic."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from graphkit.analysis.plain_text import counted, printable, scaled, table
+from graphkit.errors import GraphError, suggest
+from graphkit.formats import ir_version_of
+from graphkit.formats.tensors import raw_size
+from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.passes import inline_functions
+from graphkit.passes.conversions import set_input_shapes, survey
+from graphkit.schema.cost import estimate_flops
+from graphkit.types import SparseTensor, Tensor, shape_of, static_shape
+
+__all__ = ["Summary", "summarize"]
+
+_MAX_LISTED_VALUES = 20
+
+
+@attrs.frozen(repr=False)
+class Summary:
+    """What `Model.summary` found. It prints as a few tables."""
+
+    name: str
+    producer: str
+    ir_version: int
+    opsets: Mapping[str, int]
+    inputs: Mapping[str, str]
+    """The types of the inputs that must be fed, by name."""
+    optional_inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+    open_dims: Sequence[str]
+    """The inputs' named dimensions that have no size."""
+    functions: int
+    nodes: int
+    """With those of subgraphs, and those of a function once for each call."""
+    operators: Mapping[str, int]
+    """The number of nodes of each operator, commonest first."""
+    parameters: int
+    """The elements stored in initializers and Constant nodes."""
+    parameter_bytes: int
+    flops: int
+    """An estimate for one run, in which a multiply-add counts as two."""
+    flops_by_operator: Mapping[str, int]
+    uncounted_nodes: int
+    """The nodes that `flops` leaves out, since their shapes or trip counts are not known."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain data, fit for JSON."""
+        return attrs.asdict(self)
+
+    def __repr__(self) -> str:
+        facts, interface, operators = self._tables()
+        blocks = [table(facts), table(interface), table(operators, right=(1, 2))]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+    def _repr_html_(self) -> str:
+        return "".join(_html_table(rows) for rows in self._tables())
+
+    def _tables(self) -> list[list[list[str]]]:
+        return [self._facts(), self._interface(), self._operator_rows()]
+
+    def _facts(self) -> list[list[str]]:
+        opsets = [f"{domain or 'ai.onnx'} {version}" for domain, version in self.opsets.items()]
+        calls = f", with {counted(self.functions, 'function')} inlined" if self.functions else ""
+        rows = [
+            ["Graph", self.name],
+            ["Producer", self.producer],
+            ["Opsets", f"{', '.join(opsets) or 'none'} (IR version {self.ir_version})"],
+            ["Nodes", f"{self.nodes:,}{calls}"],
+            ["Parameters", f"{self.parameters:,} ({scaled(self.parameter_bytes, 'B')})"],
+            ["FLOPs", self._flops_text()],
+        ]
+        return [row for row in rows if row[1]]
+
+    def _flops_text(self) -> str:
+        if not self.uncounted_nodes:
+            return scaled(self.flops)
+        if self.open_dims:
+            return f"unknown without sizes for {', '.join(self.open_dims)}"
+        left_out = counted(self.uncounted_nodes, "node")
+        return f"at least {scaled(self.flops)}, leaving out {left_out} of unknown size"
+
+    def _interface(self) -> list[list[str]]:
+        roles = {"Input": self.inputs, "Optional": self.optional_inputs, "Output": self.outputs}
+        rows = []
+        for role, types in roles.items():
+            rows += [[role, *entry] for entry in list(types.items())[:_MAX_LISTED_VALUES]]
+            if len(types) > _MAX_LISTED_VALUES:
+                rows.append([role, f"... and {len(types) - _MAX_LISTED_VALUES:,} more", ""])
+        return rows
+
+    def _operator_rows(self) -> list[list[str]]:
+        shows_flops = not (self.uncounted_nodes and self.open_dims)
+        rows = [["Operator", "Nodes", "FLOPs"]] if self.operators else []
+        for operator, count in self.operators.items():
+            flops = self.flops_by_operator.get(operator)
+            rows.append([operator, f"{count:,}", scaled(flops) if flops else "-"])
+        return [row if shows_flops else row[:2] for row in rows]
+
+
+def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
+    """A model's interface, opsets, operator counts, parameters and FLOPs. It reads no weights.
+
+    `dims` gives sizes to named dimensions, which the count of FLOPs needs.
+    """
+    flat = module.copy()
+    if dims:
+        bind_dims(flat, dims)
+    try:
+        if flat.functions:
+            inline_functions(flat)
+        survey.settle(flat)
+    except GraphError:
+        pass  # A broken model is described as far as it can be.
+    graph, stored = flat.graph, list(_stored_tensors(module))
+    operators = Counter(operator_name(node) for node in graph.all_nodes())
+    flops, uncounted = _count_flops(graph)
+    return Summary(
+        name=graph.name,
+        producer=f"{module.producer_name} {module.producer_version}".strip(),
+        ir_version=ir_version_of(module),
+        opsets={opset.domain: opset.version for opset in module.opsets},
+        inputs=_types([value for value in graph.inputs if value.initializer is None]),
+        optional_inputs=_types([value for value in graph.inputs if value.initializer is not None]),
+        outputs=_types(graph.outputs),
+        open_dims=_named_dims(graph),
+        functions=len(module.functions),
+        nodes=operators.total(),
+        operators=dict(sorted(operators.items(), key=lambda entry: (-entry[1], entry[0]))),
+        parameters=sum(map(_elements, stored)),
+        parameter_bytes=sum(raw_size(tensor.dtype, _elements(tensor)) for tensor in stored),
+        flops=flops.total(),
+        flops_by_operator=dict(flops.most_common()),
+        uncounted_nodes=uncounted,
+    )
+
+
+def bind_dims(module: Module, dims: Mapping[str, int]) -> None:
+    """Give sizes to named dimensions of the inputs, in place."""
+    names = _named_dims(module.graph)
+    for name, size in dims.items():
+        if name not in names:
+            hint = suggest(str(name), names) or f" The named dimensions are {names}."
+            raise GraphError(f"No input has a dimension {name!r}.{hint}")
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise GraphError(f"Dimension {name!r} needs a size, not {size!r}.")
+    shapes = {
+        value.name: [dims.get(dim, dim) if isinstance(dim, str) else dim for dim in shape]
+        for value in module.graph.inputs
+        if (shape := shape_of(value.type)) and any(dim in dims for dim in shape)
+    }
+    set_input_shapes(module, shapes)
+
+
+def operator_name(node: Node) -> str:
+    """A node's operator, after its domain unless that is the standard one."""
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def _named_dims(graph: Graph) -> list[str]:
+    dims = (dim for value in graph.inputs for dim in shape_of(value.type) or ())
+    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+
+
+def _types(values: Sequence[Outlet]) -> dict[str, str]:
+    return {value.name: str(value.type or "?") for value in values}
+
+
+def _stored_tensors(module: Module) -> Iterator[Tensor | SparseTensor]:
+    for graph in module.all_graphs():
+        tensors = [value.initializer for value in graph.initializers]
+        for node in graph.find("Constant", domain=""):
+            tensors += [value.tensor for value in node.outputs if value is not None]
+        yield from (tensor for tensor in tensors if tensor is not None)
+
+
+def _elements(tensor: Tensor | SparseTensor) -> int:
+    return tensor.values.size if isinstance(tensor, SparseTensor) else math.prod(tensor.shape)
+
+
+def _count_flops(main: Graph) -> tuple[Counter[str], int]:
+    """The operations of each operator in one run, and the number of nodes left out."""
+    totals: dict[Graph, Counter[str]] = {}
+    uncounted = 0
+    for graph in reversed(list(main.all_graphs())):
+        totals[graph] = Counter()
+        for node in graph.nodes:
+            cost = _cost_of_bodies(node, totals) if node.subgraphs else _cost(node)
+            uncounted += cost is None
+            totals[graph].update(cost)
+    return +totals[main], uncounted
+
+
+def _cost(node: Node) -> Counter[str] | None:
+    inputs = [None if value is None else value.type for value in node.inputs]
+    outputs = [value.type for value in node.outputs if value is not None]
+    flops = estimate_flops(node.op_type, node.attrs.stored, inputs, outputs)
+    return None if flops is None else Counter({operator_name(node): flops})
+
+
+def _cost_of_bodies(node: Node, totals: Mapping[Graph, Counter[str]]) -> Counter[str] | None:
+    """The costlier branch of an If, or a body as many times as it may run."""
+    body = max((totals[graph] for graph in node.subgraphs), key=Counter.total)
+    trips = _trips(node)
+    return None if trips is None else Counter({name: n * trips for name, n in body.items()})
+
+
+def _trips(node: Node) -> int | None:
+    if node.is_op("If"):
+        return 1
+    if node.is_op("Loop") and (limit := node.input(0)) is not None:
+        count = limit.value
+        # Exporters write a while loop with the largest limit that there is.
+        if count is not None and count.size == 1 and count.item() < np.iinfo(np.int32).max:
+            return max(int(count.item()), 0)
+    if node.is_op("Scan") and node.inputs and (scanned := node.inputs[-1]) is not None:
+        axis = (node.attrs.get("scan_input_axes") or [0])[-1]
+        shape = static_shape(scanned.type) or ()
+        return int(shape[axis]) if -len(shape) <= axis < len(shape) else None
+    return None
+
+
+def _html_table(rows: Sequence[Sequence[str]]) -> str:
+    cell = '<td style="text-align: left">{}</td>'
+    lines = ("".join(cell.format(html.escape(printable(text))) for text in row) for row in rows)
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
