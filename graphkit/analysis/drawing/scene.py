@@ -43,7 +43,7 @@ class Arrow:
 
 
 class Scene:
-    """The picture of a graph and its subgraphs. Constants are written in the nodes that read them."""
+    """A graph and its subgraphs, with constants written in the nodes that read them."""
 
     def __init__(self, main: Graph) -> None:
         self.main = main

@@ -1,0 +1,5 @@
+"""The `graphkit` command."""
+
+from graphkit.cli.application import main
+
+__all__ = ["main"]

@@ -1,0 +1,190 @@
+"""The commands that write a changed model: optimize, extract and convert."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+import graphkit as gk
+from graphkit.analysis.plain_text import counted, scaled
+from graphkit.analysis.summary import Summary, summarize
+from graphkit.cli import options
+from graphkit.cli.console import Report, command, working
+from graphkit.cli.files import check_output, write_whole
+from graphkit.cli.options import Dims, Shapes
+from graphkit.passes.optimize import DEFAULT_PASSES
+
+_MAX_EMBEDDED_BYTES = 100_000
+
+_external_data = click.option(
+    "--external-data/--no-external-data",
+    default=None,
+    help="Put the weights in a file beside the model, or inside it. By default, as they were.",
+)
+
+
+@command
+@options.model
+@options.output
+@click.option(
+    "--pass",
+    "passes",
+    multiple=True,
+    metavar="NAME",
+    callback=options.split_commas,
+    help=f"Run only these passes: {', '.join(DEFAULT_PASSES)}.",
+)
+@click.option(
+    "--skip", multiple=True, metavar="NAME", callback=options.split_commas, help="Leave out passes."
+)
+@options.dims
+@options.shapes
+@options.verify
+@_external_data
+@options.force
+def optimize(
+    path: Path,
+    output: Path,
+    passes: list[str] | None,
+    skip: list[str] | None,
+    dims: Dims,
+    shapes: Shapes,
+    verify: bool,
+    external_data: bool | None,
+    force: bool,
+) -> Report:
+    """Simplify a model, keeping its opset and interface.
+
+    Fixing sizes with --dim or --shape lets more be folded.
+    """
+    model, before = _open(path, output, force)
+    with working("optimising"):
+        options.resize(model, shapes, dims)
+        model.optimize(passes, skip, verify=verify)
+    return _write(model, before, path, output, external_data, force)
+
+
+@command
+@options.model
+@options.output
+@click.option("--from", "inputs", multiple=True, metavar="VALUE", help="A new input. Repeatable.")
+@click.option("--to", "outputs", multiple=True, metavar="VALUE", help="A new output. Repeatable.")
+@click.option("--node", "nodes", multiple=True, metavar="LABEL", help="A node to keep. Repeatable.")
+@click.option("--scope", metavar="PREFIX", help="Keep the nodes under a name such as /layer.0.")
+@_external_data
+@options.force
+def extract(
+    path: Path,
+    output: Path,
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    nodes: tuple[str, ...],
+    scope: str | None,
+    external_data: bool | None,
+    force: bool,
+) -> Report:
+    """Cut out part of a model as a new model."""
+    if not (inputs or outputs or nodes or scope):
+        raise click.UsageError("Say what to extract with --from, --to, --node or --scope.")
+    model, before = _open(path, output, force)
+    with working("extracting"):
+        part = model.extract(inputs or None, outputs or None, nodes=nodes or None, scope=scope)
+    return _write(part, before, path, output, external_data, force)
+
+
+@command
+@options.model
+@options.output
+@click.option("--opset", type=int, help="Move to this version of the standard domain.")
+@click.option("--batch", metavar="SIZE|NAME", help="A new batch size, or a name to take any.")
+@click.option("--float16", is_flag=True, help="Store and compute in float16.")
+@click.option("--float16-io", is_flag=True, help="The same, for inputs and outputs too.")
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="PATTERN",
+    help="An operator or node name to leave in float32. Repeatable.",
+)
+@options.dims
+@options.shapes
+@options.verify
+@_external_data
+@options.force
+def convert(
+    path: Path,
+    output: Path,
+    opset: int | None,
+    batch: str | None,
+    float16: bool,
+    float16_io: bool,
+    keep: tuple[str, ...],
+    dims: Dims,
+    shapes: Shapes,
+    verify: bool,
+    external_data: bool | None,
+    force: bool,
+) -> Report:
+    """Change a model's format, opset, batch, shapes or precision.
+
+    The output's suffix picks the format: .onnx, .onnxtxt, .json, .textproto, or .py for Python
+    source that builds the model.
+    """
+    if keep and not (float16 or float16_io):
+        raise click.UsageError("--keep goes with --float16.")
+    new_batch = None if batch is None else options.size_or_name(batch)
+    model, before = _open(path, output, force)
+    with working("converting"):
+        if opset is not None:
+            model.convert_opset(opset, verify=verify)
+        if new_batch is not None:
+            model.set_batch(new_batch, verify=verify)
+        options.resize(model, shapes, dims)
+        if float16 or float16_io:
+            model.to_float16(not float16_io, keep, verify=verify)
+    return _write(model, before, path, output, external_data, force)
+
+
+def _open(path: Path, output: Path, force: bool) -> tuple[gk.Model, Summary]:
+    model = options.load(path)
+    check_output(output, [path], model, force)
+    return model, summarize(model)
+
+
+def _write(
+    model: gk.Model,
+    before: Summary,
+    path: Path,
+    output: Path,
+    external_data: bool | None,
+    force: bool,
+) -> Report:
+    after, weights = summarize(model), None
+    with working("writing"):
+        if output.suffix.lower() == ".py":
+            is_heavy = after.parameter_bytes > _MAX_EMBEDDED_BYTES
+            if is_heavy if external_data is None else external_data:
+                weights = output.expanduser().with_suffix(".weights.npz")
+                check_output(weights, [path], model, force)
+            source = model.to_python(weights).encode()
+            write_whole(output, lambda file: file.write(source))
+        else:
+            model.save(output, external_data)
+    nodes = _change(f"{before.nodes:,}", f"{after.nodes:,}", counted(after.nodes, "node"))
+    old_size, size = (scaled(summary.parameter_bytes, "B") for summary in (before, after))
+    written = f"{output} and {weights}" if weights else output
+    line = f"Wrote {written}: {nodes}, {_change(old_size, size, size)} of parameters."
+    data = {
+        "output": str(output),
+        "weights": weights and str(weights),
+        "before": before.to_dict(),
+        "after": after.to_dict(),
+    }
+    return Report([line], data)
+
+
+def _change(old: str, new: str, wording: str) -> str:
+    return wording if old == new else f"{old} -> {wording}"
+
+
+COMMANDS = [optimize, extract, convert]

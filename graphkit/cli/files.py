@@ -1,0 +1,54 @@
+"""Writes a command's outputs whole, and keeps them from landing on its inputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+import graphkit as gk
+from graphkit.formats.external import Region
+from graphkit.formats.staging import Staging
+from graphkit.formats.tensors import external_origin
+from graphkit.types import Tensor
+
+
+def check_output(output: Path, inputs: Iterable[Path], model: gk.Model, force: bool) -> None:
+    """Refuse, before any work, an output that is unwritable or would destroy an input."""
+    output = output.expanduser()
+    if output.is_dir():
+        raise gk.GraphError(f"Cannot write {str(output)!r}: it is a folder.")
+    if not output.parent.is_dir():
+        raise gk.GraphError(f"Cannot write {str(output)!r}: its folder does not exist.")
+    if not output.exists():
+        return
+    if not os.access(output, os.W_OK):
+        raise gk.GraphError(f"Cannot write {str(output)!r}: it is read-only.")
+    if any(region.file.is_at(output.absolute()) for region in _external_regions(model)):
+        raise gk.GraphError(f"Cannot write {str(output)!r}: it holds the model's weights.")
+    existing = (path for path in map(Path.expanduser, inputs) if path.exists())
+    if not force and any(output.samefile(path) for path in existing):
+        raise click.UsageError(f"{str(output)!r} is also an input. Add --force to replace it.")
+
+
+def write_whole(path: Path, fill: Callable[[BinaryIO], object]) -> None:
+    """Write a file so that the path holds the old contents or all of the new."""
+    target = Path(os.path.realpath(path.expanduser()))
+    try:
+        if target.exists() and not target.is_file():
+            raise gk.GraphError(f"Cannot write {str(path)!r}: it is not a regular file.")
+        with Staging(target) as staging:
+            os.replace(staging.write(target, fill), target)
+    except OSError as error:
+        raise gk.GraphError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
+
+
+def _external_regions(model: gk.Model) -> Iterator[Region]:
+    for graph in model.all_graphs():
+        stored: list[object] = [value.initializer for value in graph.initializers]
+        stored += [attribute for node in graph.nodes for attribute in node.attrs.stored.values()]
+        origins = (external_origin(tensor) for tensor in stored if isinstance(tensor, Tensor))
+        yield from (origin for origin in origins if isinstance(origin, Region))
