@@ -1,4 +1,4 @@
-// Windows that keep channels apart: depthwise convolution and pooling, a vector of channels at a time.
+// Windows that keep channels apart: depthwise convolution and pooling, with channels as the lanes.
 //
 // MODE picks the reduction. Depthwise weights are packed as [tap][channels, rounded up to W].
 // A work-item takes a run of pixels and a span of channels; on a GPU, one pixel and one vector.
@@ -30,6 +30,14 @@ INLINE int OWN(taps_between)(int corner, int taps, int dilation, int low, int hi
     NO_UNROLL for (int tap = 0; tap < taps; tap++)
         count += IS_WITHIN(corner + tap * dilation - low, high - low);
     return count;
+}
+
+// What a mean divides by. `bounds` holds the lows, then the highs.
+INLINE int OWN(counted_taps)(const Window *window, int4 corner, int8 bounds) {
+    const int4 taps = window->taps, dilation = window->dilation;
+    return max(1, OWN(taps_between)(corner.x, taps.x, dilation.x, bounds.s0, bounds.s4) *
+                      OWN(taps_between)(corner.y, taps.y, dilation.y, bounds.s1, bounds.s5) *
+                      OWN(taps_between)(corner.z, taps.z, dilation.z, bounds.s2, bounds.s6));
 }
 
 // Reduces one window for `vectors` vectors (a constant, at most BLOCK) of `count` channels each.
@@ -94,10 +102,7 @@ __kernel void KERNEL(__global const X_STORED *x, int x_offset, WINDOW_PARAMETERS
             const int row = first_row + window_offset(position, window.row_step);
             position = window_next(position, window.output);
 #if MODE == AVERAGE
-            const X_TYPE divisor =
-                OWN(taps_between)(corner.x, window.taps.x, window.dilation.x, counted.s0, counted.s4) *
-                OWN(taps_between)(corner.y, window.taps.y, window.dilation.y, counted.s1, counted.s5) *
-                OWN(taps_between)(corner.z, window.taps.z, window.dilation.z, counted.s2, counted.s6);
+            const X_TYPE divisor = OWN(counted_taps)(&window, corner, counted);
 #endif
             NO_UNROLL for (int channel = first_channel; channel < end_channel;) {
                 const int remaining = end_channel - channel;
@@ -115,7 +120,7 @@ __kernel void KERNEL(__global const X_STORED *x, int x_offset, WINDOW_PARAMETERS
 #if MODE == DEPTHWISE
                     FINISH(reduced, row, channel, count);
 #elif MODE == AVERAGE
-                    reduced /= max(divisor, (X_TYPE)1);
+                    reduced /= divisor;
 #elif MODE == NORM
                     reduced = power == 2 ? sqrt(reduced) : pow(reduced, (X_VECTOR)1 / power);
 #endif

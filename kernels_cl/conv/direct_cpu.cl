@@ -6,7 +6,8 @@
 #include "conv/finish.cl"
 
 #define PANEL (VECTORS * W)
-#define FOR_EACH_SUM(i, j) UNROLL for (int j = 0; j < VECTORS; j++) UNROLL for (int i = 0; i < ROWS; i++)
+#define FOR_EACH_SUM(i, j) \
+    UNROLL for (int j = 0; j < VECTORS; j++) UNROLL for (int i = 0; i < ROWS; i++)
 
 typedef struct {
     int4 corners[ROWS];  // where each pixel's window starts
@@ -49,9 +50,10 @@ INLINE int4 OWN(locate)(OWN(Tile) *tile, const Window *window, int4 position, in
     return position;
 }
 
-INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], const OWN(Tile) *tile, const Window *window,
-                            __global const X_TYPE *x, __global const X_VECTOR *weight,
-                            __global const X_TYPE *zeros, int channels) {
+INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], const OWN(Tile) *tile,
+                            const Window *window, __global const X_TYPE *x,
+                            __global const X_VECTOR *weight, __global const X_TYPE *zeros,
+                            int channels) {
     const int4 tap_step = window->dilation * window->input_step;
     const bool is_interior = !(tile->overhang.x | tile->overhang.y | tile->overhang.z);
     // Taps that adjoin in memory are read as one run, which matters when channels are few.
@@ -130,7 +132,8 @@ __kernel GROUP_OF(1) void KERNEL(
             const int count = min(PANEL, out_channels - channel);
             __global const X_TYPE *addend = RESIDUAL_AT(first_row, column);
             if (residual_step >= 0)
-                UNROLL for (int i = 0; i < ROWS; i++) PREFETCH(addend + tile.rows[i] * residual_step);
+                UNROLL for (int i = 0; i < ROWS; i++)
+                    PREFETCH(addend + tile.rows[i] * residual_step);
 
             X_VECTOR sums[ROWS][VECTORS];
             FOR_EACH_SUM(i, j) sums[i][j] = 0;
@@ -142,7 +145,8 @@ __kernel GROUP_OF(1) void KERNEL(
             if (IS_PLAIN && (residual_step < 0 || last_addend + PANEL <= y_steps.s3)) {
                 FOR_EACH_SUM(i, j) sums[i][j] = SCALED(sums[i][j], column + j * W);
                 if (residual_step >= 0)
-                    FOR_EACH_SUM(i, j) sums[i][j] += VLOAD(addend + tile.rows[i] * residual_step + j * W);
+                    FOR_EACH_SUM(i, j)
+                        sums[i][j] += VLOAD(addend + tile.rows[i] * residual_step + j * W);
                 FOR_EACH_SUM(i, j) CLAMP(sums[i][j]);
                 OWN(store)(sums, tile.rows, y + (channel * y_steps.s1 + group * y_steps.s2),
                            y_steps.s0, y_steps.s1, count);

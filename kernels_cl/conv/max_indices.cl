@@ -14,7 +14,8 @@ __kernel void KERNEL(__global const X_STORED *x, int x_offset, WINDOW_PARAMETERS
         for (int4 tap = 0; tap.w == 0; tap = window_next(tap, window.taps)) {
             const int4 at = corner + tap * window.dilation;
             if (!window_is_inside(at, window.input)) continue;
-            const X_TYPE value = X_GET(x, x_offset + window_offset(at, window.input_step) + channel);
+            const int offset = x_offset + window_offset(at, window.input_step);
+            const X_TYPE value = X_GET(x, offset + channel);
             if (best_index < 0 || value > best || (value != value && best == best)) {
                 best = value;
                 best_index = window_offset(at, index_steps.lo) + channel * index_steps.s4;

@@ -16,7 +16,8 @@ __kernel void KERNEL(__global const X_STORED *x, int x_offset, int pixel_count, 
                 X_TYPE lanes[W];
                 NO_UNROLL for (int lane = 0; lane < W; lane++) {
                     const int neighbour = first + lane;
-                    lanes[lane] = neighbour >= 0 && neighbour < channels ? X_GET(line, neighbour) : 0;
+                    const bool exists = neighbour >= 0 && neighbour < channels;
+                    lanes[lane] = exists ? X_GET(line, neighbour) : 0;
                 }
                 value = VLOAD(lanes);
             }

@@ -12,7 +12,8 @@ typedef struct {
     int4 row_step;    // in rows of the result
 } Window;
 
-#define WINDOW_PARAMETERS int8 window_sizes, int8 window_taps, int8 window_strides, int8 window_steps
+#define WINDOW_PARAMETERS \
+    int8 window_sizes, int8 window_taps, int8 window_strides, int8 window_steps
 #define WINDOW_ARGUMENTS                                                                         \
     {window_sizes.lo,   window_sizes.hi,   window_taps.lo,  window_taps.hi,                      \
      window_strides.lo, window_strides.hi, window_steps.lo, window_steps.hi}

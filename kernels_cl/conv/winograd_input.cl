@@ -1,4 +1,4 @@
-// Transforms the 6x6 patches of an image whose channels are a multiple of W. The window is a patch's.
+// Transforms the 6x6 patches of an image whose channels are a multiple of W.
 #include "conv/window.cl"
 #include "conv/winograd.cl"
 
@@ -25,7 +25,8 @@ __kernel void KERNEL(__global const float *x, int x_offset, __global const float
         for (int channel = 0; channel < channels; channel += W) {
             const int first = channel / CHUNK * CHUNK;
             const int point_step = ROWS * min(CHUNK, channels - first);
-            __global float *target = block + (first * 36 + channel - first) * ROWS + patch % ROWS * W;
+            __global float *target =
+                block + (first * 36 + channel - first) * ROWS + patch % ROWS * W;
             floatv points[6][6], line[6];
             NO_UNROLL for (int j = 0; j < 6; j++) {
                 UNROLL for (int i = 0; i < 6; i++) line[i] = VLOAD(sources[i][j] + channel);

@@ -16,7 +16,8 @@ INLINE void OWN(transform_row)(floatv points[6][CHUNK * VECTORS], int row,
         floatv line[6];
         UNROLL for (int j = 0; j < 3; j++) {
             __global const floatv *column = taps + j * tap_step + k;
-            line[j] = top * column[0] + middle * column[3 * tap_step] + bottom * column[6 * tap_step];
+            line[j] =
+                top * column[0] + middle * column[3 * tap_step] + bottom * column[6 * tap_step];
         }
         winograd_spread_taps(line);
         UNROLL for (int j = 0; j < 6; j++) points[j][k] = line[j];
@@ -47,7 +48,8 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *patches, __global const f
             const long depth = min(CHUNK, in_channels - first);
             NO_UNROLL for (int row = 0; row < 6; row++) {
                 floatv points[6][CHUNK * VECTORS];
-                OWN(transform_row)(points, row, weights + first * VECTORS, tap_step, depth * VECTORS);
+                OWN(transform_row)(points, row, weights + first * VECTORS, tap_step,
+                                   depth * VECTORS);
                 NO_UNROLL for (int block = 0; block < blocks; block++)
                 NO_UNROLL for (int column = 0; column < 6; column++) {
                     const int point = row * 6 + column;
@@ -64,7 +66,8 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *patches, __global const f
                     }
                     const floatv *weight = points[column];
                     NO_UNROLL for (long k = 0; k < depth; k += W, source += ROWS * W) {
-                        _Pragma("unroll 4") for (long lane = 0; lane < W; lane++, weight += VECTORS) {
+                        _Pragma("unroll 4")
+                        for (long lane = 0; lane < W; lane++, weight += VECTORS) {
                             if (lane % 4 == 0) PREFETCH(ahead += 4 * ahead_step);
                             UNROLL for (int i = 0; i < ROWS; i++) {
                                 const floatv value = source[i * W + lane];

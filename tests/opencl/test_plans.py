@@ -150,9 +150,10 @@ def test_a_weight_leaves_the_cache_with_its_tensor():
     assert storage() is None
 
 
-def test_no_races_or_stray_accesses_under_oclgrind(family):
+@pytest.mark.parametrize("module", ["encoder", "conv.small_network"])
+def test_no_races_or_stray_accesses_under_oclgrind(family, module):
     if not shutil.which("oclgrind"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("oclgrind is not installed")
-    command = ["oclgrind", "--data-races", sys.executable, "-m", "tests.opencl.encoder"]
+    command = ["oclgrind", "--data-races", sys.executable, "-m", f"tests.opencl.{module}"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr, done.stdout.strip()) == (0, "", "Oclgrind")

@@ -128,3 +128,10 @@ def test_weights_that_do_not_fit_the_input_are_an_error():
     net.graph.output(net.conv(x, (2, 3, 1, 1)), "y")
     with pytest.raises(gk.GraphkitError, match="Conv"):
         opencl_session(net.model).run({"x": sample((1, 5, 4, 4))})
+
+
+def test_an_empty_batch():
+    net = Network()
+    y = net.op.MaxPool(net.conv(net.random(0, 3, 4, 4), (5, 3, 3, 3)), kernel_shape=[2, 2])
+    net.add(y, np.zeros((0, 5, 1, 1), np.float32))
+    net.check()

@@ -77,6 +77,7 @@ def test_normalisations(family):
     for channels, size in [(1, 1), (3, 9), (45, 5)]:
         x = net.random(2, channels, 3, 4)
         net.add(net.op.LRN(x, size=size, alpha=0.7, beta=0.6, bias=2.0))
+    net.add(net.op.LRN(x, size=5, alpha=0.7))
     # An even window reaches further up than down.
     ones = net.feed(np.ones((1, 3, 1, 1), np.float32))
     expected = np.float32([1 / 3, 1 / 3, 1 / 2]).reshape(1, 3, 1, 1)

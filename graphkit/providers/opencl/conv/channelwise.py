@@ -45,7 +45,7 @@ def reduce_windows(
         **type_defines("X", x.dtype),
         **chain.defines,
     )
-    arguments = [x, *sweep.arguments(x.strides), sweep.first_row]
+    arguments: list[Argument] = [x, *sweep.arguments(x.strides), sweep.first_row]
     sizes = [channels, channels_per_item, pixels_per_item, items]
     ctx.launch_items(source, [*arguments, *sizes, *parameters, *chain.args], items)
 

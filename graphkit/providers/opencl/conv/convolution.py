@@ -9,7 +9,7 @@ from graphkit.providers.opencl.conv.direct import convolve_directly
 from graphkit.providers.opencl.conv.filters import Filters
 from graphkit.providers.opencl.conv.finishing import finish_of
 from graphkit.providers.opencl.conv.geometry import Sweep, transposed_sweeps
-from graphkit.providers.opencl.conv.images import is_image, with_adjacent_channels
+from graphkit.providers.opencl.conv.images import reads_image, with_adjacent_channels
 from graphkit.providers.opencl.conv.winograd import convolve_by_winograd, winograd_pays
 from graphkit.providers.opencl.frames import blocks_in
 from graphkit.providers.opencl.nodes import shape_of
@@ -30,7 +30,7 @@ __all__ = ["lower_convolution"]
 def _is_supported(node: Node, target: Target) -> bool:
     """Whether the operands fit together. Other providers explain those that do not."""
     x, weights, bias = node.inputs[0], node.inputs[1], node.input(2)
-    if not is_image(x) or x.dtype.kind != "f" or len(shape_of(weights)) != len(shape_of(x)):
+    if not reads_image(node) or x.dtype.kind != "f" or len(shape_of(weights)) != len(shape_of(x)):
         return False
     groups = node.attrs.get("group", 1)
     if groups < 1 or shape_of(weights)[0] % groups:

@@ -11,7 +11,7 @@ from graphkit.providers.opencl.sources import kernel_source, type_defines
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl.conv.finishing import Finish
-    from graphkit.providers.opencl.lowering import Lowering
+    from graphkit.providers.opencl.lowering import Argument, Lowering
     from graphkit.providers.opencl.targets import Target
     from graphkit.providers.opencl.views import View
 
@@ -20,6 +20,7 @@ __all__ = ["convolve_directly", "register_tile"]
 # Pixels and vectors of output channels. Each pixel needs a pointer register as well, and narrow
 # panels waste less on networks with few channels, so these differ from the matmul's tiles.
 _REGISTER_TILES = {"avx512": (7, 2), "avx2": (6, 2), "neon": (6, 4), "narrow": (4, 2)}
+_NARROW_TILE = (8, 1)
 _CACHED_WEIGHT_BYTES = 256 * 1024
 _ITEMS_PER_CORE = 32
 _GPU_ITEMS_ACROSS = 16
@@ -39,7 +40,8 @@ def convolve_directly(
 
 
 def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
-    rows, vectors = register_tile(ctx.target)
+    is_narrow = filters.out_channels <= ctx.target.width
+    rows, vectors = _NARROW_TILE if is_narrow else register_tile(ctx.target)
     weights = filters.panels(ctx, sweep.taps, vectors * ctx.target.width)
     panels = weights.shape[0] * weights.shape[1]
     tiles = blocks_in(sweep.pixel_count, rows)
@@ -58,10 +60,15 @@ def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finis
         **finish.chain.defines,
     )
     padding = zeros(ctx, sweep.windows[-1].kernel * filters.in_channels, x.dtype)
-    arguments = [x, weights.storage, padding.storage, *sweep.arguments(x.strides), sweep.first_row]
+    arguments: list[Argument] = [x, weights.storage, padding.storage, *sweep.arguments(x.strides)]
+    arguments.append(sweep.first_row)
     sizes = [filters.in_channels, filters.out_channels, panels, panels_per_item, pixels_per_item]
     grid = (blocks_in(sweep.pixel_count, pixels_per_item), blocks_in(panels, panels_per_item))
-    out = [finish.chain.out, finish.plain_steps(filters.out_channels), finish.interleaves]
+    out: list[Argument] = [
+        finish.chain.out,
+        finish.plain_steps(filters.out_channels),
+        finish.interleaves,
+    ]
     ctx.launch(source, [*arguments, *sizes, *out, *finish.args], grid)
 
 
@@ -77,7 +84,7 @@ def _launch_on_gpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finis
         **type_defines("X", x.dtype),
         **finish.chain.defines,
     )
-    arguments = [x, weights.storage, *sweep.arguments(x.strides), sweep.first_row]
+    arguments: list[Argument] = [x, weights.storage, *sweep.arguments(x.strides), sweep.first_row]
     sizes = [filters.in_channels, filters.out_channels, panels]
     groups = panels * blocks_in(sweep.pixel_count, down * 4)
     ctx.launch(

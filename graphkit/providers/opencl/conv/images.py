@@ -11,18 +11,19 @@ from graphkit.providers.opencl.nodes import shape_of
 from graphkit.types import DType
 
 if TYPE_CHECKING:
-    from graphkit.ir import Outlet
+    from graphkit.ir import Node, Outlet
     from graphkit.providers.opencl.expressions import Expr
     from graphkit.providers.opencl.lowering import Lowering
     from graphkit.providers.opencl.views import View
 
-__all__ = ["image_chain", "is_image", "with_adjacent_channels"]
+__all__ = ["image_chain", "reads_image", "with_adjacent_channels"]
 
 
-def is_image(value: Outlet) -> bool:
-    """Whether a value has elements, a batch, channels and no more axes than windows can have."""
-    shape = shape_of(value)
-    return 1 <= len(shape) - 2 <= MAX_AXES and 0 not in shape
+def reads_image(node: Node) -> bool:
+    """Whether a node's input has no more axes than windows can, and elements if its result has."""
+    shape = shape_of(node.inputs[0])
+    has_source = 0 not in shape or 0 in shape_of(node.outputs[0])
+    return has_source and 1 <= len(shape) - 2 <= MAX_AXES
 
 
 def with_adjacent_channels(ctx: Lowering, image: View, dtype: DType) -> View:

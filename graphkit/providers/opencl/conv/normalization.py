@@ -10,7 +10,7 @@ import numpy as np
 from graphkit.providers.opencl.conv.geometry import channels_last
 from graphkit.providers.opencl.conv.images import image_chain
 from graphkit.providers.opencl.elementwise import compute, dense, reshape
-from graphkit.providers.opencl.expressions import Expr, load, result, scalar
+from graphkit.providers.opencl.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.formulas import apply, cast
 from graphkit.providers.opencl.frames import blocks_in
 from graphkit.providers.opencl.nodes import shape_of
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 __all__ = ["has_constant_statistics", "per_channel", "scales_and_shifts"]
 
 _WIDEST_PANEL = 64
+# Square roots give this power many times faster than pow does.
+_USUAL_BETA = 0.75
 
 
 def per_channel(ctx: Lowering, values: Outlet, rank: int, dtype: DType) -> Expr:
@@ -105,7 +107,10 @@ def _lower_lrn(ctx: Lowering, node: Node) -> None:
     size, channels = attributes["size"], x.shape[1]
     energy = apply("Mul", result(dtype), scalar(attributes["alpha"] / size, dtype))
     energy = apply("Add", energy, scalar(attributes["bias"], dtype))
-    damping = apply("Pow", energy, scalar(-attributes["beta"], dtype))
+    if attributes["beta"] == _USUAL_BETA:
+        damping = code("#1 / (sqrt({0}) * sqrt(sqrt({0})))", dtype, energy)
+    else:
+        damping = apply("Pow", energy, scalar(-attributes["beta"], dtype))
     value = cast(apply("Mul", cast(load(x), dtype), damping), x.dtype)
     chain = image_chain(ctx, node.outputs[0], x.rank, value)
     source = kernel_source(

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING
 
 from graphkit.providers.opencl.conv.channelwise import reduce_windows
 from graphkit.providers.opencl.conv.geometry import Sweep, channels_last, four, row_major_steps
-from graphkit.providers.opencl.conv.images import image_chain, is_image, with_adjacent_channels
+from graphkit.providers.opencl.conv.images import image_chain, reads_image, with_adjacent_channels
+from graphkit.providers.opencl.expressions import literal, result, scalar
+from graphkit.providers.opencl.formulas import apply, cast
+from graphkit.providers.opencl.ops.reducer import Reducer, reduce
 from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import kernel_source, type_defines
+from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
 from graphkit.schema.windows import sliding_windows
 
 if TYPE_CHECKING:
@@ -18,39 +21,52 @@ if TYPE_CHECKING:
     from graphkit.providers.opencl.targets import Target
     from graphkit.providers.opencl.views import View
 
-__all__ = ["lower_pool"]
+__all__ = ["lower_global_pool", "lower_pool"]
 
 
 def _is_supported(node: Node, target: Target) -> bool:
-    return is_image(node.inputs[0]) and node.attrs.get("p", 2) > 0
+    return reads_image(node) and node.attrs.get("p", 2) > 0
 
 
-@lowers(
-    "MaxPool",
-    "AveragePool",
-    "LpPool",
-    "GlobalMaxPool",
-    "GlobalAveragePool",
-    "GlobalLpPool",
-    supports=_is_supported,
-)
+@lowers("MaxPool", "AveragePool", "LpPool", supports=_is_supported)
 def lower_pool(ctx: Lowering, node: Node) -> None:
-    """Pool in channels-last order. A global pool is one whose window is the image."""
+    """Pool in channels-last order."""
     x = ctx.view(node.inputs[0])
     x = with_adjacent_channels(ctx, x, x.dtype)
     batch, _, *sizes = x.shape
-    attributes = {"kernel_shape": sizes} if node.op_type.startswith("Global") else node.attrs
-    sweep = Sweep.whole(batch, sliding_windows(attributes, sizes))
+    sweep = Sweep.whole(batch, sliding_windows(node.attrs, sizes))
     if len(node.outputs) > 1 and node.outputs[1] is not None:
         _locate_maxima(ctx, node, x, sweep)
     chain = image_chain(ctx, node.outputs[0], x.rank)
-    if node.op_type.endswith("MaxPool"):
+    if node.op_type == "MaxPool":
         reduce_windows(ctx, x, sweep, chain, "MAXIMUM")
-    elif node.op_type.endswith("AveragePool"):
+    elif node.op_type == "AveragePool":
         bounds = _counted_bounds(sweep, bool(node.attrs.get("count_include_pad")))
         reduce_windows(ctx, x, sweep, chain, "AVERAGE", [bounds])
     else:
         reduce_windows(ctx, x, sweep, chain, "NORM", [float(node.attrs.get("p", 2))])
+
+
+@lowers(
+    "GlobalMaxPool",
+    "GlobalAveragePool",
+    "GlobalLpPool",
+    supports=lambda node, target: node.attrs.get("p", 2) > 0,
+)
+def lower_global_pool(ctx: Lowering, node: Node) -> None:
+    """A reduction, which takes any layout and shares a large image among work-items."""
+    x = ctx.view(node.inputs[0])
+    dtype = computed_dtype(x.dtype)
+    reducer, value = Reducer(dtype), result(dtype)
+    if node.op_type == "GlobalMaxPool":
+        reducer = Reducer.extreme(dtype, largest=True)
+    elif node.op_type == "GlobalAveragePool":
+        value = apply("Div", value, scalar(math.prod(x.shape[2:]), dtype))
+    else:
+        power = node.attrs.get("p", 2)
+        term = "x * x" if power == 2 else f"pow(fabs(x), {literal(power, dtype)})"
+        reducer, value = Reducer(dtype, term=term), apply("Pow", value, scalar(1 / power, dtype))
+    reduce(ctx, x, range(2, x.rank), reducer, node.outputs[0], cast(value, x.dtype))
 
 
 def _counted_bounds(sweep: Sweep, include_pad: bool) -> tuple[int, ...]:
