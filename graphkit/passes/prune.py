@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from graphkit.edit.replacing import remove_unused
 from graphkit.formats.mentions import mentioned_values
-from graphkit.ir import Function, Graph, Module, Node, Outlet, check, mutations
+from graphkit.ir import Function, Graph, Module, Outlet, check, mutations
 
 
 def prune(module: Module) -> None:
@@ -44,11 +44,6 @@ def remove_dead_code(module: Module) -> None:
     tree = module.graph._tree
     if len(called) < len(tree.functions):
         tree.set(tree, "functions", {key: f for key, f in tree.functions.items() if f in called})
-
-
-def values_read(node: Node) -> list[Outlet | None]:
-    """A node's inputs, and the values that its subgraphs capture."""
-    return [*node._inputs, *node.captures] if node.subgraphs else list(node._inputs)
 
 
 def _called_functions(main: Graph) -> set[Function]:

@@ -6,7 +6,6 @@ from graphkit.edit.replacing import remove_unused
 from graphkit.ir import Graph, Node, Outlet, mutations
 from graphkit.ir.clone import Cloner
 from graphkit.passes.optimizations.rewriter import Rewriter, allows, rule
-from graphkit.passes.prune import values_read
 from graphkit.schema import ONNX_DOMAIN
 from graphkit.types import BOOL, OptionalType, Tensor
 
@@ -19,7 +18,7 @@ def _decided_if(rewriter: Rewriter, node: Node) -> bool:
     branch = node.attrs.get("then_branch" if condition.item() else "else_branch")
     if not isinstance(branch, Graph) or not _can_inline(node, branch):
         return False
-    graph, following, read = node.graph, node._next, values_read(node)
+    graph, following, read = node.graph, node._next, node.reads
     # With the If gone first, the branch's values can keep their names.
     mutations.detach_node(node)
     cloner = Cloner(outside=lambda value: value)

@@ -15,7 +15,6 @@ import numpy as np
 from graphkit.edit.replacing import remove_unused
 from graphkit.ir import Graph, Node, Outlet, edits, mutations, scopes
 from graphkit.passes.optimizations.facts import Facts
-from graphkit.passes.prune import values_read
 from graphkit.schema import ONNX_DOMAIN, AttrRef, as_attributes
 from graphkit.types import Array, DType, Shape, Tensor, ValueType
 
@@ -195,7 +194,7 @@ class Rewriter:
         named_after: Node | None = None,
     ) -> bool:
         """Compute a node's output in another way. It may take an absorbed node's name."""
-        graph, read = node.graph, values_read(node)
+        graph, read = node.graph, node.reads
         schema = graph._tree.find_schema(ONNX_DOMAIN, op_type)
         is_shadowed = graph._tree.find_function((ONNX_DOMAIN, op_type, node.overload)) is not None
         if schema is None or not schema.is_standard or is_shadowed or len(node._outputs) != 1:
@@ -236,14 +235,14 @@ class Rewriter:
             redirect(old, new)
             if old.is_output:
                 self._hand_over_output(old, new)
-        read = values_read(node)
+        read = node.reads
         edits.remove(node)
         remove_unused(read)
         return True
 
     def fold(self, node: Node, tensors: Sequence[Tensor]) -> bool:
         """Replace a node with the constants that it computes."""
-        graph, read = node.graph, values_read(node)
+        graph, read = node.graph, node.reads
         used = [value for value in node._outputs if value is not None and value.is_used]
         # Not every runtime takes an initializer as an output.
         if not graph._accepts_initializers or any(value.is_output for value in used):
