@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.backend import base
 
@@ -36,7 +35,7 @@ class BackendRep(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs by position or name, for one array, a list of inputs or a dict of them."""
-        results = self.session.run([inputs] if isinstance(inputs, np.ndarray) else inputs)
+        results = self.session.run(inputs)
         return self._outputs(*results.values())
 
 

@@ -10,7 +10,9 @@ import onnx
 
 from graphkit import edit, formats
 from graphkit.analysis import verified
+from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
 from graphkit.analysis.feeds import Feeds
+from graphkit.analysis.summary import Summary, summarize
 from graphkit.formats.pickling import reduce_module
 from graphkit.formats.python_source import module_to_python
 from graphkit.ir import Module, Node, Outlet
@@ -85,6 +87,31 @@ class Model(Module):
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self.copy()
+
+    # Looking
+
+    def summary(self, dims: Mapping[str, int] | None = None) -> Summary:
+        """The interface, operator counts, parameters and FLOPs; `dims` sizes named dimensions."""
+        return summarize(self, dims)
+
+    def draw(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        placement: Session | Mapping[str, str] | None = None,
+        diff: Model | None = None,
+        around: str | Node | Outlet | None = None,
+        radius: int = 2,
+    ) -> Drawing:
+        """A picture through Graphviz, written to `path` if given.
+
+        Nodes are coloured by `placement`, or by how they differ from the earlier model `diff`.
+        `around` shows only what is within `radius` steps of a node or value.
+        """
+        return draw(self, path, placement=placement, diff=diff, around=around, radius=radius)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return notebook_bundle(self)
 
     # Running
 

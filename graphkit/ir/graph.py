@@ -65,13 +65,15 @@ class Graph(Annotated, Body):
             raise GraphError(f"A graph's name is a string, not {name!r}.")
         Annotated.__init__(self)
         self._name = name
-        self._tree = Tree(self, registry=registry)
+        self._tree = Tree(self)
         self._op = OpBuilder(self)
         self._nodes = NodeList()
         self._inputs, self._outputs, self._duplicates = [], [], []
         self._initializers, self._names, self._nested_names = {}, {}, {}
         self._parent = self._owner = None
         self._engaged = True
+        if registry is not None:
+            imports.set_registry(self._tree, registry)
         if opset is not None:
             imports.require_opsets(self._tree, opset_versions(opset))
 
@@ -160,6 +162,8 @@ class Graph(Annotated, Body):
         subgraphs: bool = False,
     ) -> list[Node]:
         """The nodes of some operators whose names match a shell pattern such as "/layer1/*"."""
+        if not isinstance(op, Collection | None) or not isinstance(name, str | None):
+            raise GraphError(f"find takes operator names and a name pattern, not {op!r}, {name!r}.")
         op_types = [op] if isinstance(op, str) else op
         return [
             node

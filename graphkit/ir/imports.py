@@ -24,6 +24,8 @@ def set_opsets(tree: Tree, opsets: Mapping[str, int]) -> None:
 
 def set_registry(tree: Tree, registry: Registry | None) -> None:
     """Change the registry of a main graph and its functions."""
+    if not isinstance(registry, Registry | None):
+        raise GraphError(f"registry must be a gk.Registry, not {registry!r}.")
     for each in (tree, *(function._tree for function in tree.functions.values())):
         each.record(inference.invalidate, each.root)
         inference.invalidate(each.root)

@@ -92,7 +92,7 @@ def set_inputs(graph: Graph, described: Iterable[str | Outlet]) -> None:
         mutations.splice_inputs(graph, 0, len(before), values)
         for value in before:
             if not value.is_defined and value.is_used:
-                raise GraphError(f"Cannot drop the input {edits.describe_use(value)}.")
+                raise GraphError(f"Cannot drop that input: {edits.describe_use(value)}.")
             edits.discard_if_dangling(value)
 
 

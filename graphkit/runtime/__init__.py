@@ -1,7 +1,8 @@
 """Partitioning, plans, binding and profiling."""
 
 from graphkit.runtime.binding import HostArray, IOBinding
-from graphkit.runtime.engine import Engine, Feeds
+from graphkit.runtime.engine import Engine
+from graphkit.runtime.feeds import Feeds
 from graphkit.runtime.options import RunOptions, SessionOptions
 from graphkit.runtime.roster import ProviderList
 from graphkit.runtime.snapshot import ModelMetadata

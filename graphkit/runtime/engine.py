@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
@@ -15,7 +15,7 @@ from graphkit.ir import Module, Outlet, OutletList
 from graphkit.ir.outlet import describe_interface
 from graphkit.providers.base import DeviceArray, Value, to_host
 from graphkit.runtime.binding import HostArray, IOBinding
-from graphkit.runtime.feeds import FeedChecker
+from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.logs import Log
 from graphkit.runtime.options import RunOptions, SessionOptions
 from graphkit.runtime.profiling import Profiler
@@ -29,7 +29,6 @@ from graphkit.schema import Registry
 if TYPE_CHECKING:
     from graphkit.providers.opencl import DeviceInfo
 
-Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
 Destination: TypeAlias = Buffer | bool | None
 """A buffer to fill, True for the device, False for the host, or None for wherever it is."""
 
@@ -138,8 +137,8 @@ class Engine:
     ) -> dict[str, Any]:
         """Compute the outputs, or any values named in `outputs`, and return them by name.
 
-        `feeds` maps input names to values, or lists them in the order of `inputs`. `out` holds
-        preallocated buffers for some of the results.
+        `feeds` maps input names to values, or lists them in the order of `inputs`; a model with
+        one input also takes a bare array. `out` holds preallocated buffers for some of the results.
         """
         if isinstance(outputs, str | Outlet):
             outputs = [outputs]
@@ -205,6 +204,8 @@ class Engine:
         needs_all_inputs: bool,
     ) -> dict[str, Any]:
         start = time.perf_counter_ns()
+        if not isinstance(options, RunOptions | None):
+            raise FeedError(f"A run's options must be a gk.RunOptions, not {options!r}.")
         fed = self._snapshot.check_feeds(feeds)
         if needs_all_inputs:
             self._snapshot.require_inputs(fed, self._snapshot.program.inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from graphkit.types import (
     convert_literal,
     shapes_conflict,
 )
+
+Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any] | Array | DeviceArray
 
 
 class FeedChecker:

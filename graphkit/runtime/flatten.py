@@ -47,22 +47,19 @@ class Flattener:
             if value.initializer is not None
         }
         slots.update(zip(graph.inputs, inputs, strict=True))
-        outputs = inner._add_graph(graph, slots, call)
+        inner._add_graph(graph, slots, call)
+        outputs = [_result(slots, value) for value in graph.outputs]
         own = {*inputs, *(slot for op in inner._ops for slot in op.outputs)}
         read = dict.fromkeys([*external_inputs(inner._ops), *outputs])
         captures = [slot for slot in read if slot not in own and slot.fact.tensor is None]
         return Program(inputs, defaults, captures, inner._ops, outputs, inner._settled)
 
-    def _add_graph(self, graph: Graph, slots: Slots, call: _Call | None) -> list[Slot]:
+    def _add_graph(self, graph: Graph, slots: Slots, call: _Call | None) -> None:
         for value in graph.initializers:
             if value.tensor is not None:
                 slots[value] = Slot(value.name, constant_fact(value.tensor))
         for node in graph.nodes:
             self._add_node(node, slots, call)
-        outputs = [slots[value] for value in graph.outputs]
-        if None in outputs:
-            raise GraphError(f"An output of {graph.name!r} is an input that its caller omits.")
-        return [slot for slot in outputs if slot is not None]
 
     def _add_node(self, node: Node, slots: Slots, call: _Call | None) -> None:
         inputs = [None if value is None else slots[value] for value in node.inputs]
@@ -77,7 +74,10 @@ class Flattener:
         outputs: Sequence[Slot | None]
         if function is not None:
             inner_call = _Call(label, origin, function._with_defaults(attributes))
-            outputs = self._inline(function, inputs, inner_call)
+            inner = self._inline(function, inputs, inner_call)
+            # A body leaves undefined the optional outputs that its node does not ask for.
+            pairs = zip(node.outputs, function.outputs, strict=False)
+            outputs = [None if own is None else _result(inner, formal) for own, formal in pairs]
         else:
             outputs = _output_slots(node, inputs, attributes, in_function=call is not None)
         if not (function or is_constant):
@@ -92,10 +92,11 @@ class Flattener:
             self._settled.append(origin)
         slots.update((v, s) for v, s in zip(node.outputs, outputs, strict=False) if v is not None)
 
-    def _inline(self, function: Function, inputs: Sequence[Slot | None], call: _Call) -> list[Slot]:
+    def _inline(self, function: Function, inputs: Sequence[Slot | None], call: _Call) -> Slots:
         slots: Slots = dict.fromkeys(function.inputs)
         slots.update(zip(function.inputs, inputs, strict=False))
-        return self._add_graph(function, slots, call)
+        self._add_graph(function, slots, call)
+        return slots
 
     def _flatten_bodies(
         self, node: Node, attributes: dict[str, Any], slots: Slots, call: _Call | None
@@ -113,6 +114,13 @@ class Flattener:
             {name: attrs.evolve(body, captures=captures) for name, body in bodies.items()}
         )
         return list(captures)
+
+
+def _result(slots: Slots, output: Outlet) -> Slot:
+    slot = slots.get(output)
+    if slot is None:
+        raise GraphError(f"Output {output.name!r} of {output.graph.name!r} has no value here.")
+    return slot
 
 
 def _output_slots(

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import attrs
+import numpy as np
 
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet, imports
 from graphkit.passes.inline_functions import check_expansion
-from graphkit.providers.base import Value
-from graphkit.runtime.feeds import FeedChecker
+from graphkit.providers.base import DeviceArray, Value
+from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.flatten import Flattener, Slots
 from graphkit.runtime.program import Program, Slot
 from graphkit.runtime.roster import Roster
@@ -70,8 +70,10 @@ class Snapshot:
             )
         return self.values[name]
 
-    def check_feeds(self, feeds: Mapping[Any, Any] | Sequence[Any]) -> dict[Slot, Value]:
+    def check_feeds(self, feeds: Feeds) -> dict[Slot, Value]:
         """Feeds, by name or by position, checked and converted."""
+        if isinstance(feeds, np.ndarray | DeviceArray) and len(self.required) == 1:
+            feeds = [feeds]
         if isinstance(feeds, list | tuple):
             order = [*self.required, *(slot.name for slot in self.program.defaults)]
             if len(feeds) > len(order):

@@ -24,7 +24,7 @@ from graphkit.types.value_types import (
 
 TypeLike: TypeAlias = ValueType | str | DTypeLike
 
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[\w.]+|\S', re.DOTALL)
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*|[\w.]+|\S', re.DOTALL)
 _MAX_NESTING = 32
 _CONTAINERS = ("seq", "optional", "map", "sparse_tensor", "opaque")
 
@@ -53,7 +53,8 @@ def as_type(spec: TypeLike, shape: Iterable[Dim] | None = None) -> ValueType:
 class _TypeReader:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.tokens = [(match.group(), match.start()) for match in _TOKEN.finditer(text)]
+        matches = (match for match in _TOKEN.finditer(text) if match[0][0] != "#")
+        self.tokens = [(match[0], match.start()) for match in matches]
         self.tokens.append(("", len(text)))
         self.position = 0
 

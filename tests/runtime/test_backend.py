@@ -60,3 +60,9 @@ def test_run_node():
     assert outputs[0].tolist() == outputs["y"].tolist() == [1, 3]
     with pytest.raises(gk.DeviceError, match="CUDA"):
         backend.run_node(node, [np.ones(1), np.ones(())], "CUDA")
+
+
+def test_an_expanded_operator_may_leave_out_an_optional_output():
+    require_opencl()
+    (case,) = (case for case in node_cases() if case.name == "test_sce_mean")
+    assert failure(case, ["opencl"]) is None
