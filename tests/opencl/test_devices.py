@@ -2,12 +2,13 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 
 import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl import OpenCLProvider, driver
+from graphkit.providers.opencl import OpenCLProvider, discovery, driver
 from graphkit.providers.opencl.discovery import open_device
 from tests.opencl.support import Cases, assert_close, opencl_session
 from tests.support import ROOT, placed_on
@@ -89,6 +90,16 @@ def test_a_driver_that_lists_a_device_and_cannot_build():
         assert placed(gk.Session(model)) == {"numpy"}
     """
     run_script(script, POCL_EXTRA_BUILD_FLAGS="-Dget_global_id=undeclared_function")
+
+
+def test_a_driver_that_hangs_is_given_up(monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(discovery, "_inventory", discovery._Inventory())
+    monkeypatch.setattr(discovery, "_START_SECONDS", 0.05)
+    monkeypatch.setattr(driver.Device, "start", lambda device: release.wait())
+    with pytest.raises(gk.DeviceError, match="did not run a test kernel"):
+        OpenCLProvider()
+    release.set()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

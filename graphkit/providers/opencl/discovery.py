@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -29,6 +30,7 @@ _INSTALL_ADVICE = (
     "Install your GPU vendor's OpenCL driver or, for the CPU, PoCL: "
     "`apt install pocl-opencl-icd` or `conda install -c conda-forge pocl`."
 )
+_START_SECONDS = 60
 _PREFERENCE = ("gpu", "accelerator", "cpu")
 
 
@@ -99,7 +101,7 @@ class _Inventory:
             if index not in self._problems:
                 try:
                     with _driver_settings():
-                        device.start()
+                        _start_in_time(device)
                     self._problems[index] = None
                 except DeviceError as error:
                     self._problems[index] = str(error)
@@ -135,6 +137,26 @@ def open_device(choice: DeviceChoice) -> tuple[DeviceInfo, Device]:
             return info, listed[index]
         problems.append(str(info.problem))
     raise DeviceError(f"No OpenCL device works. {_INSTALL_ADVICE}\n" + "\n".join(problems))
+
+
+def _start_in_time(device: Device) -> None:
+    """Start a device in a thread that can be left behind if its driver hangs."""
+    outcome: Future[None] = Future()
+
+    def start() -> None:
+        try:
+            device.start()
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=start, name="graphkit-opencl-probe", daemon=True).start()
+    try:
+        outcome.result(_START_SECONDS)
+    except TimeoutError:
+        raise DeviceError(
+            f"{device.name} did not run a test kernel in {_START_SECONDS} s."
+        ) from None
 
 
 def _matches(choice: DeviceInfo | int | str, index: int, device: Device) -> bool:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from graphkit.providers.opencl.sources import KernelSource
+from graphkit.providers.opencl.targets import Target
 from graphkit.providers.opencl.views import Storage, View
 from graphkit.types import Tensor
 
 if TYPE_CHECKING:
-    from pyopencl import Buffer
+    from pyopencl import Buffer, Kernel
 
     from graphkit.providers.opencl.driver import Device
 
@@ -36,7 +38,7 @@ class WeightCache:
 
 
 class Arena:
-    """Scratch buffers that all of a session's plans use, each as large as any plan needs it.
+    """The kernels and scratch buffers that a session's plans share. A buffer only ever grows.
 
     A run holds `lock` while it queues its kernels. The queue is in order, so runs never overlap.
     """
@@ -45,8 +47,16 @@ class Arena:
         self._device = device
         self.lock = threading.Lock()
         self.buffers: list[Buffer] = []
-        self.generation = 0
-        """Changes when a buffer is replaced, so that plans bind their arguments again."""
+        self.kernels: dict[KernelSource, Kernel] = {}
+        self.latest_plan: object = None
+        """Identifies the plan whose arguments the kernels still have."""
+
+    def make_kernels(self, target: Target, sources: Iterable[KernelSource]) -> None:
+        """Have a kernel object for each of these built sources."""
+        with self._device.doing("prepare a kernel"):
+            for source in sources:
+                if source not in self.kernels:
+                    self.kernels[source] = self._device.kernel(target, source)
 
     def reserve(self, sizes: Sequence[int]) -> None:
         """Make the buffers at least this large."""
@@ -58,7 +68,7 @@ class Arena:
                     # A queued run may still be using the host memory behind the old buffer.
                     self._device.synchronize()
                     self.buffers[slot] = self._device.allocate(size)
-                    self.generation += 1
+                    self.latest_plan = None
 
 
 def assign_slots(lifetimes: Mapping[Storage, range]) -> tuple[dict[Storage, int], list[int]]:

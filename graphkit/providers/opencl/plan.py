@@ -1,11 +1,11 @@
-"""A lowered region as kernels with bound arguments, ready to be queued again and again."""
+"""A lowered region as kernels and their arguments, ready to be queued again and again."""
 
 from __future__ import annotations
 
 import math
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import numpy as np
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from graphkit.providers.opencl.driver import Device
 
+_Argument: TypeAlias = "Buffer | bytes | int"
+
 # Queued kernels cannot be cancelled, so a run stays at most two batches ahead of the device.
 _BATCH = 64
 
@@ -36,80 +38,95 @@ class Result:
 
 @attrs.frozen
 class _Step:
+    """A launch, with the arguments to set before it. An int stands for one of the run's buffers."""
+
     kernel: Kernel
+    args: list[tuple[int, _Argument]]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
-    name: str
-    details: dict[str, object]
 
 
 class Plan(Executable):
-    """Runs a region's launches and waits for them, so that failures surface where they happen."""
+    """Runs a region's launches and waits for them, so that failures surface where they happen.
+
+    A session has one kernel object for each source, because making one costs a hundred launches.
+    A repeat run sets only the arguments that differ from those that a kernel already has.
+    """
 
     def __init__(
         self, device: Device, arena: Arena, lowered: Lowering, results: list[Result], reuse: bool
     ) -> None:
         self._device = device
         self._arena = arena
+        self._identity = object()
         self._inputs = lowered.inputs
         self._results = results
         self._flags = lowered.flags
         self._flag_messages = lowered.flag_messages
-        self._uses: dict[Storage, list[tuple[Kernel, int]]] = {}
-        self._lifetimes: dict[Storage, range] = {}
         device.build(lowered.target, lowered.sources)
-        self._steps: list[_Step] = []
-        with device.doing("prepare a kernel"):
-            for launch in lowered.launches:
-                self._add_step(launch, device.kernel(lowered.target, launch.source))
-        self._place_storage(reuse)
+        arena.make_kernels(lowered.target, [launch.source for launch in lowered.launches])
+        places = self._place_storage(lowered.launches, reuse)
+        self._steps = [self._step(launch, places) for launch in lowered.launches]
+        self._repeat_steps = self._without_kept_arguments()
+        self._descriptions = [_description(launch) for launch in lowered.launches]
 
-    def _add_step(self, launch: Launch, kernel: Kernel) -> None:
-        now = len(self._steps)
-        for index, arg in enumerate(launch.args):
-            if isinstance(arg, bytes):
-                kernel.set_arg(index, arg)
-                continue
-            # This also keeps a constant's buffer alive, which a kernel does not.
-            self._uses.setdefault(arg, []).append((kernel, index))
-            if arg.buffer is not None:
-                kernel.set_arg(index, arg.buffer)
-            else:
-                first = self._lifetimes[arg].start if arg in self._lifetimes else now
-                self._lifetimes[arg] = range(first, now + 1)
-        details: dict[str, object] = {
-            "provider": "opencl",
-            "kernel": launch.source.name,
-            "op_types": [node.op_type for node in launch.nodes],
-            "nodes": [node.label for node in launch.nodes],
-        }
-        name = launch.nodes[0].label if launch.nodes else "copy"
-        self._steps.append(_Step(kernel, launch.global_size, launch.local_size, name, details))
-
-    def _place_storage(self, reuse: bool) -> None:
-        """Give scratch storage its slots in the arena. The rest gets new buffers for each run."""
-        returned = [v.storage for r in self._results for v in (r.view, r.shape) if v is not None]
-        external = {self._flags, *returned, *[view.storage for view in self._inputs]}
-        scratch = {s: life for s, life in self._lifetimes.items() if s not in external}
-        self._fresh = returned if reuse else [*returned, *scratch]
-        for storage in [*external, *scratch]:
+    def _place_storage(self, launches: Sequence[Launch], reuse: bool) -> dict[Storage, int]:
+        """Where each storage is among a run's buffers: first its own, then the arena's."""
+        lifetimes = _lifetimes(launches)
+        for storage in lifetimes:
             self._device.check_size(storage.nbytes)
-        self._slots, sizes = assign_slots(scratch if reuse else {})
+        self._read = [view.storage in lifetimes for view in self._inputs]
+        returned = [v.storage for r in self._results for v in (r.view, r.shape) if v is not None]
+        fed = [view.storage for view in self._inputs if view.storage in lifetimes]
+        external = {self._flags, *returned, *fed}
+        scratch = {s: life for s, life in lifetimes.items() if s not in external}
+        self._fresh = returned if reuse else [*returned, *scratch]
+        self._own = [*self._fresh, *fed, *([self._flags] if self._flag_messages else [])]
+        slots, sizes = assign_slots(scratch if reuse else {})
         self._arena.reserve(sizes)
-        self._generation: int | None = None
+        places = {storage: len(self._own) + slot for storage, slot in slots.items()}
+        return places | {storage: index for index, storage in enumerate(self._own)}
+
+    def _step(self, launch: Launch, places: dict[Storage, int]) -> _Step:
+        args: list[_Argument] = []
+        for arg in launch.args:
+            if isinstance(arg, Storage):
+                args.append(places[arg] if arg.buffer is None else arg.buffer)
+            else:
+                args.append(arg)
+        kernel = self._arena.kernels[launch.source]
+        return _Step(kernel, list(enumerate(args)), launch.global_size, launch.local_size)
+
+    def _without_kept_arguments(self) -> list[_Step]:
+        # A run's own buffers are new, so they are not kept from the run before.
+        held = {
+            id(step.kernel): [
+                None if isinstance(arg, int) and arg < len(self._own) else arg
+                for _, arg in step.args
+            ]
+            for step in self._steps
+        }
+        steps = []
+        for step in self._steps:
+            before = held[id(step.kernel)]
+            args = [(index, arg) for index, arg in step.args if not _is_same(arg, before[index])]
+            steps.append(_Step(step.kernel, args, step.global_size, step.local_size))
+            held[id(step.kernel)] = [arg for _, arg in step.args]
+        return steps
 
     def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
         device = self._device
         with device.doing("run kernels"):
-            buffers = {storage: device.allocate(storage.nbytes) for storage in self._fresh}
-            for view, value in zip(self._inputs, inputs, strict=True):
-                if view.storage in self._uses:
-                    buffers[view.storage] = self._fed(view, value, context.recorder)
+            own = [device.allocate(storage.nbytes) for storage in self._fresh]
+            for view, value, is_read in zip(self._inputs, inputs, self._read, strict=True):
+                if is_read:
+                    own.append(self._fed(view, value, context.recorder))
             if self._flag_messages:
-                buffers[self._flags] = device.upload(np.zeros(len(self._flag_messages), FLAG_DTYPE))
-            events = self._execute(buffers, context)
+                own.append(device.upload(np.zeros(len(self._flag_messages), FLAG_DTYPE)))
+            events = self._execute(own, context)
             if context.recorder is not None:
                 self._record(events, context.recorder)
+        buffers = dict(zip(self._own, own, strict=True))
         if self._flag_messages:
             flags = self._read_integers(buffers[self._flags], len(self._flag_messages))
             if any(flags):
@@ -132,11 +149,14 @@ class Plan(Executable):
             recorder.record("transfer", "to device", start, elapsed, bytes=value.nbytes)
         return buffer
 
-    def _execute(self, buffers: dict[Storage, Buffer], context: RunContext) -> list[Event]:
+    def _execute(self, own: list[Buffer], context: RunContext) -> list[Event]:
+        arena = self._arena
         try:
-            with self._arena.lock:
-                self._bind(buffers)
-                events = self._enqueue(context)
+            with arena.lock:
+                steps = self._repeat_steps if arena.latest_plan is self._identity else self._steps
+                arena.latest_plan = None
+                events = self._enqueue(steps, own + arena.buffers, context)
+                arena.latest_plan = self._identity
             if events:
                 events[-1].wait()
         except BaseException:
@@ -145,33 +165,27 @@ class Plan(Executable):
             raise
         return events
 
-    def _bind(self, buffers: dict[Storage, Buffer]) -> None:
-        if self._generation != self._arena.generation:
-            scratch = {s: self._arena.buffers[slot] for s, slot in self._slots.items()}
-            buffers = buffers | scratch
-        for storage, buffer in buffers.items():
-            for kernel, index in self._uses.get(storage, ()):
-                kernel.set_arg(index, buffer)
-        self._generation = self._arena.generation
-
-    def _enqueue(self, context: RunContext) -> list[Event]:
+    def _enqueue(
+        self, steps: list[_Step], buffers: list[Buffer], context: RunContext
+    ) -> list[Event]:
         enqueue = self._device.enqueue
         events: list[Event] = []
-        for first in range(0, len(self._steps), _BATCH):
+        for first in range(0, len(steps), _BATCH):
             if first > _BATCH:
                 events[first - _BATCH - 1].wait()
             context.raise_if_cancelled()
-            events += [
-                enqueue(step.kernel, step.global_size, step.local_size)
-                for step in self._steps[first : first + _BATCH]
-            ]
+            for step in steps[first : first + _BATCH]:
+                kernel = step.kernel
+                for index, arg in step.args:
+                    kernel.set_arg(index, buffers[arg] if isinstance(arg, int) else arg)
+                events.append(enqueue(kernel, step.global_size, step.local_size))
         return events
 
     def _record(self, events: list[Event], recorder: Recorder) -> None:
         offset = self._device.clock_offset()
-        for step, event in zip(self._steps, events, strict=True):
+        for (name, details), event in zip(self._descriptions, events, strict=True):
             start, end = event.profile.start, event.profile.end
-            recorder.record("kernel", step.name, start + offset, end - start, **step.details)
+            recorder.record("kernel", name, start + offset, end - start, **details)
 
     def _read_integers(self, buffer: Buffer, count: int) -> list[int]:
         numbers = np.empty(count, np.int32)
@@ -184,3 +198,30 @@ class Plan(Executable):
             shape = tuple(self._read_integers(buffers[result.shape.storage], result.shape.size))
             assert math.prod(shape) <= result.view.size
         return OpenCLArray(self._device, buffers[result.view.storage], shape, result.view.dtype)
+
+
+def _lifetimes(launches: Sequence[Launch]) -> dict[Storage, range]:
+    """The launches over which each storage is needed, other than constants."""
+    lifetimes: dict[Storage, range] = {}
+    for now, launch in enumerate(launches):
+        for arg in launch.args:
+            if isinstance(arg, Storage) and arg.buffer is None:
+                lifetimes[arg] = range(lifetimes[arg].start if arg in lifetimes else now, now + 1)
+    return lifetimes
+
+
+def _is_same(arg: _Argument, other: _Argument | None) -> bool:
+    return arg is other or (
+        isinstance(arg, int | bytes) and type(arg) is type(other) and arg == other
+    )
+
+
+def _description(launch: Launch) -> tuple[str, dict[str, object]]:
+    """A launch's name and details in a profile."""
+    details: dict[str, object] = {
+        "provider": "opencl",
+        "kernel": launch.source.name,
+        "op_types": [node.op_type for node in launch.nodes],
+        "nodes": [node.label for node in launch.nodes],
+    }
+    return launch.nodes[0].label if launch.nodes else "copy", details

@@ -47,6 +47,7 @@ class OpenCLProvider(Provider):
         self._resources = Resources(self._device, tuned_target(self._device))
         self._arena = Arena(self._device)
         self._reuse = arena
+        self._claimed: dict[Node, Rule] = {}
         self._compile_lock = threading.Lock()
 
     def to_device(self, array: Array) -> DeviceArray:
@@ -65,15 +66,18 @@ class OpenCLProvider(Provider):
 
     def claim(self, graph: Graph) -> Sequence[Sequence[Node]]:
         groups = [[node] for node in graph.nodes if is_control_flow(node)]
-        lowerable = [node for node in graph.nodes if self._rule(node) is not None]
-        return [lowerable, *groups] if lowerable else groups
+        rules = {node: rule for node in graph.nodes if (rule := self._rule(node)) is not None}
+        self._claimed = rules
+        return [list(rules), *groups] if rules else groups
 
     def compile(self, region: Graph) -> Callable[..., Sequence[Value]] | Executable:
         if any(is_control_flow(node) for node in region.nodes):
             return compile_control_flow(region)
+        # A region is often the very graph that was just claimed.
+        claimed, self._claimed = self._claimed, {}
         rules = {}
         for node in region.nodes:
-            if (rule := self._rule(node)) is None:
+            if (rule := claimed.get(node) or self._rule(node)) is None:
                 raise DeviceError(f"OpenCL has no kernel for node {node.label!r} ({node.op_type}).")
             rules[node] = rule
         with self._device.doing("compile"), self._compile_lock:
