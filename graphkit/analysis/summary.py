@@ -204,7 +204,9 @@ def _count_flops(main: Graph) -> tuple[Counter[str], int]:
 def _cost(node: Node) -> Counter[str] | None:
     inputs = [None if value is None else value.type for value in node.inputs]
     outputs = [value.type for value in node.outputs if value is not None]
-    flops = estimate_flops(node.op_type, node.attrs.stored, inputs, outputs)
+    if node in node.graph._tree.failed:
+        return None
+    flops = estimate_flops(operator_name(node), node.attrs.stored, inputs, outputs)
     return None if flops is None else Counter({operator_name(node): flops})
 
 

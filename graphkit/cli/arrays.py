@@ -28,7 +28,7 @@ def feed_paths(arguments: Sequence[str]) -> list[Path]:
 
 def read_feeds(model: gk.Model, arguments: Sequence[str]) -> dict[str, Array]:
     """The arrays in FILE and NAME=FILE arguments. Those with no name go to the inputs in order."""
-    inputs = model.graph.inputs
+    inputs = [value.name for value in model.graph.inputs]
     feeds: dict[str, Array] = {}
     unnamed: list[tuple[Path, Array]] = []
     for given_name, path in map(_split, arguments):
@@ -73,7 +73,8 @@ def write_results(path: Path, results: Mapping[str, Any]) -> None:
 
     def fill(file: BinaryIO) -> None:
         if path.suffix.lower() == ".npy":
-            np.save(file, *arrays.values(), allow_pickle=False)
+            [array] = arrays.values()
+            np.save(file, array, allow_pickle=False)
             return
         # np.savez would take outputs named "file" or "allow_pickle" for its own arguments.
         with zipfile.ZipFile(file, "w") as archive:

@@ -13,13 +13,14 @@ from graphkit.cli.options import Dims, Shapes
 
 _before = click.argument("before", type=options.FILE)
 _after = click.argument("after", type=options.FILE)
+_MAX_LISTED = 40
 _TOLERANCE = click.FloatRange(0)
 
 
 @command
 @_before
 @_after
-@click.option("--all", "show_all", is_flag=True, help="List every change, not just the first 40.")
+@click.option("--all", "show_all", is_flag=True, help=f"List more than {_MAX_LISTED} changes.")
 def diff(before: Path, after: Path, show_all: bool) -> Report:
     """List how two models differ in structure; exit with 1 if so."""
     old, new = options.load(before), options.load(after)
@@ -34,7 +35,9 @@ def diff(before: Path, after: Path, show_all: bool) -> Report:
         }
         for change in difference
     ]
-    lines = list(map(str, difference)) if show_all and changes else str(difference).split("\n")
+    lines = list(map(str, difference)) or [str(difference)]
+    if len(lines) > _MAX_LISTED and not show_all:
+        lines[_MAX_LISTED:] = [f"... and {len(lines) - _MAX_LISTED:,} more, which --all lists."]
     return Report(lines, {"same": not changes, "changes": changes}, ok=not changes)
 
 

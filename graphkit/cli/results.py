@@ -69,7 +69,6 @@ def describe_placement(model: gk.Model, session: gk.Session, in_detail: bool) ->
 
 
 def describe_slowest(
-    model: gk.Model,
     session: gk.Session,
     feeds: Mapping[str, Any],
     wanted: list[str] | None,
@@ -80,14 +79,12 @@ def describe_slowest(
         session.start_profiling(Path(folder, "trace"))
         session.run(feeds, wanted)
         events = json.loads(Path(session.end_profiling()).read_bytes())
-    op_types = {node.label: node.op_type for node in model.graph.all_nodes()}
     kernels: dict[str, dict[str, Any]] = {}
     for event in events:
         if event["cat"] == "kernel":
-            labels = event["args"].get("labels") or [event["name"]]
-            fused = [op_types[label] for label in labels if label in op_types]
-            fused = fused or [str(event["args"].get("op_type", "?"))]
-            details = {"operators": fused, "provider": event["args"]["provider"]}
+            arguments = event["args"]
+            fused = arguments.get("op_types") or [arguments.get("op_type", "-")]
+            details = {"operators": fused, "provider": arguments["provider"]}
             kernel = kernels.setdefault(event["name"], {"node": event["name"], **details, "ms": 0})
             kernel["ms"] += event["dur"] / 1000
     total = sum(kernel["ms"] for kernel in kernels.values()) or 1

@@ -92,7 +92,7 @@ def run(
         parts = [fed, results.describe_outputs(outputs)]
         parts.append(results.describe_placement(model, session, placement))
         if slowest:
-            parts.append(results.describe_slowest(model, session, feeds, wanted, slowest))
+            parts.append(results.describe_slowest(session, feeds, wanted, slowest))
     if output is not None:
         arrays.write_results(output, outputs)
         parts.append(Report([f"Wrote {output}."], {"output": str(output)}))
@@ -144,7 +144,7 @@ def bench(
     )
     parts = [fed, timing, results.describe_placement(model, session, placement)]
     if slowest:
-        parts.append(results.describe_slowest(model, session, feeds, None, slowest))
+        parts.append(results.describe_slowest(session, feeds, None, slowest))
     return _joined(parts)
 
 

@@ -64,10 +64,11 @@ def _mark_interface(scene: Scene, before: Module) -> None:
     inputs = {v: scene.source(v) for v in scene.main.inputs if v.initializer is None}
     outputs = {value: scene.outputs[value] for value in scene.main.outputs}
     for old, boxes in ((before.graph.inputs, inputs), (before.graph.outputs, outputs)):
+        types = {value.name: value.type for value in old}
         for value, box in boxes.items():
-            if value.name not in old:
+            if value.name not in types:
                 box.fill = _CHANGES["added"]
-            elif old[value.name].type != value.type:
+            elif types[value.name] != value.type:
                 box.fill = _CHANGES["changed"]
 
 

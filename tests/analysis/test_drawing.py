@@ -1,0 +1,175 @@
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import graphkit as gk
+from graphkit.analysis.drawing import draw, notebook_bundle
+from tests.analysis.graphviz import require_dot
+from tests.support import cases
+
+
+def chain(length=3, name="x"):
+    g = gk.Graph()
+    value = g.input(name, "float[N,4]")
+    for index in range(length):
+        value = g.op.LeakyRelu(value, alpha=0.5, name=f"step{index}")
+    g.output(g.op.MatMul(value, g.initializer("w", np.ones((4, 2), np.float32)), name="dense"), "y")
+    return gk.Model(g)
+
+
+class Picture:
+    """What Graphviz made of a drawing. A box goes by its second line: a node's label."""
+
+    def __init__(self, drawing):
+        require_dot()
+        done = subprocess.run(["dot", "-Tjson"], input=drawing.dot.encode(), capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+        layout = json.loads(done.stdout)
+        objects, edges = layout.get("objects", []), layout.get("edges", [])
+        names = [texts(item)[:2][-1] for item in objects]
+        self.legend = texts(layout)
+        self.boxes = {n: o for n, o in zip(names, objects, strict=True) if "nodes" not in o}
+        self.clusters = {
+            name: {names[index] for index in item["nodes"]}
+            for name, item in zip(names, objects, strict=True)
+            if "nodes" in item
+        }
+        self.arrows = {(names[e["tail"]], names[e["head"]]): "".join(texts(e)) for e in edges}
+
+    def fills(self, *names):
+        return [self.boxes[name]["fillcolor"] for name in names]
+
+
+def texts(item):
+    return [step["text"].strip() for step in item.get("_ldraw_", []) if step["op"] == "T"]
+
+
+def test_nodes_show_constants_and_attributes_and_arrows_shapes():
+    picture = Picture(draw(chain()))
+    assert texts(picture.boxes["dense"]) == ["MatMul", "dense", "B: float[4,2]"]
+    assert "alpha = 0.5" in texts(picture.boxes["step0"])
+    assert picture.arrows["step2", "dense"] == "[N,4]"
+
+
+def test_subgraphs_are_nested_clusters_that_capture():
+    g = gk.Graph()
+    outer = g.op.Abs(g.input("x", "float[4]"), name="outer")
+
+    def body(i, cond, v):
+        then, otherwise = (lambda: g.op.Mul(v, outer, name="scale")), (lambda: -v)
+        return cond, g.if_(cond, then, otherwise, name="choose")
+
+    g.output(g.loop(body, [outer], 3, name="repeat"), "y")
+    picture = Picture(draw(gk.Model(g)))
+    assert "scale" in picture.clusters["then_branch of choose"]
+    assert {"scale", "choose"} <= picture.clusters["body of repeat"]
+    assert ("outer", "scale") in picture.arrows
+
+
+def test_colour_by_provider():
+    model = chain()
+    session = model.into_session(gk.SessionOptions(pin={"step1": "reference"}))
+    with pytest.raises(gk.GraphError, match="Run the session"):
+        draw(model, placement=session)
+    session.run(gk.generate_feeds(model))
+    picture = Picture(draw(model, placement=session))
+    first, pinned, last = picture.fills("step0", "step1", "step2")
+    assert first == last != pinned
+    assert picture.legend == ["numpy", "reference"]
+
+
+def test_colour_by_diff():
+    before = chain(4)
+    before.graph.node("step1").outputs[0].insert_after(lambda x: x.graph.op.Neg(x, name="gone"))
+    after = chain(4)
+    after.graph.node("step3").outputs[0].insert_after(lambda x: x.graph.op.Abs(x, name="new"))
+    picture = Picture(draw(after, diff=before))
+    assert len(set(picture.fills("step0", "gone", "new", "dense"))) == 4
+    assert {("step1", "gone"), ("gone", "step2"), ("step1", "step2")} <= set(picture.arrows)
+    assert "gone" in Picture(draw(after, diff=before, around="gone", radius=0)).boxes
+
+
+def test_a_change_inside_a_function_marks_its_calls():
+    def calling(operator):
+        inner, outer, g = gk.Function("Inner"), gk.Function("Outer"), gk.Graph()
+        inner.output(inner.op(operator, inner.input("x")))
+        outer.output(inner(outer.input("x")))
+        g.output(outer(g.input("x", "float[2]"), name="call"), "y")
+        return gk.Model(g)
+
+    assert Picture(draw(calling("Neg"), diff=calling("Abs"))).legend == ["changed"]
+
+
+def test_a_neighbourhood_ends_in_stubs():
+    model = chain(2000)
+    node = model.graph.node("step50")
+    for centre in ("step50", node, node.outputs[0], node.outputs[0].name):
+        picture = Picture(draw(model, around=centre, radius=1))
+        assert set(picture.boxes) == {"step49", "step50", "step51", "LeakyRelu"}
+    assert "dense" in Picture(draw(model, around="w", radius=0)).boxes
+
+
+@pytest.mark.parametrize("name", ["<b>x</b>", "a&amp;b&c;", r"\N\G\l" + "\\", '"]]>{|}', "名前"])
+def test_names_stay_text(name):
+    require_dot()
+    svg = ElementTree.fromstring(draw(chain(name=name)).render())
+    assert name in [element.text for element in svg.findall(".//{*}text")]
+
+
+@pytest.mark.parametrize("name", cases())
+def test_awkward_models_are_drawn_unchanged(name):
+    model = gk.load(cases()[name][0])
+    saved = model.to_proto()
+    assert Picture(draw(model.copy().optimize(), diff=model)).arrows
+    assert Picture(draw(model)).arrows
+    assert model.to_proto() == saved
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"), [("PNG", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<")]
+)
+def test_the_suffix_picks_the_format(tmp_path, suffix, start):
+    require_dot()
+    draw(chain(), tmp_path / f"model.{suffix}")
+    assert (tmp_path / f"model.{suffix}").read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("missing", ["package", "program"])
+def test_without_graphviz(tmp_path, monkeypatch, missing):
+    if missing == "package":
+        monkeypatch.setitem(sys.modules, "graphviz", None)
+    else:
+        monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(gk.GraphkitError, match=f"needs .*{missing}"):
+        draw(chain(), tmp_path / "model.svg")
+    draw(chain(), tmp_path / "model.dot")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.dot"]
+    page = notebook_bundle(chain(name="<script>"))["text/html"]
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+
+
+def test_a_notebook_gets_a_picture_only_of_a_small_model():
+    require_dot()
+    assert "image/svg+xml" in notebook_bundle(chain())
+    assert "image/svg+xml" in notebook_bundle(gk.Model())
+    assert set(notebook_bundle(chain(100))) == {"text/plain", "text/html"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"around": "dence"}, "Did you mean 'dense'"),
+        ({"around": "dense", "radius": -1}, "radius"),
+        ({"placement": {"other": "numpy"}}, "no node of this model"),
+        ({"placement": {"dense": "numpy"}, "diff": chain()}, "not by both"),
+        ({"path": "no/such/folder.dot"}, "Cannot save"),
+    ],
+)
+def test_bad_arguments(arguments, words):
+    with pytest.raises(gk.GraphError, match=words):
+        draw(chain(), **arguments)
