@@ -8,7 +8,7 @@ import click
 
 import graphkit as gk
 from graphkit.analysis.plain_text import counted, scaled
-from graphkit.analysis.summary import Summary, summarize
+from graphkit.analysis.summary import Summary
 from graphkit.cli import options
 from graphkit.cli.console import Report, command, working
 from graphkit.cli.files import check_output, write_whole
@@ -148,7 +148,7 @@ def convert(
 def _open(path: Path, output: Path, force: bool) -> tuple[gk.Model, Summary]:
     model = options.load(path)
     check_output(output, [path], model, force)
-    return model, summarize(model)
+    return model, model.summary()
 
 
 def _write(
@@ -159,7 +159,7 @@ def _write(
     external_data: bool | None,
     force: bool,
 ) -> Report:
-    after, weights = summarize(model), None
+    after, weights = model.summary(), None
     with working("writing"):
         if output.suffix.lower() == ".py":
             is_heavy = after.parameter_bytes > _MAX_EMBEDDED_BYTES

@@ -7,9 +7,7 @@ from pathlib import Path
 import click
 
 import graphkit as gk
-from graphkit.analysis import drawing
 from graphkit.analysis.plain_text import counted
-from graphkit.analysis.summary import summarize
 from graphkit.cli import options
 from graphkit.cli.console import Report, command, working
 from graphkit.cli.files import check_output
@@ -24,7 +22,7 @@ def info(path: Path, dims: Dims, shapes: Shapes) -> Report:
     """Show the interface, opsets, operators, parameters and FLOPs."""
     model = options.load(path, shapes, dims)
     with working("summarising"):
-        summary = summarize(model)
+        summary = model.summary()
     lines = str(summary).split("\n")
     if summary.uncounted_nodes and summary.open_dims:
         sizes = " ".join(f"--dim {name}=SIZE" for name in summary.open_dims)
@@ -87,7 +85,7 @@ def draw(
             session = model.into_session(gk.SessionOptions(device=device), providers)
             session.run(gk.generate_feeds(model))
     with working("drawing"):
-        drawing.draw(model, output, placement=session, diff=before, around=around, radius=radius)
+        model.draw(output, placement=session, diff=before, around=around, radius=radius)
     return Report([f"Wrote {output}."], {"output": str(output)})
 
 
