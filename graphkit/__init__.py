@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from graphkit.analysis import Comparison, Difference, compare, diff, generate_feeds
+from graphkit.analysis.drawing import Drawing
+from graphkit.analysis.summary import Summary
 from graphkit.errors import DeviceError, FeedError, GraphError, GraphkitError, LoadError, RunError
 from graphkit.formats import (
     parse_attribute,
@@ -58,6 +60,7 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "Difference",
+    "Drawing",
     "Executable",
     "FeedError",
     "Function",
@@ -85,6 +88,7 @@ __all__ = [
     "SessionOptions",
     "SparseTensor",
     "SparseTensorType",
+    "Summary",
     "TensorType",
     "ValueType",
     "compare",
