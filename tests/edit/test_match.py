@@ -215,3 +215,53 @@ def test_a_miss_is_explained(pattern, where, reason):
 def test_a_bad_pattern_is_refused(pattern, where, message):
     with pytest.raises(gk.GraphError, match=message):
         graph_of("y = Relu(x)").match(pattern, where)
+
+
+SPELLED_OUT = {
+    "softmax": lambda x, w: x.softmax(axis=1) + w,
+    "log_softmax": lambda x, w: x.log_softmax(axis=-3) + w,
+    "hardmax": lambda x, w: x.hardmax(axis=0) + w,
+    "layer_norm": lambda x, w: x.layer_norm(w, w, axis=2),
+    "rms_norm": lambda x, w: x.rms_norm(w, axis=1),
+    "gelu": lambda x, w: x.gelu() + w,
+    "transposed": lambda w, x: w @ x.mT,
+}
+
+
+@pytest.mark.parametrize("opset", [7, 11, 13, 18, 23])
+@pytest.mark.parametrize("name", SPELLED_OUT)
+def test_a_method_matches_the_way_it_is_spelled_out(name, opset):
+    g = gk.Graph(opset=opset)
+    values = {"x": g.input("x", "float[N,4,4]"), "w": g.input("w", "float[4]")}
+    y = SPELLED_OUT[name](**values)
+    assert [found.outputs for found in g.match(SPELLED_OUT[name])] == [[y]]
+
+
+def test_layer_norm_matches_its_half_precision_spelling():
+    g = gk.Graph(opset=13)
+    y = g.input("x", "float16[N,4]").layer_norm()
+    assert [y] in [found.outputs for found in g.match(lambda x: x.layer_norm())]
+
+
+def test_a_form_for_one_rank_does_not_match_a_value_of_another():
+    g = gk.Graph(opset=13)
+    g.input("x", "float[2,3,4,5]").layer_norm(axis=3)
+    assert len(g.match(lambda x: x.layer_norm(axis=3))) == 1
+    assert g.match(lambda x: x.layer_norm(axis=2)) == []
+
+
+@pytest.mark.parametrize("opset", [11, 22])
+def test_cast_like_matches_a_cast_to_that_dtype_only(opset):
+    g = gk.Graph(opset=opset)
+    base, power = g.input("base", "float[2]"), g.input("power", "double[2]")
+    right = g.op.Pow(base, power.cast_like(base))
+    if opset >= 12:
+        g.op.Pow(base, power.cast("int64"))
+    found = g.match(lambda x, y, op: op.Pow(x, y.cast_like(x)))
+    assert [each.outputs for each in found] == [[right]]
+
+
+def test_a_pattern_that_returns_its_argument_gets_no_hint_about_attributes():
+    with pytest.raises(gk.GraphError, match="returns the results") as caught:
+        gk.Graph().match(lambda x: x)
+    assert "capture" not in str(caught.value)

@@ -36,6 +36,19 @@ def as_int(value: Any, name: str) -> int:
         raise GraphError(f"{name} takes integers known in advance, not {value!r}.") from None
 
 
+def flag(value: Any, name: str) -> Any:
+    """An argument that is true or false, as a bool. A function's attribute is left as it is."""
+    if isinstance(value, AttrRef):
+        return value
+    if is_outlet(value) and value.value is not None:
+        value = value.value
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+        value = value.item()
+    if value is None or isinstance(value, int):
+        return bool(value)
+    raise GraphError(f"{name} is True or False, not {value!r}.")
+
+
 def as_list(value: Any) -> list[Any]:
     """The items of a sequence or an array, or a single item as a list."""
     if isinstance(value, np.ndarray):

@@ -14,13 +14,14 @@ from graphkit.ir.fluent.arguments import (
     as_ints,
     axes_for,
     axis_for,
+    flag,
     from_front,
     rank_of,
     size_list,
     size_vector,
     spread,
 )
-from graphkit.ir.fluent.base import OutletMixin, atomic, constant, opset_of
+from graphkit.ir.fluent.base import OutletMixin, atomic, constant, in_pattern, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.schema import AttrRef
 from graphkit.types import BOOL, Array, DTypeLike, as_dtype, dtype_code
@@ -46,7 +47,9 @@ class Shapes(OutletMixin):
     def cast_like(self, other: Outlet | Array) -> Outlet:
         """The elements in the dtype of `other`."""
         dtype = getattr(other, "dtype", None)
-        return emit("CastLike", self, other) if dtype is None else self.cast(dtype)
+        if dtype is None or (is_outlet(other) and in_pattern(other)):
+            return emit("CastLike", self, other)
+        return self.cast(dtype)
 
     @atomic
     def shape_of(self, start: int | None = None, end: int | None = None) -> Outlet:
@@ -68,7 +71,7 @@ class Shapes(OutletMixin):
     def reshape(self, *shape: Sizes, allowzero: bool = False) -> Outlet:
         """The elements in another shape. -1 is worked out; 0 keeps a size, unless `allowzero`."""
         target = size_list(self._outlet, spread(shape), "reshape")
-        return emit("Reshape", self, target, allowzero=allowzero or None)
+        return emit("Reshape", self, target, allowzero=flag(allowzero, "allowzero") or None)
 
     def flatten(self, axis: int | None = None) -> Outlet:
         """A vector of all the elements, or a matrix whose columns are the axes from `axis` on."""

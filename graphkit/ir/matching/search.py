@@ -16,6 +16,7 @@ from graphkit.ir.matching.match import Match
 from graphkit.ir.matching.terms import (
     Argument,
     Capture,
+    DtypeOf,
     Exactly,
     Form,
     Literal,
@@ -26,7 +27,7 @@ from graphkit.ir.matching.terms import (
 )
 from graphkit.ir.outlet import Outlet
 from graphkit.schema import RANDOM_OPS, AttrRef, constant_fact
-from graphkit.types import Tensor, is_float, is_integer
+from graphkit.types import INT64, Tensor, dtype_code, is_float, is_integer
 
 if TYPE_CHECKING:
     from graphkit.ir.node import Node
@@ -44,9 +45,11 @@ class _Attempt:
     pairs: dict[tuple[Step, Node], None] = attrs.Factory(dict)
     """A step may pair with several nodes, where the model computes one thing twice."""
     arguments: dict[str, Any] = attrs.Factory(dict)
+    casts: tuple[tuple[Node, Term], ...] = ()
+    """Cast nodes, each with the term whose dtype it has to give. That may be matched later."""
 
     def branch(self) -> _Attempt:
-        return _Attempt(list(self.goals), dict(self.pairs), dict(self.arguments))
+        return _Attempt(list(self.goals), dict(self.pairs), dict(self.arguments), self.casts)
 
     def node_for(self, step: Step) -> Node | None:
         return next((node for paired, node in self.pairs if paired is step), None)
@@ -121,6 +124,11 @@ class Search:
         if len(present) > 1 and _feeds_itself(present, attempt.arguments):
             self._miss(attempt, "One of the arguments is computed from one of the outputs.")
             return None
+        for node, source in attempt.casts:
+            like = _known_value(source, attempt)
+            if like is None or like.dtype is None or dtype_code(like.dtype) != node.attrs["to"]:
+                self._miss(attempt, f"Node {node.label!r} casts to another dtype than cast_like's.")
+                return None
         nodes = sorted(dict.fromkeys(node for _, node in attempt.pairs), key=mutations.position)
         return Match(self._root, nodes, present, attempt.arguments)
 
@@ -196,6 +204,9 @@ def _bind(attempt: _Attempt, node: Node, slot: Slot, term: Term, found: Any) -> 
         return _same_value(attempt.arguments.setdefault(term.name, value), value)
     if isinstance(term, Exactly):
         return _same_value(term.value, found)
+    if isinstance(term, DtypeOf):
+        attempt.casts += ((node, term.source),)
+        return found is not None
     if isinstance(found, Outlet):
         found = _contents(found, term)
         if found is None:
@@ -209,9 +220,17 @@ def _bind(attempt: _Attempt, node: Node, slot: Slot, term: Term, found: Any) -> 
 
 
 def _fits_guise(argument: Argument, found: Any) -> bool:
-    if argument.guise is None or not isinstance(found, Outlet):
+    guise = argument.guise
+    if guise is None or not isinstance(found, Outlet):
         return True
-    return found.dtype is not None and is_integer(found.dtype) == is_integer(argument.guise.dtype)
+    if guise.shape is not None and (found.shape is None or len(found.shape) != len(guise.shape)):
+        return False
+    if found.dtype is None:
+        return False
+    # The widest dtypes stand for all of their kind.
+    if guise.dtype.itemsize < INT64.itemsize:
+        return bool(found.dtype == guise.dtype)
+    return is_integer(found.dtype) == is_integer(guise.dtype)
 
 
 def _contents(value: Outlet, term: Literal | Capture) -> Any:
@@ -337,6 +356,8 @@ def _wish(attempt: _Attempt, term: Term) -> str:
     if isinstance(term, Literal | Exactly):
         unset = term.value is None
         return f"the pattern {'leaves it unset' if unset else f'has {_describe(term.value)}'}"
+    if isinstance(term, DtypeOf):
+        return "the pattern has the dtype of another value"
     if term.name in attempt.arguments:
         return f"the pattern's {term.name} is already {_describe(attempt.arguments[term.name])}"
     return (

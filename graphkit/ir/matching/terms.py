@@ -24,7 +24,7 @@ class Argument:
     name: str
     optional: bool = False
     guise: TensorType | None = None
-    """The type that it was traced with. A value must then be an integer just if this is."""
+    """The type that it was traced with. A value must have its rank, if any, and a like dtype."""
 
 
 @attrs.frozen
@@ -49,6 +49,13 @@ class Exactly:
 
 
 @attrs.frozen
+class DtypeOf:
+    """Matches the code of the dtype of whatever another term matched."""
+
+    source: Term
+
+
+@attrs.frozen
 class Result:
     """Matches an output of a node that matches a step."""
 
@@ -56,7 +63,7 @@ class Result:
     index: int
 
 
-Term: TypeAlias = Argument | Capture | Literal | Exactly | Result
+Term: TypeAlias = Argument | Capture | Literal | Exactly | DtypeOf | Result
 
 
 @attrs.frozen(eq=False)

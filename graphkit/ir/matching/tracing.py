@@ -13,6 +13,7 @@ from graphkit.ir.matching.slots import read_slots
 from graphkit.ir.matching.terms import (
     Argument,
     Capture,
+    DtypeOf,
     Exactly,
     Form,
     Literal,
@@ -30,12 +31,19 @@ if TYPE_CHECKING:
 
 
 def trace(
-    pattern: Callback, formals: Sequence[Argument | Capture], main: Graph, opset: int
+    pattern: Callback,
+    formals: Sequence[Argument | Capture],
+    main: Graph,
+    opset: int,
+    plain_casts: bool = False,
 ) -> Form:
-    """A pattern as the builder writes it at an opset. `main` lends its functions and registry."""
+    """A pattern as the builder writes it at an opset. `main` lends its functions and registry.
+
+    With `plain_casts`, CastLike is written as the Cast that it is once dtypes are known.
+    """
     sketch = type(main._new_subgraph(""))("pattern", {**main._tree.opsets, ONNX_DOMAIN: opset})
     sketch._tree.functions, sketch._tree.registry = main._tree.functions, main._tree.find_registry()
-    tracer = sketch._op = _Tracer(sketch)
+    tracer = sketch._op = _Tracer(sketch, plain_casts)
     with undone(main._tree, sketch._tree), building_in(sketch, main):
         arguments = {
             formal.name: AttrRef(formal.name)
@@ -51,11 +59,12 @@ def trace(
 class _Tracer(OpBuilder):
     """A builder that knows the term for each value, and takes an operator in any opset's form."""
 
-    __slots__ = ("_terms",)
+    __slots__ = ("_plain_casts", "_terms")
     _traces_pattern = True
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, plain_casts: bool) -> None:
         super().__init__(graph)
+        self._plain_casts = plain_casts
         self._terms: dict[Outlet, Term] = {}
 
     def leaf(self, term: Term) -> Outlet:
@@ -72,7 +81,8 @@ class _Tracer(OpBuilder):
         results = tuple(term for term in terms if isinstance(term, Result))
         if not results or len(set(results)) != len(values):
             raise GraphError(
-                f"A pattern returns the results of its operators, each once, not {returned!r}."
+                "A pattern returns the results of its operators, each once, "
+                f"but this one returns {returned!r}."
             )
         return results
 
@@ -126,6 +136,10 @@ class _Tracer(OpBuilder):
         slots = {slot: self._term(value) for slot, value in read_slots(node, schema).items()}
         if node.is_op("CastLike") and isinstance(slots[0], Literal | Capture):
             self._terms[node.outputs[0]] = slots[0]
+        elif node.is_op("CastLike") and self._plain_casts:
+            slots["to"] = DtypeOf(slots.pop(1))
+            cast = standard_schema(ONNX_DOMAIN, "Cast", self._graph.opset)
+            self._terms[node.outputs[0]] = Result(Step(ONNX_DOMAIN, "Cast", "", cast, slots, 1), 0)
         elif not node.is_op("Constant"):
             # Operators are the quickest to compare, and tell best which operand order was meant.
             slots = dict(sorted(slots.items(), key=lambda item: not isinstance(item[1], Result)))
