@@ -141,3 +141,25 @@ def test_nodes_go_into_the_subgraph_being_built():
     assert [node.op_type for node in graph.nodes] == ["If"]
     (result,) = run(graph, {"x": sample(4), "flag": np.array(True)})
     np.testing.assert_array_equal(result, sample(4)[::-1] // 3)
+
+
+@pytest.mark.parametrize("wrong", [np.array([True, False]), "no", [0]])
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("keepdims", lambda x, value: x.sum(0, keepdims=value)),
+        ("keepdims", lambda x, value: x.argmax(keepdims=value)),
+        ("select_last_index", lambda x, value: x.arg_min(select_last_index=value)),
+        ("reverse", lambda x, value: x.cumsum(0, reverse=value)),
+        ("largest", lambda x, value: x.top_k(1, largest=value)),
+        ("allowzero", lambda x, value: x.reshape(-1, allowzero=value)),
+        ("ceil_mode", lambda x, value: x.max_pool(2, ceil_mode=value)),
+        ("count_include_pad", lambda x, value: x.average_pool(2, count_include_pad=value)),
+        ("trans_b", lambda x, value: x[0].gemm(x[0], trans_b=value)),
+    ],
+)
+def test_a_flag_is_true_or_false(name, call, wrong):
+    x = Graph().input("x", "float[1,4,4]")
+    call(x, np.True_)
+    with pytest.raises(GraphError, match=f"{name} is True or False"):
+        call(x, wrong)

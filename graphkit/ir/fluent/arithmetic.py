@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir.fluent.arguments import flag
 from graphkit.ir.fluent.base import (
     Operand,
     OutletMixin,
@@ -110,7 +111,8 @@ class Arithmetic(OutletMixin):
             bias = 0
         return emit(
             "Gemm", x, like(weights, x), C=None if bias is None else like(bias, x),
-            alpha=alpha, beta=beta, transA=trans_a or None, transB=trans_b or None,
+            alpha=alpha, beta=beta,
+            transA=flag(trans_a, "trans_a") or None, transB=flag(trans_b, "trans_b") or None,
         )  # fmt: skip
 
     def einsum(self, equation: str, *others: Operand) -> Outlet:

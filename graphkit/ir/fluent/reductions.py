@@ -11,6 +11,7 @@ from graphkit.ir.fluent.arguments import (
     as_int,
     axes_for,
     axis_for,
+    flag,
     from_front,
     rank_of,
     size_list,
@@ -150,6 +151,7 @@ class Reductions(OutletMixin):
         self, axis: int | None = None, *, exclusive: bool = False, reverse: bool = False
     ) -> Outlet:
         """The running sum along an axis, or along the flattened elements."""
+        exclusive, reverse = flag(exclusive, "exclusive"), flag(reverse, "reverse")
         x = _countable(self._outlet)
         x, axis = (x.flatten(), 0) if axis is None else (x, as_int(axis, "axis"))
         if has_operator(x, "CumSum"):
@@ -170,18 +172,21 @@ class Reductions(OutletMixin):
     @atomic
     def top_k(self, k: Size, axis: int = -1, largest: bool = True) -> tuple[Outlet, Outlet]:
         """The `k` largest or smallest elements along an axis, in order, and their indices."""
-        x = self._outlet
+        x, largest = self._outlet, flag(largest, "largest")
         if not largest and opset_of(x) < _FIRST_WITH_SMALLEST:
             values, indices = (-x if holds_floats(x) else ~x).top_k(k, axis)
             return (-values if holds_floats(x) else ~values), indices
         count = k if opset_of(x) < _FIRST_WITH_K_INPUT else size_list(x, [k], "top_k")
-        options = {"k": count, "axis": axis_for(x, axis), "largest": None if largest else 0}
+        options = {"k": count, "axis": axis_for(x, axis), "largest": largest}
+        if largest is True:
+            del options["largest"]
         values, indices = emit_many("TopK", [x], options, 2)
         return values, indices
 
 
 @atomic
 def _reduce(x: Outlet, op_type: str, axes: Axes | Outlet | None, keepdims: bool) -> Outlet:
+    keepdims = flag(keepdims, "keepdims")
     if op_type in _FRACTIONAL and x.dtype is not None and not holds_floats(x):
         raise GraphError(
             f"{op_type} of {x.name!r}, which is {x.type}, would be rounded. "
@@ -199,6 +204,7 @@ def _reduce(x: Outlet, op_type: str, axes: Axes | Outlet | None, keepdims: bool)
 
 @atomic
 def _locate(x: Outlet, op_type: str, axis: int | None, keepdims: bool, last: bool) -> Outlet:
+    keepdims, last = flag(keepdims, "keepdims"), flag(last, "select_last_index")
     if holds_bools(x):
         x = x.cast("int32")
     if axis is not None:
