@@ -63,7 +63,8 @@ def parse_message(text: str, format: Format) -> onnx.ModelProto:
 
 def file_name(file: object) -> str | None:
     """The path of an open file, if it has one."""
-    name = getattr(file, "name", None)
+    is_file = hasattr(file, "read") or hasattr(file, "write")
+    name = getattr(file, "name", None) if is_file else None
     return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else None
 
 

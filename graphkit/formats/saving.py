@@ -56,12 +56,16 @@ def _destination(name: str) -> Path:
     path = Path(os.path.expanduser(name)).absolute()
     if path.is_dir() or name.endswith(("/", os.sep)):
         raise OSError(errno.EISDIR, "It is a folder")
-    if not path.parent.is_dir():
-        raise OSError(errno.ENOENT, f"The folder {str(path.parent)!r} does not exist")
+    _check_folder(path)
     # A rename would replace a read-only file without asking.
     if path.exists() and not os.access(path, os.W_OK) and _link_target(path) is not None:
         raise OSError(errno.EACCES, "The file is read-only")
     return path
+
+
+def _check_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise OSError(errno.ENOENT, f"The folder {str(path.parent)!r} does not exist")
 
 
 def _link_target(path: Path) -> Path | None:
@@ -90,6 +94,8 @@ def _save_to_path(module: Module, path: Path, external_data: bool | str | None) 
         with path.open("wb") as pipe:
             _save_to_file(module, pipe, external_data)
         return
+    if isinstance(external_data, str):
+        external_data = _from_model_folder(external_data, path)
     writer = Writer()
     chunks = writer.model(module)
     layout = plan_layout(writer.tensors, wire.size_of(chunks), path, external_data)
@@ -102,8 +108,18 @@ def _save_to_path(module: Module, path: Path, external_data: bool | str | None) 
         os.replace(staging.write(target, functools.partial(wire.write, chunks)), target)
 
 
+def _from_model_folder(location: str, path: Path) -> str:
+    """A full path into the model's folder as the relative one that the file has to hold."""
+    if not os.path.isabs(location) or "\0" in location:
+        return location
+    folder, name = os.path.split(location)
+    real, home = Path(os.path.realpath(folder), name), os.path.realpath(path.parent)
+    return real.relative_to(home).as_posix() if real.is_relative_to(home) else location
+
+
 def _save_with_data(module: Module, path: Path, layout: Layout) -> None:
     data_path = path.parent / layout.location
+    _check_folder(data_path)
     with Staging(path) as staging:
 
         def stage_model(location: str) -> Path:

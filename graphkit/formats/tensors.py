@@ -62,6 +62,7 @@ class Stored:
         """The contents, as a view of the payload where that can be."""
         if self.payload is None:
             message = onnx.TensorProto.FromString(wire.join_fields(self.fields))
+            message.data_type = dtype_code(self.dtype)  # Sparse indices may leave it unset.
             if self.dtype != STRING:
                 return numpy_helper.to_array(message)
             strings = [text_or_bytes(item) for item in message.string_data]
@@ -150,13 +151,24 @@ class TensorReader:
         """A sparse tensor, with its indices checked."""
         values, shape = self.dense(message.values), tuple(message.dims)
         has_indices = message.HasField("indices")
-        indices = self.dense(message.indices) if has_indices else Tensor.wrap(np.empty(0, INT64))
+        indices = self._indices(message.indices) if has_indices else Tensor.wrap(np.empty(0, INT64))
         source = StoredSparse(values, indices, keep_rest(message, {}, "values", "indices", "dims"))
         try:
             _check_shape(shape, values.dtype)
         except LoadError as error:
             raise LoadError(f"A sparse tensor {error}") from None
         return SparseTensor(values.numpy(), indices.numpy(), shape, source=source)
+
+    def _indices(self, message: onnx.TensorProto) -> Tensor:
+        """A sparse tensor's indices. With no element type they are int64, and it stays unset."""
+        if message.data_type:
+            return self.dense(message)
+        unset = wire.integer(_DATA_TYPE, 0) if message.HasField("data_type") else b""
+        message.data_type = onnx.TensorProto.INT64
+        stored = stored_form(self.dense(message))
+        assert stored is not None
+        stored = attrs.evolve(stored, fields={**stored.fields, _DATA_TYPE: unset})
+        return Tensor.lazy(stored.dtype, stored.shape, stored.read, stored)
 
     def _stored(self, message: onnx.TensorProto) -> Stored:
         dtype, shape = _element_type(message), tuple(message.dims)

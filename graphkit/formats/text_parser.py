@@ -5,19 +5,21 @@ Only `parse_model` reads to the end of its input, so each fragment is parsed ins
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from graphkit.errors import LoadError
 from graphkit.formats import wire
-from graphkit.formats.text_rewriting import Rewrite, error_at, tokens
+from graphkit.formats.text_rewriting import Rewrite, Token, error_at, tokens
 
 _POSITION = re.compile(r"\(line: (\d+) column: (\d+)\)\]\nError context: [^\n]*\n(.*)", re.DOTALL)
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _EMPTY_GRAPH = "g () => () {} "
+_MAX_TRIED_ENDS = 8
 
 
 def model(text: str) -> onnx.ModelProto:
@@ -39,7 +41,7 @@ def graph(text: str) -> onnx.GraphProto:
     first = next(tokens(text))
     if first.text == "<":
         raise error_at(text, first.start, "a graph has no header. To read a model, use gk.parse.")
-    message = _parse(text)
+    message = _parse_part(text, "graph")
     _refuse_more(text, len(message.functions), "}", "graph")
     return message.graph
 
@@ -47,7 +49,7 @@ def graph(text: str) -> onnx.GraphProto:
 def function(text: str) -> onnx.FunctionProto:
     """One function."""
     text = _checked(text)
-    functions = _parse(text, _EMPTY_GRAPH).functions
+    functions = _parse_part(text, "function", _EMPTY_GRAPH).functions
     _refuse_more(text, len(functions) - 1, "}", "function")
     return functions[0]
 
@@ -65,7 +67,7 @@ def nodes(text: str) -> Sequence[onnx.NodeProto]:
 def node(text: str) -> onnx.NodeProto:
     """One node."""
     text = _checked(text)
-    message = _parse(text, "g () => () {", "\n}")
+    message = _parse_part(text, "node", "g () => () {", "\n}")
     _refuse_more(text, len(message.functions) + len(message.graph.node) - 1, ")", "node")
     return message.graph.node[0]
 
@@ -73,7 +75,7 @@ def node(text: str) -> onnx.NodeProto:
 def attribute(text: str, prefix: str = "") -> onnx.AttributeProto:
     """One attribute, or with a prefix such as "name = " its value alone."""
     text = _checked(text)
-    message = _parse(text, "g () => () { = Op <" + prefix, "\n> () }")
+    message = _parse_part(text, "value", "g () => () { = Op <" + prefix, "\n> () }")
     first, *others = message.graph.node
     extra = len(message.functions) + len(others) + len(first.attribute) - 1
     _refuse_more(text, extra, ",", "value")
@@ -104,6 +106,32 @@ def _parse(text: str, prefix: str = "", suffix: str = "") -> onnx.ModelProto:
         ) from None
     rewrite.undo(message)
     return message
+
+
+def _parse_part(text: str, what: str, prefix: str = "", suffix: str = "") -> onnx.ModelProto:
+    """Like `_parse`, but words after a whole fragment are reported as that, not as bad syntax."""
+    try:
+        return _parse(text, prefix, suffix)
+    except LoadError:
+        for start in itertools.islice(_possible_ends(text), _MAX_TRIED_ENDS):
+            try:
+                _parse(text[:start], prefix, suffix)
+            except LoadError:
+                continue
+            raise error_at(text, start, f"there is more text after the {what}.") from None
+        raise
+
+
+def _possible_ends(text: str) -> Iterator[int]:
+    """Where a word outside all brackets follows what could be the end of a fragment."""
+    depth, previous = 0, "="
+    for token, following in itertools.pairwise([*tokens(text), Token(";", len(text))]):
+        is_new_word = depth == 0 and previous not in "=:@," and token.text[0] not in "([{<=:"
+        # What comes before "{" or "=" may be the name of a tensor.
+        if is_new_word and following.text[0] not in "{=":
+            yield token.start
+        depth += (token.text in "([{<") - (token.text in ")]}>")
+        previous = token.text
 
 
 def _syntax_error(rewrite: Rewrite, report: str) -> LoadError:

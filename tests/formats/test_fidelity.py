@@ -275,3 +275,26 @@ def test_stale_value_info_warns_and_is_kept():
     with pytest.warns(UserWarning, match="declared"):
         model = gk.parse(text).check()
     assert model.to_proto() == onnx.parser.parse_model(text)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("stated", [False, True])
+@pytest.mark.parametrize("positions", [[1, 4], [[0, 1], [1, 1]]])
+def test_sparse_indices_with_no_type_are_int64(positions, stated, raw, tmp_path):
+    positions = np.array(positions, np.int64)
+    contents = positions.tobytes() if raw else positions.ravel()
+    indices = onnx.helper.make_tensor("", onnx.TensorProto.INT64, positions.shape, contents, raw)
+    indices.ClearField("data_type")
+    if stated:
+        indices.data_type = onnx.TensorProto.UNDEFINED
+    proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 22]>
+        g () => (float[2,3] y) { c = Constant() y = Add(w, c) }""")
+    values = onnx.numpy_helper.from_array(np.float32([5, 7]), "w")
+    sparse = onnx.helper.make_sparse_tensor(values, indices, [2, 3])
+    proto.graph.sparse_initializer.append(sparse)
+    proto.graph.node[0].attribute.append(onnx.helper.make_attribute("sparse_value", sparse))
+    model = gk.load(proto.SerializeToString())
+    assert model.into_session(providers=["numpy"]).run({})["y"].tolist() == [[0, 10, 0], [0, 14, 0]]
+    for name in ("m.onnx", "m.json"):
+        model.save(tmp_path / name)
+        assert gk.load(tmp_path / name).to_proto() == proto

@@ -155,3 +155,17 @@ def test_text_that_utf8_cannot_hold_is_refused():
     model.doc = "\ud800"
     with pytest.raises(gk.GraphError, match="UTF-8"):
         model.to_proto()
+
+
+def test_external_data_may_be_a_full_path_into_the_models_folder(tmp_path):
+    layers(1, 300, 2).save(tmp_path / "m.onnx", external_data=tmp_path / "weights.bin")
+    saved = onnx.load(tmp_path / "m.onnx", load_external_data=False)
+    assert saved.graph.initializer[0].external_data[0].value == "weights.bin"
+    with pytest.raises(gk.GraphError, match="absolute"):
+        layers(1, 300, 2).save(tmp_path / "m.onnx", external_data=tmp_path.parent / "weights.bin")
+
+
+def test_a_missing_folder_for_external_data_is_named(tmp_path):
+    with pytest.raises(gk.GraphError, match=r"The folder '.*data' does not exist"):
+        layers(1, 300, 2).save(tmp_path / "m.onnx", external_data="data/weights.bin")
+    assert list(tmp_path.iterdir()) == []

@@ -235,3 +235,33 @@ def test_a_parsed_function_runs_elsewhere():
 def test_a_reference_and_an_empty_list_of_nodes_are_read():
     assert formats.parse_attribute("a: ints = @b") == ("a", AttrRef("b", AttrKind.INTS))
     assert formats.parse_nodes("") == formats.parse_nodes("{ }") == []
+
+
+@pytest.mark.parametrize(
+    ("read", "whole"),
+    [
+        (gk.parse_node, "y = Elu <alpha = 2.0> (x)"),
+        (gk.parse_attribute, "axis : int = 2"),
+        (gk.parse_tensor, "float[2] w {1, 2}"),
+        (gk.parse_graph, "g (float x) => (float y) { y = Relu(x) }"),
+        (gk.parse_function, '<domain: "d"> f <a> (x) => (y) { y = Relu(x) }'),
+    ],
+)
+def test_words_after_a_fragment_are_called_that(read, whole):
+    with pytest.raises(gk.LoadError, match=f"column {len(whole) + 2}: there is more text after"):
+        read(whole + " junk")
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        (gk.parse_tensor, "float[2] w {1, x}"),
+        (gk.parse_attribute, "value = float[2] w = {1, x}"),
+        (gk.parse_attribute, "body = g () => () { junk }"),
+        (gk.parse_node, "y, z = a.Op(x"),
+    ],
+)
+def test_a_fault_inside_a_fragment_is_not_called_more_text(read, text):
+    with pytest.raises(gk.LoadError) as caught:
+        read(text)
+    assert "more text" not in str(caught.value)
