@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import attrs
 
 from graphkit.analysis.signatures import Signatures, operator_of
+from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet, ordering
 
 _Description = Callable[[Node], Hashable]
@@ -54,7 +55,7 @@ class Alignment:
     def _describe(self, graph: Graph) -> list[Node]:
         """Number each node by itself, by all that it depends on, and by all that depends on it."""
         number = self.signatures.of
-        nodes = ordering.ancestors(graph.nodes)
+        nodes = _in_order(graph)
         for node in nodes:
             weights = [None if v is None else self._weight(v) for v in node.inputs]
             self._local[node] = number(self.signatures.operation(node), *weights)
@@ -162,6 +163,14 @@ class Alignment:
             return
         if operator_of(first) == operator_of(second):
             self._pair_nodes(first, second)
+
+
+def _in_order(graph: Graph) -> list[Node]:
+    """The nodes after those that they read, or as they stand in a broken graph with a cycle."""
+    try:
+        return ordering.ancestors(graph.nodes)
+    except GraphError:
+        return list(graph.nodes)
 
 
 def _readers(value: Outlet) -> list[tuple[Node, int]]:

@@ -12,8 +12,9 @@ import attrs
 from graphkit.analysis.closeness import Tolerance, Verdict
 from graphkit.analysis.divergence import find_divergence
 from graphkit.analysis.feeds import Feeds, feeds_for_both
+from graphkit.analysis.sources import ModelLike, as_module
 from graphkit.analysis.trial import Trial, prepare
-from graphkit.errors import FeedError, GraphError, RunError
+from graphkit.errors import FeedError, RunError
 from graphkit.ir import Module, Node, Outlet
 from graphkit.runtime import ProviderList
 
@@ -45,8 +46,8 @@ class Comparison:
 
 
 def compare(
-    before: Module,
-    after: Module,
+    before: ModelLike,
+    after: ModelLike,
     feeds: Feeds | None = None,
     *,
     rtol: float | None = None,
@@ -61,9 +62,7 @@ def compare(
     the narrowest type that either model computes in, and `atol` is `rtol` times the tensor's
     mean magnitude. The models run unoptimised, on the host unless `providers` says otherwise.
     """
-    for module in (before, after):
-        if not isinstance(module, Module):
-            raise GraphError(f"compare takes two models, not {type(module).__name__}.")
+    before, after = as_module(before, "compare"), as_module(after, "compare")
     old, new = prepare(before, after, providers)
     inputs = pair_by_name(before.graph.inputs, after.graph.inputs)
     old_feeds, new_feeds = feeds_for_both(before, after, inputs, feeds, seed)

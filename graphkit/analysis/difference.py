@@ -12,8 +12,8 @@ import numpy as np
 from graphkit.analysis.alignment import Alignment
 from graphkit.analysis.closeness import Tolerance
 from graphkit.analysis.comparison import pair_by_name
-from graphkit.analysis.signatures import attributes_of, operator_of
-from graphkit.errors import GraphError
+from graphkit.analysis.signatures import attributes_of, is_unreadable, operator_of
+from graphkit.analysis.sources import ModelLike, as_module
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.schema import AttrRef, describe_domain
 from graphkit.types import SparseTensor, Tensor
@@ -87,15 +87,13 @@ class Difference:
         return "\n".join(lines) or "The models are the same."
 
 
-def diff(before: Module, after: Module) -> Difference:
+def diff(before: ModelLike, after: ModelLike) -> Difference:
     """The nodes, attributes, weights, interface, opsets and functions in which two models differ.
 
     The names of nodes, weights and intermediate values do not count, nor do the order of
     independent nodes, doc strings, metadata, or whether a default is written out.
     """
-    for module in (before, after):
-        if not isinstance(module, Module):
-            raise GraphError(f"diff takes two models, not {type(module).__name__}.")
+    before, after = as_module(before, "diff"), as_module(after, "diff")
     differ = _Differ()
     if before is not after:
         differ.modules(before, after)
@@ -256,6 +254,8 @@ def _origin(value: Outlet | None) -> str:
 
 
 def _contrast(old: Any, new: Any) -> str:
+    if any(isinstance(each, Tensor) and is_unreadable(each) for each in (old, new)):
+        return "refers to other external data"
     are_alike = isinstance(old, Tensor) and isinstance(new, Tensor) and old.type == new.type
     if are_alike and old.size > _MAX_SHOWN_ELEMENTS:
         return _EXACT.judge(old.numpy(), new.numpy()).problem or "differs in its bits"

@@ -14,6 +14,7 @@ import numpy as np
 
 from graphkit.analysis.feed_limits import Limits, find_limits
 from graphkit.analysis.feed_shapes import required_inputs, sized_copy
+from graphkit.analysis.sources import ModelLike, as_module
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet
 from graphkit.passes.conversions import survey
@@ -43,13 +44,14 @@ _SMALL_INTEGERS = 5
 
 
 def generate_feeds(
-    module: Module, seed: int = 0, dims: Mapping[str, int] | None = None
+    model: ModelLike, seed: int = 0, dims: Mapping[str, int] | None = None
 ) -> dict[str, Any]:
     """Seeded values for a model's required inputs. `dims` gives sizes to named dimensions.
 
     Other open dimensions get small sizes that agree across the inputs. Indices fit the tables
     that they index, masks and lengths describe padded sequences, and divisors are not zero.
     """
+    module = as_module(model, "generate_feeds")
     names = [d for v in module.graph.inputs for d in shape_of(v.type) or () if isinstance(d, str)]
     for name, size in (dims or {}).items():
         if name not in names:

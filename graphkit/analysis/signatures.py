@@ -9,6 +9,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from graphkit.formats.external import Unresolved
+from graphkit.formats.tensors import external_origin, loaded_reference
 from graphkit.ir import Node
 from graphkit.schema import AttrRef, Body
 from graphkit.types import STRING, Array, SparseTensor, Tensor
@@ -28,10 +30,7 @@ class Signatures:
     def tensor(self, tensor: Tensor | SparseTensor) -> int:
         """The number of a tensor's type and contents."""
         if tensor not in self._tensors:
-            arrays = (
-                [tensor.numpy()] if isinstance(tensor, Tensor) else [tensor.values, tensor.indices]
-            )
-            self._tensors[tensor] = self.of(tensor.type, *map(_digest, arrays))
+            self._tensors[tensor] = self.of(tensor.type, _contents(tensor))
         return self._tensors[tensor]
 
     def attribute(self, value: Any) -> int:
@@ -63,6 +62,19 @@ def attributes_of(node: Node) -> Mapping[str, Any]:
     """A node's stored attributes, with the defaults of those that are unset."""
     schema = node.schema
     return {**schema.defaults, **node.attrs.stored} if schema else node.attrs.stored
+
+
+def _contents(tensor: Tensor | SparseTensor) -> Hashable:
+    if isinstance(tensor, SparseTensor):
+        return _digest(tensor.values), _digest(tensor.indices)
+    if is_unreadable(tensor):
+        return frozenset(loaded_reference(tensor).items())
+    return _digest(tensor.numpy())
+
+
+def is_unreadable(tensor: Tensor) -> bool:
+    """Whether a tensor is only a reference to a file, as in parsed text."""
+    return isinstance(external_origin(tensor), Unresolved)
 
 
 def _digest(array: Array) -> Hashable:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from graphkit.analysis import compare, diff
-from graphkit.ir import Module
+from graphkit.analysis.sources import ModelLike
 from graphkit.runtime import Feeds, ProviderList
 
 
 def assert_equivalent(
-    expected: Module,
-    actual: Module,
+    expected: ModelLike,
+    actual: ModelLike,
     feeds: Feeds | None = None,
     *,
     rtol: float | None = None,
@@ -28,7 +28,7 @@ def assert_equivalent(
         raise AssertionError(f"{report}{source}")
 
 
-def assert_same_structure(expected: Module, actual: Module) -> None:
+def assert_same_structure(expected: ModelLike, actual: ModelLike) -> None:
     """Fail, listing the changes, unless `gk.diff` finds none. Inner names do not count."""
     __tracebackhide__ = True
     if difference := diff(expected, actual):

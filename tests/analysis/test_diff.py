@@ -92,3 +92,31 @@ def test_changes_far_apart_in_a_deep_chain():
     for node in targets:
         node.attrs["alpha"] = 2.0
     assert [new for _, new in gk.diff(before, after).changed] == targets
+
+
+def test_a_model_with_a_cycle_can_be_compared_with_its_repair():
+    text = "g (float[2] x) => (float[2] y) { [add] y = Add(x, a) [act] a = Relu(%s) }"
+    broken, mended = (gk.parse('<opset_import: ["": 22]> ' + text % name) for name in "yx")
+    assert not gk.diff(broken, broken.copy())
+    assert str(gk.diff(broken, mended)) == "~ Relu 'act': input 0: 'y' from Add 'add' -> 'x'"
+
+
+def test_a_model_may_be_given_in_any_form(tmp_path):
+    g = gk.Graph()
+    g.output(g.input("x", "float[2]").relu(), "y")
+    model = gk.Model(g)
+    model.save(tmp_path / "m.onnx")
+    for form in (g, model.to_proto(), tmp_path / "m.onnx", (tmp_path / "m.onnx").read_bytes()):
+        assert not gk.diff(form, model)
+        assert gk.compare(model, form).ok
+        assert gk.generate_feeds(form)["x"].shape == (2,)
+    with pytest.raises(gk.GraphError, match=r"generate_feeds takes a model.*not int"):
+        gk.generate_feeds(3)
+
+
+def test_external_data_that_text_only_refers_to_is_compared_by_reference():
+    text = """<opset_import: ["": 22]> g (float[2] x) => (float[2] y)
+        <float[2] w = ["location": "a.bin"]> { y = Add(x, w) }"""
+    assert not gk.diff(gk.parse(text), gk.parse(text))
+    changed = gk.diff(gk.parse(text), gk.parse(text.replace("a.bin", "b.bin")))
+    assert "'w' refers to other external data" in str(changed)
