@@ -25,6 +25,7 @@ from graphkit.types import (
     MapType,
     OptionalType,
     SequenceType,
+    TensorType,
     ValueType,
     dtype_name,
     shape_of,
@@ -212,7 +213,11 @@ def _type_name(type_: ValueType | None) -> str:
 
 def _shape(value: Outlet, in_model: Outlet) -> list[Dim]:
     """The inferred shape, with the file's own names for the dimensions that are not fixed."""
-    inferred, declared = list(value.shape or ()), shape_of(in_model.declared_type) or ()
+    is_optional = isinstance(value.type, OptionalType) and isinstance(
+        value.type.element, TensorType
+    )
+    inferred = list((shape_of(value.type) if is_optional else value.shape) or ())
+    declared = shape_of(in_model.declared_type) or ()
     if len(declared) != len(inferred):
         return inferred
     pairs = zip(inferred, declared, strict=True)

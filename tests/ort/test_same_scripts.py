@@ -49,6 +49,13 @@ def affine(ort, options=None):
     return ort.InferenceSession(serialized(), options, providers=CPU)
 
 
+def test_an_optional_tensor_has_its_elements_shape():
+    model = serialized("""<ir_version: 9, opset_import: ["" : 18]>
+        g (optional(float[N,2]) x) => (bool y) { y = OptionalHasElement(x) }""")
+    for ort in (onnxruntime, graphkit.ort):
+        assert ort.InferenceSession(model, providers=CPU).get_inputs()[0].shape == ["N", 2]
+
+
 def described(arguments):
     return [(argument.name, argument.type, argument.shape) for argument in arguments]
 
