@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, suggest
 from graphkit.ir import Module, Outlet, mutations
 from graphkit.passes.conversions import survey
 from graphkit.types import Dim, Shape, as_shape, shape_of, shapes_conflict, with_shape
@@ -71,7 +71,13 @@ def _substitute(module: Module, bindings: Mapping[Dim, Dim]) -> None:
 
 
 def _input(module: Module, name: str | Outlet) -> Outlet:
-    value = module.graph.inputs[name.name if isinstance(name, Outlet) else str(name)]
+    name = name.name if isinstance(name, Outlet) else str(name)
+    names = [value.name for value in module.graph.inputs]
+    if name not in names:
+        raise GraphError(
+            f"The model has no input {name!r}.{suggest(name, names)} Its inputs are {names}."
+        )
+    value = module.graph.inputs[name]
     if value.type is None:
         raise GraphError(f"Input {value.name!r} has no type. Set its declared_type instead.")
     return value

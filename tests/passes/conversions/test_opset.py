@@ -49,6 +49,9 @@ JOURNEYS = {
             y = Gelu(n) }""", 20, 11, 20),
     "uneven split of an open axis": (
         "g (float[N] x) => (float[?] a, float[?] b) { a, b = Split<num_outputs = 2>(x) }", 18, 13),
+    "extremes of integers": (
+        """g (int64[N,4] a, int64[4] b) => (int64[N,4] y, int64[N,4] z) <int64 c = {2}>
+            { y = Max(a, b, c)\n z = Min(c, a) }""", 13, 11),
     "part of a shape": (
         "g (float[N,2,5] x) => (int64[2] y) { y = Shape<start = 1>(x) }", 15, 9),
     "scatter": (

@@ -26,7 +26,7 @@ def test_declared_shapes_follow_through_unknown_operators():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"aa": [1, 2]}, "Did you mean 'a'"),
+        ({"aa": [1, 2]}, "no input 'aa'. Did you mean 'a'"),
         ({"a": [1, 2], "b": [3, 2]}, "'N' is given as 1, but 3"),
         ({"a": [2, 3], "b": [4]}, "'add'"),
         ({"a": [-1, 3]}, "A dimension is"),
@@ -66,6 +66,20 @@ FIXED = {
     "expanded constant": """g (float[2,3] x) => (float[2,3] y)
         <float[3] w = {1, 2, 3}, int64[2] s = {2, 3}>
         { e = Expand(w, s)\n f = Expand(x, s)\n y = Mul(f, e) }""",
+    "a mask for each window": """g (float[1,4] x) => (float[1,4] y)
+        <int64[2] s = {2, 2}, int64[2] t = {1, 4}, float[2,2] mask = {1, 2, 3, 4}>
+        { a = Reshape(x, s)\n b = Add(a, mask)\n y = Reshape(b, t) }""",
+    "a mask for each window of each sample": """g (float[2,4] x) => (float[2,4] y)
+        <int64[2] s = {4, 2}, int64[2] t = {2, 4}, float[4,1] mask = {1, 2, 1, 2}>
+        { a = Reshape(x, s)\n b = Add(a, mask)\n y = Reshape(b, t) }""",
+    "coordinates that count the samples": """g (float[1,3] x) => (float[1,2] y)
+        <int64[1,2,2] at = {0, 2, 0, 1}> { y = GatherND(x, at) }""",
+    "indices into the flattened batch": """g (float[2,3] x) => (float[2,2,1] y)
+        <int32[2,2] at = {2, 0, 5, 3}> { a = Flatten<axis = 2>(x)\n y = Gather(a, at) }""",
+    "a loop's first state": """g (float[2,3] x) => (float[2,3] y)
+        <int64 n = {2}, float[2,3] zeros = {0, 0, 0, 0, 0, 0}> {
+        y = Loop(n, "", zeros) <body = b (int64 i, bool go, float[2,3] h) => (bool on, float[2,3] k)
+            { on = Identity(go)\n k = Add(h, x) }> }""",
     "resize to sizes": """g (float[1,1,2,2] x) => (float[1,1,4,4] y) <int64[4] s = {1, 1, 4, 4}>
         { y = Resize(x, "", "", s) }""",
     "slice and flatten": """g (float[1,4,2] x) => (float[1,4] y)
@@ -122,11 +136,18 @@ def test_inputs_without_a_batch_are_left_alone():
 
 @pytest.mark.parametrize(
     ("size", "call"),
-    [(1, "Squeeze(x, zero)"), (1, "Squeeze(x)"), (1, "Gather(x, zero)"), (2, "Add(x, rows)")],
+    [
+        (1, "Squeeze(x, zero)"),
+        (1, "Squeeze(x)"),
+        (1, "Gather(x, zero)"),
+        (2, "Add(x, rows)"),
+        (2, "GatherND(x, swap)"),
+    ],
 )
 def test_the_node_that_fixes_the_batch_is_named(size, call):
     model = parse(
-        f"""g (float[{size},3] x) => (y) <int64[1] zero = {{0}}, float[2,1] rows = {{1, 2}}>
+        f"""g (float[{size},3] x) => (y)
+            <int64[1] zero = {{0}}, float[2,1] rows = {{1, 2}}, int64[2,1] swap = {{1, 0}}>
             {{ [culprit] y = {call} }}"""
     )
     before = model.copy()

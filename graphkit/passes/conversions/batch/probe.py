@@ -60,6 +60,11 @@ class Probe:
                 return axis
         return None
 
+    def has_samples_in_turn(self, value: Outlet, axis: int) -> bool:
+        """Whether an axis is known to hold all of one sample, then all of the next."""
+        size = (value.shape or ())[axis]
+        return size == PROBE_SIZE or (isinstance(size, int) and self.outer_sizes.get(size) == 1)
+
     def may_hide_batch(self, value: Outlet) -> bool:
         """Whether a value could have the batch in an axis of unknown size."""
         return value in self.dependent and (value.shape is None or None in value.shape)

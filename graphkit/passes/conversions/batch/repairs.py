@@ -8,6 +8,7 @@ import numpy as np
 
 from graphkit.ir import Function, Node, Outlet, mutations
 from graphkit.ir.transaction import failure
+from graphkit.passes.conversions.batch.gathers import repair_gather, repair_gather_nd
 from graphkit.passes.conversions.batch.inputs import RECURRENT_OPS, recurrent_batch_axis
 from graphkit.passes.conversions.batch.probe import PROBE_SIZE, Probe, in_program_order, refusal
 from graphkit.passes.conversions.batch.reshapes import Landing, find_landing
@@ -111,6 +112,9 @@ def _expand(probe: Probe, node: Node) -> None:
 def _flatten(probe: Probe, node: Node) -> None:
     if node.attrs.get("axis") == 0 and probe.batch == 1 and probe.axis(node.input(0)) == 0:
         Splice(node).set(axis=1)
+    data, rows = node.inputs[0], (node.outputs[0].shape or (None,))[0]
+    if probe.axis(data) == 0 and probe.has_samples_in_turn(data, 0) and isinstance(rows, int):
+        probe.outer_sizes[rows] = 1
 
 
 def _slice(probe: Probe, node: Node) -> None:
@@ -135,9 +139,27 @@ def _slice(probe: Probe, node: Node) -> None:
                 Splice(node).set_input(2, np.array(ends, dtype))
 
 
+def _loop(probe: Probe, node: Node) -> None:
+    """A state that the body gives a batch axis has to start with one."""
+    (body,) = node.subgraphs
+    for index, (start, result) in enumerate(zip(node.inputs[2:], body.outputs[1:], strict=False)):
+        axis = probe.axis(result)
+        if start is None or axis is None or probe.axis(start) is not None:
+            continue
+        shape = start.shape or ()
+        if len(shape) != len(result.shape) or shape[axis] != probe.batch:
+            continue
+        if probe.batch > 1 and not _is_repeated(start, axis):
+            raise refusal(node, f"its input {start.name!r} differs from sample to sample")
+        _stretch(probe, node, index + 2, axis, probe.batch)
+
+
 _REPAIRS: dict[str, Callable[[Probe, Node], None]] = {
     "Expand": _expand,
     "Flatten": _flatten,
+    "Gather": repair_gather,
+    "GatherND": repair_gather_nd,
+    "Loop": _loop,
     "Reshape": _reshape,
     "Resize": _resize,
     "Slice": _slice,
@@ -179,8 +201,15 @@ def _stretch_fixed_inputs(probe: Probe, node: Node) -> None:
             axis = recurrent_batch_axis(node, index)
         elif not _lines_up_inputs(node, len(value.shape), axis):
             continue
-        if axis is not None and axis >= 0 and isinstance(size, int) and value.shape[axis] == size:
+        if axis is None or axis < 0 or not isinstance(size, int) or value.shape[axis] != size:
+            continue
+        if size == 1 or _is_repeated(value, axis):
             _stretch(probe, node, index, axis, size)
+        elif not (
+            probe.has_samples_in_turn(reference, reference_axis)
+            and _repeat_block(probe, node, index, axis)
+        ):
+            raise refusal(node, f"its input {value.name!r} differs from sample to sample")
 
 
 def _lines_up_inputs(node: Node, rank: int, axis: int | None) -> bool:
@@ -194,17 +223,35 @@ def _stretch(probe: Probe, node: Node, index: int, axis: int, size: int) -> None
     splice, value = Splice(node), node.inputs[index]
     sample: Operand = value
     if size > 1:
-        if not _is_repeated(value, axis):
-            raise refusal(node, f"its input {value.name!r} differs from sample to sample")
         known = value.value
         is_known = known is not None
         sample = known.take([0], axis) if is_known else splice.add("Gather", value, [0], axis=axis)
-    if node.is_op("Concat", *RECURRENT_OPS):
-        ones = [[1]] * len(value.shape)
-        counts = [*ones[:axis], probe.scaled(splice, size), *ones[axis + 1 :]]
-        sample = splice.add("Tile", sample, splice.add("Concat", *counts, axis=0))
-        probe.rebuilt.append((sample.producer, 1))
+    if node.is_op("Concat", "Loop", *RECURRENT_OPS):
+        sample = _tiled(probe, splice, sample, len(value.shape), axis, size)
     splice.set_input(index, sample)
+
+
+def _repeat_block(probe: Probe, node: Node, index: int, axis: int) -> bool:
+    """Repeat an input that has one block for each sample, as a mask over its windows does."""
+    splice, value = Splice(node), node.inputs[index]
+    block: Operand = value
+    if probe.batch > 1:
+        if value.value is None:
+            return False
+        block, *others = np.split(value.value, probe.batch, axis)
+        if not all(np.array_equal(block, other) for other in others):
+            return False
+    splice.set_input(index, _tiled(probe, splice, block, len(value.shape), axis, probe.batch))
+    return True
+
+
+def _tiled(probe: Probe, splice: Splice, part: Operand, rank: int, axis: int, times: int) -> Outlet:
+    """`part` over and over along an axis: `times` times at the old batch size."""
+    ones = [[1]] * rank
+    counts = [*ones[:axis], probe.scaled(splice, times), *ones[axis + 1 :]]
+    tiled = splice.add("Tile", part, splice.add("Concat", *counts, axis=0))
+    probe.rebuilt.append((tiled.producer, 1))
+    return tiled
 
 
 def _is_repeated(value: Outlet, axis: int) -> bool:

@@ -167,6 +167,18 @@ def _ratio_to_attribute(site: Site) -> None:
     site.become("Dropout", site.node.input(0), ratio=None if ratio is None else float(ratio.item()))
 
 
+@downgrade(12, "Max", "Min")
+def _integers_by_comparison(site: Site) -> None:
+    dtype = site.fact().dtype
+    if dtype is None or is_float(dtype):
+        return
+    beats = "Greater" if site.node.op_type == "Max" else "Less"
+    best, *others = site.node.inputs
+    for other in others:
+        best = site.add("Where", site.add(beats, other, best), other, best)
+    site.become("Identity", best)
+
+
 @downgrade(12, "Pow")
 def _exponent_like_base(site: Site) -> None:
     base, exponent = site.fact(0).dtype, site.fact(1).dtype
@@ -224,7 +236,10 @@ def _zeros_copy_sizes(site: Site) -> None:
         _is_nonzero(dim) or (dim is not None and (source or ())[axis : axis + 1] == (dim,))
         for axis, dim in enumerate(target)
     ):
-        raise ObstacleError("it has allowzero=1 and its new shape may hold a 0")
+        raise ObstacleError(
+            "it has allowzero=1 and its new shape may hold a 0. Fix the sizes with "
+            "set_input_shapes, or unset allowzero if the node never sees an empty tensor"
+        )
 
 
 def _is_nonzero(dim: object) -> bool:
