@@ -32,7 +32,21 @@ __kernel GROUP_OF(1) void KERNEL(
                 a_rows[i] = ELEMENT(a_matrix, a_layout, min(row + i, block.end_row - 1), 0);
                 UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = (X_VECTOR)(0);
             }
-            _Pragma("unroll 2") for (long k = 0; k < depth; k++) {
+            long k = 0;
+            if (row + 1 == block.end_row) {
+                // A lone row, as in decoding, waits on memory. Each of the tile's rows takes a part
+                // of its terms, so that several streams of B load at once.
+                const long part = depth / ROWS;
+                NO_UNROLL for (long n = 0; n < part; n++)
+                    UNROLL for (int i = 0; i < ROWS; i++)
+                        UNROLL for (int j = 0; j < VECTORS; j++)
+                            sums[i][j] = X_MULADD((X_VECTOR)(a_rows[0][i * part + n]),
+                                                  panel[(i * part + n) * VECTORS + j], sums[i][j]);
+                k = part * ROWS;
+                UNROLL for (int i = 1; i < ROWS; i++)
+                    UNROLL for (int j = 0; j < VECTORS; j++) sums[0][j] += sums[i][j];
+            }
+            _Pragma("unroll 2") for (; k < depth; k++) {
                 PREFETCH(ahead);
                 ahead += ahead_step;
                 X_VECTOR weights[VECTORS];

@@ -2,6 +2,12 @@
 
 #include "rows/team.cl"
 
+#ifdef FAMILY_CPU
+#define KEPT 512
+#else
+#define KEPT 2
+#endif
+
 __kernel GROUP_OF(TEAM) void KERNEL(
     __global const X_STORED *x, int8 layout, int8 shape, int lines_each CHAIN_PARAMETERS)
 {
@@ -23,9 +29,12 @@ __kernel GROUP_OF(TEAM) void KERNEL(
         const X_TYPE shift = isinf(peak) ? NAN : log1p(others + (ties - 1));
         FOR_EACH_VECTOR(row, CHAIN_STORE(value - peak - shift, 0, col, count));
 #else
-        SUM_ROW(total, row, WEIGHT);
+        // A member keeps its first weights rather than compute them twice.
+        X_VECTOR kept[KEPT + 1];
+#define PLACE min((uint)col / (TEAM * W), (uint)KEPT)
+        SUM_ROW(total, row, kept[PLACE] = WEIGHT);
         const X_TYPE scale = 1 / total;
-        FOR_EACH_VECTOR(row, CHAIN_STORE(WEIGHT * scale, 0, col, count));
+        FOR_EACH_VECTOR(row, CHAIN_STORE((PLACE < KEPT ? kept[PLACE] : WEIGHT) * scale, 0, col, count));
 #endif
     }
 }

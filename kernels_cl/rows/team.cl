@@ -27,12 +27,22 @@
 #endif
 
 // Runs `statement` with `value`, `col` and `count` for each of this member's vectors in `row`.
-#define FOR_EACH_VECTOR(row, statement)                                                       \
-    NO_UNROLL for (int col = get_local_id(0) * W; col < COL_COUNT(shape); col += TEAM * W) {  \
-        const int count = min(W, COL_COUNT(shape) - col);                                     \
-        const X_VECTOR value = X_LOAD(row + col * COL_STRIDE(layout), COL_STRIDE(layout), count); \
-        statement;                                                                            \
-    }
+// Whole contiguous vectors get a loop of their own, whose sums can stay in registers.
+#define FOR_EACH_VECTOR(row, statement)                                                          \
+    do {                                                                                         \
+        int col = get_local_id(0) * W;                                                           \
+        const int whole = COL_STRIDE(layout) == 1 ? COL_COUNT(shape) - W : -1;                   \
+        NO_UNROLL for (; col <= whole; col += TEAM * W) {                                        \
+            const int count = W;                                                                 \
+            const X_VECTOR value = X_LOAD(row + col, 1, W);                                      \
+            statement;                                                                           \
+        }                                                                                        \
+        NO_UNROLL for (; col < COL_COUNT(shape); col += TEAM * W) {                              \
+            const int count = min(W, COL_COUNT(shape) - col), stride = COL_STRIDE(layout);       \
+            const X_VECTOR value = X_LOAD(row + col * stride, stride, count);                    \
+            statement;                                                                           \
+        }                                                                                        \
+    } while (0)
 
 // Declares `total` as the sum of `term`, an expression in `value`, over the row. Two levels of
 // sums keep a long row accurate.

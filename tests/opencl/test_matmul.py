@@ -5,6 +5,7 @@ from tests.opencl.support import Cases, launches, sample
 
 SHAPES = [
     ((1, 1), (1, 1)),
+    ((1, 39), (39, 30)),
     ((7, 13), (13, 67)),
     ((131, 33), (33, 5)),
     ((2, 3, 5, 17), (17, 25)),

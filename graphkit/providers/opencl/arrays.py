@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,9 +40,16 @@ class OpenCLArray(DeviceArray):
             out[...] = self.numpy()
         return out
 
+    def into_numpy(self) -> Array:
+        """The value on the host, for a caller that drops this array. A CPU copies nothing."""
+        memory = self.device.host_memory(self.buffer)
+        if memory is None or memory.nbytes != math.prod(self.shape) * self.dtype.itemsize:
+            return self.numpy()
+        return memory.view(self.dtype).reshape(self.shape)
+
     def copy_from(self, source: Array | DeviceArray) -> None:
         self._check_matches(source)
-        nbytes = int(np.prod(self.shape)) * self.dtype.itemsize
+        nbytes = math.prod(self.shape) * self.dtype.itemsize
         if isinstance(source, OpenCLArray) and source.device is self.device:
             if source.buffer is not self.buffer:
                 self.device.write(self.buffer, source.buffer, nbytes)

@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 import pyopencl as cl
@@ -44,12 +45,15 @@ class Device:
 
     context: cl.Context
     queue: cl.CommandQueue
+    # The public set_arg takes 80 times as long over bytes, which it tries as other types first.
+    set_bytes = staticmethod(getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg))
 
     def __init__(self, handle: cl.Device) -> None:
         self._handle = handle
         self._process = os.getpid()
         self._build_lock = threading.Lock()
         self._programs: dict[tuple[str, str], cl.Program] = {}
+        self._shares_memory = False
         self.programs_built = 0
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
@@ -90,10 +94,14 @@ class Device:
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self.queue = cl.CommandQueue(self.context, properties=timed)
             numbers = np.arange(4, dtype=np.int32)
+            self._shares_memory = self.type == "cpu"
             buffer = self.upload(numbers)
             kernel = cl.Kernel(self._build(read_file("probe.cl")), "probe")
             kernel.set_arg(0, buffer)
-            self.enqueue(kernel, numbers.shape, (1,))
+            self.enqueue(kernel, numbers.shape, (1,)).wait()
+            # A driver may keep a copy of the host's memory rather than work in it.
+            memory = self.host_memory(buffer)
+            self._shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
             squares = np.empty_like(numbers)
             self.read(buffer, squares)
         if not np.array_equal(squares, numbers * numbers):
@@ -134,9 +142,9 @@ class Device:
         """A buffer with undefined contents."""
         self.check_size(nbytes)
         with self.doing(f"allocate {nbytes:,} bytes"):
-            if self.type == "cpu" and nbytes >= _SMALLEST_SHARED_BYTES:
+            if self._shares_memory:
                 # A CPU driver allocates at first use, and may abort if that fails.
-                return self._wrap(_aligned_bytes(nbytes), cl.mem_flags.READ_WRITE)
+                return self._wrap(_aligned_bytes(max(nbytes, 1)), cl.mem_flags.READ_WRITE)
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
     def upload(self, array: Array) -> cl.Buffer:
@@ -145,7 +153,7 @@ class Device:
             return self.allocate(0)
         self.check_size(array.nbytes)
         with self.doing(f"allocate {array.nbytes:,} bytes"):
-            if self.type == "cpu" and array.nbytes >= _SMALLEST_SHARED_BYTES:
+            if self._shares_memory:
                 memory = _aligned_bytes(array.nbytes)
                 np.copyto(memory.view(array.dtype).reshape(array.shape), array)
                 return self._wrap(memory, cl.mem_flags.READ_WRITE)
@@ -154,7 +162,7 @@ class Device:
 
     def share(self, array: Array) -> cl.Buffer:
         """A read-only buffer for an array that will not change. A CPU reads it in place."""
-        in_place = self.type == "cpu" and array.flags.c_contiguous and array.flags.aligned
+        in_place = self._shares_memory and array.flags.c_contiguous and array.flags.aligned
         if not in_place or array.nbytes < _SMALLEST_SHARED_BYTES:
             return self.upload(array)
         self.check_size(array.nbytes)
@@ -172,10 +180,17 @@ class Device:
                 f"which is {self.max_allocation:,} bytes."
             )
 
+    def host_memory(self, buffer: cl.Buffer) -> Array | None:
+        """The very bytes of a buffer from `allocate` or `upload`, if the host can reach them."""
+        return cast("Array", buffer.hostbuf) if self._shares_memory else None
+
     def read(self, buffer: cl.Buffer, out: Array) -> None:
-        """Fill a contiguous array from the start of a buffer."""
+        """Fill a contiguous array from the start of a buffer that no queued work writes."""
         with self.doing("read a buffer"):
-            if out.size:
+            memory = self.host_memory(buffer)
+            if memory is not None:
+                out[...] = memory[: out.nbytes].view(out.dtype).reshape(out.shape)
+            elif out.size:
                 cl.enqueue_copy(self.queue, out, buffer)
 
     def write(self, buffer: cl.Buffer, source: Array | cl.Buffer, nbytes: int) -> None:

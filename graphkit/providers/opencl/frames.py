@@ -14,7 +14,8 @@ from graphkit.providers.opencl.views import Storage, View, merge_axes
 MAX_OUTER_AXES = 5
 
 _CPU_BLOCK_ELEMENTS = 8192
-_CPU_CROSSWISE_COLUMNS = 64
+# A column of a transposed operand may fall in one cache set, which holds about this many lines.
+_CPU_CROSSWISE_COLUMNS = 8
 
 
 @attrs.frozen
@@ -87,6 +88,6 @@ def streaming_tiling(
     """Blocks for a kernel bound by memory. `crosswise` says that it reads down the columns."""
     if target.family == "gpu":
         return tiling(shape, 1, target.width)
-    widest = _CPU_CROSSWISE_COLUMNS if crosswise else _CPU_BLOCK_ELEMENTS
+    widest = max(_CPU_CROSSWISE_COLUMNS, target.width) if crosswise else _CPU_BLOCK_ELEMENTS
     block_cols = max(1, min(shape[-2], widest))
     return tiling(shape, _CPU_BLOCK_ELEMENTS // block_cols, block_cols)

@@ -168,7 +168,7 @@ class Plan(Executable):
     def _enqueue(
         self, steps: list[_Step], buffers: list[Buffer], context: RunContext
     ) -> list[Event]:
-        enqueue = self._device.enqueue
+        enqueue, set_bytes = self._device.enqueue, self._device.set_bytes
         events: list[Event] = []
         for first in range(0, len(steps), _BATCH):
             if first > _BATCH:
@@ -177,7 +177,10 @@ class Plan(Executable):
             for step in steps[first : first + _BATCH]:
                 kernel = step.kernel
                 for index, arg in step.args:
-                    kernel.set_arg(index, buffers[arg] if isinstance(arg, int) else arg)
+                    if isinstance(arg, bytes):
+                        set_bytes(kernel, index, arg)
+                    else:
+                        kernel.set_arg(index, buffers[arg] if isinstance(arg, int) else arg)
                 events.append(enqueue(kernel, step.global_size, step.local_size))
         return events
 
