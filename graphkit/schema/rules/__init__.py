@@ -17,6 +17,7 @@ from graphkit.schema.rules import (  # noqa: F401  (importing registers)
     resize,
     shapes,
     slicing,
+    spectral,
     strings,
 )
 from graphkit.schema.rules.table import BodyInference, Call, find_rule
