@@ -17,6 +17,7 @@ from graphkit.model import Model, load
 from graphkit.ort.binding import IOBinding
 from graphkit.ort.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from graphkit.ort.providers import ProviderNames, Settings, choose
+from graphkit.ort.traces import reword_trace
 from graphkit.ort.values import OrtValue
 from graphkit.runtime import ModelMetadata
 from graphkit.session import Session
@@ -31,6 +32,10 @@ from graphkit.types import (
     shape_of,
     with_shape,
 )
+
+
+class _BadFeedError(FeedError, ValueError):
+    """Scripts written for ONNX Runtime catch a missing input as a ValueError."""
 
 
 @attrs.frozen
@@ -139,7 +144,10 @@ class InferenceSession:
         }
         names = list(output_names or ()) or None
         options = run_options._translated() if run_options else None
-        results = self.graphkit_session.run(feeds, names, options=options)
+        try:
+            results = self.graphkit_session.run(feeds, names, options=options)
+        except FeedError as error:
+            raise _BadFeedError(str(error)) from None
         return [results[name] for name in names or (v.name for v in self._model.graph.outputs)]
 
     def run_with_ort_values(
@@ -187,7 +195,9 @@ class InferenceSession:
         if not self._is_profiling:
             return ""
         self._is_profiling = False
-        return self.graphkit_session.end_profiling()
+        path = self.graphkit_session.end_profiling()
+        reword_trace(path)
+        return path
 
     def get_profiling_start_time_ns(self) -> int:
         """When profiling began, on the clock of `time.time_ns`; 0 if it was never on."""

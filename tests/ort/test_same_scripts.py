@@ -207,7 +207,19 @@ def profiles(ort, folder):
         sum(event["name"] == "model_run" for event in events),
         all({"cat", "name", "ph", "ts", "dur", "args"} <= set(event) for event in events),
         session.get_profiling_start_time_ns() > 0,
+        sorted({event["cat"] for event in events}),
+        any(
+            event["name"].endswith("_kernel_time") and "ArgMax" in event["args"]["op_name"]
+            for event in events
+        ),
     ]
+
+
+@script
+def catches_a_missing_input(ort, folder):
+    with pytest.raises(ValueError, match="'x'") as caught:
+        affine(ort).run(None, {})
+    return "missing" in str(caught.value).lower()
 
 
 @script
