@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from graphkit.formats.extras import NEW_MODEL
+from graphkit.formats.headers import NODE_DEVICES
 from graphkit.ir import Function, Graph, Module, Outlet
 from graphkit.schema import ML_DOMAIN, ONNX_DOMAIN, AttrKind, AttrList
 from graphkit.types import (
@@ -27,6 +28,7 @@ _SPARSE_TENSORS = 6
 _FUNCTIONS = _OPTIONAL_AND_SPARSE_TYPES = 8
 _ATTRIBUTE_DEFAULTS = 9
 _METADATA = _OVERLOADS = _FUNCTION_VALUE_INFO = 10
+_DEVICE_CONFIGURATIONS = 11
 _DTYPES = {
     as_dtype(name): version
     for version, names in {
@@ -90,6 +92,8 @@ def _graph_needs(graph: Graph) -> Iterator[int]:
             yield _METADATA
         if node._overload:
             yield _OVERLOADS
+        if node._extras is not None and NODE_DEVICES in node._extras.kept:
+            yield _DEVICE_CONFIGURATIONS
         for attribute in node._attrs.values():
             if type(attribute) not in _PLAIN_ATTRIBUTES:
                 yield from _attribute_needs(attribute)

@@ -105,3 +105,11 @@ def test_the_portable_check_refuses_calls_that_would_never_end():
 
 def test_the_portable_check_takes_large_weights_on_trust():
     onnx.checker.check_model(samples.layers(1).check(portable=True).to_proto(), full_check=True)
+
+
+def test_device_configurations_keep_their_ir_version_at_an_older_opset():
+    proto = built(22).to_proto()
+    proto.ir_version = 11
+    proto.configuration.add(name="pair", num_devices=2)
+    proto.graph.node[0].device_configurations.add(configuration_id="pair")
+    assert gk.load(proto).convert_opset(13).to_proto().ir_version == 11
