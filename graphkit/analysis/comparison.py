@@ -11,12 +11,12 @@ import attrs
 
 from graphkit.analysis.closeness import Tolerance, Verdict
 from graphkit.analysis.divergence import find_divergence
-from graphkit.analysis.feeds import Feeds, feeds_for_both
+from graphkit.analysis.feeds import feeds_for_both
 from graphkit.analysis.sources import ModelLike, as_module
 from graphkit.analysis.trial import Trial, prepare
 from graphkit.errors import FeedError, RunError
 from graphkit.ir import Module, Node, Outlet
-from graphkit.runtime import ProviderList
+from graphkit.runtime import Feeds, ProviderList
 
 _MAX_LISTED_OUTPUTS = 3
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
 import attrs
 import ml_dtypes
@@ -18,6 +18,8 @@ from graphkit.analysis.sources import ModelLike, as_module
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet
 from graphkit.passes.conversions import survey
+from graphkit.providers.base import DeviceArray
+from graphkit.runtime import Feeds as Feeds
 from graphkit.types import (
     BOOL,
     STRING,
@@ -35,8 +37,6 @@ from graphkit.types import (
     shape_of,
     static_shape,
 )
-
-Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
 _WORDS = np.array(["amber", "Birch", "cedar tree", "dune", "ember", "fjord"], object)
 _CONTAINER_SIZE = 3
@@ -88,10 +88,12 @@ def feeds_for_both(
 
 
 def named_feeds(module: Module, feeds: Feeds) -> dict[str, Any]:
-    """Feeds by name, from a mapping or from a list in the order of the required inputs."""
+    """Feeds by name, from a mapping, a list in the order of the required inputs, or one array."""
     if isinstance(feeds, Mapping):
         return dict(feeds)
     names = [value.name for value in required_inputs(module)]
+    if isinstance(feeds, np.ndarray | DeviceArray) and len(names) == 1:
+        feeds = [feeds]
     if not isinstance(feeds, list | tuple) or len(feeds) != len(names):
         raise FeedError(f"Feeds map input names to values, or list a value for each of {names}.")
     return dict(zip(names, feeds, strict=True))

@@ -18,10 +18,11 @@ from graphkit.analysis.comparison import (
     run_original,
     summarize,
 )
-from graphkit.analysis.feeds import Feeds, complete_feeds, named_feeds
+from graphkit.analysis.feeds import complete_feeds, named_feeds
 from graphkit.analysis.trial import prepare
 from graphkit.errors import FeedError, GraphError, RunError
 from graphkit.ir import Module
+from graphkit.runtime import Feeds
 from graphkit.schema import RANDOM_OPS
 
 _TRIED_BATCHES = 3

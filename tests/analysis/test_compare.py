@@ -144,3 +144,9 @@ def test_verify_false_checks_nothing():
     with verified(model, False):
         model.graph.node("fused").op_type = "Tanh"
     assert model.graph.find("Tanh")
+
+
+def test_one_array_feeds_a_model_with_one_input():
+    before, after = (parse(f"{HEAD} {{ y = {op}(x) }}") for op in ("Relu", "Abs"))
+    assert gk.compare(before, after, np.ones((1, 4), np.float32)).ok
+    assert not gk.compare(before, after, -np.ones((1, 4), np.float32)).ok
