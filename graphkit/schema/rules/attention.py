@@ -1,4 +1,4 @@
-"""The rule for Attention."""
+"""Rules for attention and its position embedding."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from graphkit.errors import GraphError
 from graphkit.schema.rules.dims import add, differ, divided, multiply, show
 from graphkit.schema.rules.operands import (
     check_shape,
+    check_stretches,
     positive_attribute,
     ranked_shape,
     shape_at,
@@ -43,6 +44,17 @@ def _attention(call: Call) -> list[Inferred]:
         TensorType(value_dtype, (key_batch, key_heads, total, value_size)),
         TensorType(query.dtype, (batch, heads, length, total)),
     ]
+
+
+@rule("RotaryEmbedding")
+def _rotary_embedding(call: Call) -> TensorType:
+    batch, _, length, _ = _by_head(call, 0, "num_heads")
+    if call.input(3) is not None:
+        check_stretches(call, 3, (batch, length))
+    else:
+        for index in (1, 2):
+            check_stretches(call, index, (batch, length, None))
+    return tensor_at(call, 0)
 
 
 def _by_head(call: Call, index: int, heads_attribute: str) -> Shape:

@@ -25,6 +25,8 @@ MODELS = {
         { a = Relu(x)\n b = Neg(a)\n c = Softmax(a) }""",
     "resize": """g (float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s = {1, 1, 2, 2}>
         { y = Resize(x, "", s) }""",
+    "scatter that adds": f"""{HEAD}, int64[2,4] i = {{0, 0, 1, 3, 2, 2, 2, 0}}>
+        {{ a = Mul(x, w)\n y = ScatterElements<axis = 1, reduction = "add">(x, i, a) }}""",
     "if": f"""{HEAD}, bool c = {{1}}> {{ y = If(c) <
         then_branch = t () => (float[2,4] a) {{ m = Mul(x, w)\n a = Softmax(m) }},
         else_branch = e () => (float[2,4] b) {{ b = Neg(x) }}> }}""",

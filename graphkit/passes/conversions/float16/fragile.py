@@ -52,7 +52,7 @@ def fragile_nodes(root: Graph) -> set[Node]:
         if node.is_op(*_WIDE_RANGE_OPS) or _is_square(node):
             fragile.add(node)
             wide.update(outputs)
-        elif node.is_op(*_FRAGILE_OPS):
+        elif node.is_op(*_FRAGILE_OPS) or _accumulates(node):
             fragile.add(node)
         elif not wide.isdisjoint(inputs) and node.is_op(*_RANGE_KEEPING_OPS, *_RANGE_ENDING_OPS):
             fragile.add(node)
@@ -65,6 +65,12 @@ def _is_small_arithmetic(node: Node, inputs: list[Outlet]) -> bool:
     if node.subgraphs or node.is_op(*_FILLING_OPS):
         return False
     return all(value.shape is None or len(value.shape) <= 1 for value in inputs)
+
+
+def _accumulates(node: Node) -> bool:
+    """Whether a scatter folds many updates into one element, rounding each time."""
+    is_scatter = node.is_op("ScatterElements", "ScatterND")
+    return is_scatter and node.attrs.get("reduction", "none") != "none"
 
 
 def _is_square(node: Node) -> bool:
