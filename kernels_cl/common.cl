@@ -125,7 +125,8 @@ INLINE int locate(int8 at, int8 layout) {
            at.s4 * layout.s4 + layout.s7;
 }
 
-#define ELEMENT(p, layout, row, col) ((p) + ((row) * ROW_STRIDE(layout) + (col) * COL_STRIDE(layout)))
+#define ELEMENT(p, layout, row, col) \
+    ((p) + ((row) * ROW_STRIDE(layout) + (col) * COL_STRIDE(layout)))
 
 // A grid may be smaller than the work.
 #define FOR_EACH_ITEM(item, count) \

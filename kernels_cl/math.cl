@@ -7,7 +7,7 @@
 #define AT_LEAST(x, low) ((x) < (low) ? (low) : (x))
 #define AT_MOST(x, high) ((x) > (high) ? (high) : (x))
 
-// Adding this to a small number leaves the nearest integer, plus an exponent's bias, in the low bits.
+// Added to a small number, this leaves the nearest integer, biased as an exponent, in the low bits.
 #define ROUNDER (12582912.0f + 127.0f)
 
 // exp(x) for |x| <= ln(2) / 2.
@@ -43,7 +43,10 @@ INLINE floatv decay_float(floatv x) {
     return x < FLOATS(-87.0f) ? FLOATS(0.0f) : factor * power;
 }
 
-INLINE floatv sigmoid_float(floatv x) { return 1.0f / (1.0f + exp_float(-x)); }
+// The limit changes no result, and keeps slow subnormals out.
+INLINE floatv sigmoid_float(floatv x) {
+    return 1.0f / (1.0f + exp_float(-AT_MOST(x, FLOATS(80.0f))));
+}
 
 INLINE floatv within(floatv x, float limit) {
     x = AT_LEAST(x, FLOATS(-limit));
@@ -102,7 +105,8 @@ INLINE double sum_double(doublev v) { return FOLD(PLUS, v); }
 INLINE longv integer_power(longv base, longv exponent) {
     const longv zero = (longv)(0), one = (longv)(1);
     longv product = (exponent < zero && base != one && base != -one) ? zero : one;
-    for (exponent = exponent < zero ? exponent & one : exponent; any(exponent != zero); exponent >>= 1) {
+    exponent = exponent < zero ? exponent & one : exponent;
+    for (; any(exponent != zero); exponent >>= 1) {
         product = (exponent & one) != zero ? product * base : product;
         base *= base;
     }

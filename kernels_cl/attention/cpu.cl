@@ -31,7 +31,8 @@ OUT_OF_LINE void OWN(stage)(
     NO_UNROLL for (int n = 0; n < wanted; n++) {
         __global const float *row = first + min(n, rows - 1) * row_stride;
         NO_UNROLL for (int d = 0; d < depth; d += W)
-            *(floatv *)(staged + n * MAX_DEPTH + d) = load_float(row + d * stride, stride, min(W, depth - d));
+            *(floatv *)(staged + n * MAX_DEPTH + d) =
+                load_float(row + d * stride, stride, min(W, depth - d));
     }
 }
 
@@ -45,9 +46,10 @@ __kernel GROUP_OF(1) void KERNEL(
     int8 q_shape, int keys, int value_depth, int items CHAIN_PARAMETERS)
 {
     // A last tile may reach past the end, into spare entries.
-    floatv queries[PAIRS][MAX_DEPTH][2], mixed[PAIRS][MAX_DEPTH + ROWS][2], scores[KEY_BLOCK + ROWS][2];
-    floatv peak[QUERY_VECTORS], total[QUERY_VECTORS];
-    float rows[(KEY_BLOCK + ROWS) * MAX_DEPTH] ALIGNED, values[KEY_BLOCK * MAX_DEPTH + ROWS] ALIGNED;
+    floatv queries[PAIRS][MAX_DEPTH][2], mixed[PAIRS][MAX_DEPTH + ROWS][2];
+    floatv scores[KEY_BLOCK + ROWS][2], peak[QUERY_VECTORS], total[QUERY_VECTORS];
+    float rows[(KEY_BLOCK + ROWS) * MAX_DEPTH] ALIGNED;
+    float values[KEY_BLOCK * MAX_DEPTH + ROWS] ALIGNED;
     const int depth = COL_COUNT(q_shape), blocks = items / OUTER_COUNT(q_shape);
 
     FOR_EACH_ITEM(item, items) {
@@ -83,7 +85,8 @@ __kernel GROUP_OF(1) void KERNEL(
 
             NO_UNROLL for (int pair = 0; pair < pairs; pair++) {
                 NO_UNROLL for (int n = 0; n < block_keys; n += ROWS)
-                    OWN(multiply)(scores + n, 0, rows + n * MAX_DEPTH, MAX_DEPTH, 1, queries[pair], depth);
+                    OWN(multiply)(scores + n, 0, rows + n * MAX_DEPTH, MAX_DEPTH, 1,
+                                  queries[pair], depth);
 
                 floatv keep[2];
                 NO_UNROLL for (int side = 0; side < 2; side++) {
@@ -104,7 +107,8 @@ __kernel GROUP_OF(1) void KERNEL(
                 }
 
                 NO_UNROLL for (int d = 0; d < value_depth; d += ROWS)
-                    OWN(multiply)(mixed[pair] + d, keep, values + d, 1, MAX_DEPTH, scores, block_keys);
+                    OWN(multiply)(mixed[pair] + d, keep, values + d, 1, MAX_DEPTH,
+                                  scores, block_keys);
             }
         }
 

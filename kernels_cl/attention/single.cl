@@ -22,7 +22,8 @@ __kernel GROUP_OF(1) void KERNEL(
 
         NO_UNROLL for (int d = 0; d < depth; d += W) {
             const int count = min(W, depth - d);
-            const floatv part = load_float(q_row + d * COL_STRIDE(q_layout), COL_STRIDE(q_layout), count);
+            const floatv part =
+                load_float(q_row + d * COL_STRIDE(q_layout), COL_STRIDE(q_layout), count);
             asked[d / W] = LANES < count ? part : FLOATS(0);
         }
         NO_UNROLL for (int d = 0; d < MAX_DEPTH / W; d++) mixed[d] = FLOATS(0);
@@ -64,7 +65,8 @@ __kernel GROUP_OF(1) void KERNEL(
             NO_UNROLL for (int n = 0; n < block_keys; n++)
                 NO_UNROLL for (int d = 0; d < value_depth; d += W) {
                     __global const float *part = ELEMENT(v_matrix, v_layout, first_key + n, d);
-                    const floatv value = load_float(part, COL_STRIDE(v_layout), min(W, value_depth - d));
+                    const floatv value =
+                        load_float(part, COL_STRIDE(v_layout), min(W, value_depth - d));
                     mixed[d / W] = MULADD(FLOATS(scores[n]), value, mixed[d / W]);
                 }
         }

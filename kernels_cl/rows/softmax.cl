@@ -34,7 +34,8 @@ __kernel GROUP_OF(TEAM) void KERNEL(
 #define PLACE min((uint)col / (TEAM * W), (uint)KEPT)
         SUM_ROW(total, row, kept[PLACE] = WEIGHT);
         const X_TYPE scale = 1 / total;
-        FOR_EACH_VECTOR(row, CHAIN_STORE((PLACE < KEPT ? kept[PLACE] : WEIGHT) * scale, 0, col, count));
+        FOR_EACH_VECTOR(row,
+            CHAIN_STORE((PLACE < KEPT ? kept[PLACE] : WEIGHT) * scale, 0, col, count));
 #endif
     }
 }

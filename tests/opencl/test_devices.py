@@ -178,8 +178,10 @@ def test_device_arrays_copy_in_and_out():
     second.numpy(out=out.T)
     np.testing.assert_array_equal(out, source)
     np.testing.assert_array_equal(first.numpy(), -source.T)
-    for shape in [(), (0, 3)]:
-        assert provider.to_device(np.ones(shape)).numpy().shape == shape
+    for shape in [(), (0, 3), (2, 3)]:
+        handed = provider.to_device(np.ones(shape)).into_numpy()
+        np.testing.assert_array_equal(handed, np.ones(shape), strict=True)
+        assert handed.flags.writeable
     with pytest.raises(gk.FeedError, match=r"int16 \(6, 4\)"):
         first.copy_from(source)
     with pytest.raises(gk.DeviceError, match="cannot hold"):

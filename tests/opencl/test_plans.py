@@ -6,6 +6,7 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import attrs
 import numpy as np
 import pytest
 
@@ -63,6 +64,22 @@ def test_weights_and_scratch_are_allocated_once(model, monkeypatch):
     monkeypatch.setattr(driver.Device, "upload", counting(driver.Device.upload, lambda a: a.nbytes))
     result = session.run(tokens(2, 3))["y"]
     assert max(allocated) == result.nbytes
+
+
+def test_a_small_gpu_with_memory_of_its_own(model, monkeypatch):
+    device = open_device(None)[1]
+    modest = attrs.evolve(device.capabilities, is_cpu=False, max_group_size=40, has_double=False)
+    monkeypatch.setattr(device, "capabilities", modest)
+    monkeypatch.setattr(device, "_shares_memory", False)
+    session = opencl_session(model)
+    agrees(session, model, 3, 37)
+    np.testing.assert_array_equal(session.to_device(sample((3, 5)).T).numpy(), sample((3, 5)).T)
+
+    cases = Cases()
+    cases.add(cases.random(3, dtype="float64").exp())
+    session = gk.Session(cases.model, providers=["opencl", "numpy"])
+    session.run(cases.feeds)
+    assert placed_on(session) == {"numpy"}
 
 
 def test_without_the_arena(model):
