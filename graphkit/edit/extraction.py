@@ -51,7 +51,9 @@ def _resolve(
     graph: Graph, given: Iterable[str | _Item] | str | _Item | None, kind: type[_Item]
 ) -> list[_Item]:
     """Values or nodes of the main graph, from themselves or their names."""
-    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    listed = (
+        given if isinstance(given, Iterable) and not isinstance(given, str | Outlet) else [given]
+    )
     found: dict[_Item, None] = {}
     for described in [] if given is None else listed:
         item: object = described

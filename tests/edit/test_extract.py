@@ -91,3 +91,9 @@ def test_one_output_of_a_node_can_be_cut():
 def test_a_bad_request_is_refused(request_, message):
     with pytest.raises(gk.GraphError, match=message):
         parse(LAYERS + "odd = my.Odd(x) last = Relu(odd)").extract(**request_)
+
+
+def test_one_value_needs_no_list():
+    model = gk.parse("""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[2] x) => (float[2] y) { a = Neg(x)\n b = Abs(a)\n y = Exp(b) }""")
+    assert interface(model.extract(model.graph["a"], model.graph["b"])) == (["a"], ["b"])

@@ -8,22 +8,14 @@ from graphkit.errors import GraphError
 from graphkit.schema.rules.dims import product, show
 from graphkit.schema.rules.operands import check_choice, numbers, sizes_at, tensor_at
 from graphkit.schema.rules.table import Call, Inferred, rule
-from graphkit.schema.windows import resize_axes, resize_to_sizes, scaled_size
+from graphkit.schema.windows import RESIZE_TRANSFORMS, resize_axes, resize_to_sizes, scaled_size
 from graphkit.types import Dim, Shape, TensorType
 
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic"),
     "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
     "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
-    "coordinate_transformation_mode": (
-        "half_pixel",
-        "half_pixel_symmetric",
-        "pytorch_half_pixel",
-        "align_corners",
-        "asymmetric",
-        "tf_half_pixel_for_nn",
-        "tf_crop_and_resize",
-    ),
+    "coordinate_transformation_mode": RESIZE_TRANSFORMS,
 }
 
 

@@ -156,6 +156,14 @@ def test_the_node_that_fixes_the_batch_is_named(size, call):
     assert not gk.diff(before, model)
 
 
+@pytest.mark.parametrize("call", ["Softmax<axis = 0>(x)", "Softmax<axis = -2>(x)", "ReduceSum(x)"])
+def test_samples_that_start_to_mix_are_warned_of(call):
+    model = parse(f"g (float[1,3] x) => (y) {{ [culprit] y = {call} }}")
+    with pytest.warns(UserWarning, match=r"'culprit'.*along the batch axis") as caught:
+        model.set_batch("N")
+    assert caught[0].filename == __file__
+
+
 @pytest.mark.parametrize("batch", [0, -1, 2.5, None, "", "L"])
 def test_bad_batches(batch):
     with pytest.raises(gk.GraphError, match=r"A batch is|already names"):

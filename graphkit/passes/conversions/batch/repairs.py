@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -38,6 +39,12 @@ def repair(probe: Probe, faulty: set[Node]) -> None:
             reason = message.partition(": ")[2].rstrip(".").replace(str(PROBE_SIZE), "N")
             raise refusal(node, f"at batch size N, {reason}")
         _check_batch_survives(probe, node)
+        if probe.batch == 1 and _mixes_samples(probe, node):
+            warnings.warn(
+                f"Node {node.label!r} ({node.op_type}) works along the batch axis, so the samples "
+                "of a batch will affect each other's results.",
+                stacklevel=5,
+            )
 
 
 def _repair_function(probe: Probe, call: Node, function: Function, faulty: set[Node]) -> None:
@@ -147,7 +154,7 @@ def _loop(probe: Probe, node: Node) -> None:
         if start is None or axis is None or probe.axis(start) is not None:
             continue
         shape = start.shape or ()
-        if len(shape) != len(result.shape) or shape[axis] != probe.batch:
+        if len(shape) != len(result.shape or ()) or shape[axis] != probe.batch:
             continue
         if probe.batch > 1 and not _is_repeated(start, axis):
             raise refusal(node, f"its input {start.name!r} differs from sample to sample")
@@ -250,6 +257,7 @@ def _tiled(probe: Probe, splice: Splice, part: Operand, rank: int, axis: int, ti
     ones = [[1]] * rank
     counts = [*ones[:axis], probe.scaled(splice, times), *ones[axis + 1 :]]
     tiled = splice.add("Tile", part, splice.add("Concat", *counts, axis=0))
+    assert tiled.producer is not None
     probe.rebuilt.append((tiled.producer, 1))
     return tiled
 
@@ -283,3 +291,19 @@ def _check_batch_survives(probe: Probe, node: Node) -> None:
         is_fixed = static_shape(value.type) is not None and probe.axis(value) is None
         if is_fixed and node.is_op(*_SELECTING_OPS):
             raise refusal(node, "it picks fixed positions from the batch axis")
+
+
+def _mixes_samples(probe: Probe, node: Node) -> bool:
+    """Whether a node normalises or reduces over the batch, which a loss does on purpose."""
+    data = node.input(0)
+    axis = probe.axis(data)
+    if data is None or axis is None or not node.is_op(node.op_type):
+        return False
+    if node.is_op("Hardmax", "LogSoftmax", "Softmax"):
+        takes_later_axes = (node.graph.opset or 0) < 13
+        first = node.attrs.get("axis", 1 if takes_later_axes else -1)
+        rank = len(data.shape or ())
+        return first in (axis, axis - rank) or (takes_later_axes and first in range(axis))
+    result = node.outputs[0]
+    is_reduction = node.op_type.startswith(("Reduce", "Arg"))
+    return is_reduction and probe.axis(result) is None and not probe.may_hide_batch(result)
