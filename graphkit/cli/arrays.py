@@ -14,8 +14,8 @@ from onnx import numpy_helper
 import graphkit as gk
 from graphkit.analysis.feed_shapes import required_inputs
 from graphkit.analysis.feeds import complete_feeds
-from graphkit.cli.files import write_whole
 from graphkit.errors import suggest
+from graphkit.formats.staging import write_whole
 from graphkit.types import STRING, Array, shape_of
 
 _NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK")

@@ -11,8 +11,9 @@ from graphkit.analysis.plain_text import counted, scaled
 from graphkit.analysis.summary import Summary
 from graphkit.cli import options
 from graphkit.cli.console import Report, command, working
-from graphkit.cli.files import check_output, write_whole
+from graphkit.cli.files import check_output
 from graphkit.cli.options import Dims, Shapes
+from graphkit.formats.staging import write_whole
 from graphkit.passes.optimize import DEFAULT_PASSES
 
 _MAX_EMBEDDED_BYTES = 100_000

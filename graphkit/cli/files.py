@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
 import graphkit as gk
 from graphkit.formats.external import Region
-from graphkit.formats.staging import Staging
 from graphkit.formats.tensors import external_origin
 from graphkit.types import Tensor
 
@@ -32,18 +30,6 @@ def check_output(output: Path, inputs: Iterable[Path], model: gk.Model, force: b
     existing = (path for path in map(Path.expanduser, inputs) if path.exists())
     if not force and any(output.samefile(path) for path in existing):
         raise click.UsageError(f"{str(output)!r} is also an input. Add --force to replace it.")
-
-
-def write_whole(path: Path, fill: Callable[[BinaryIO], object]) -> None:
-    """Write a file so that the path holds the old contents or all of the new."""
-    target = Path(os.path.realpath(path.expanduser()))
-    try:
-        if target.exists() and not target.is_file():
-            raise gk.GraphError(f"Cannot write {str(path)!r}: it is not a regular file.")
-        with Staging(target) as staging:
-            os.replace(staging.write(target, fill), target)
-    except OSError as error:
-        raise gk.GraphError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
 
 
 def _external_regions(model: gk.Model) -> Iterator[Region]:

@@ -13,6 +13,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
 
+from graphkit.errors import GraphError
+
 _TEMPORARY = re.compile(r"(?P<stem>.*)\.(?P<process>\d{1,9})-[0-9a-f]{8}\.tmp", re.DOTALL)
 
 
@@ -76,6 +78,18 @@ class Staging:
             for match in matches
             if match and match["stem"] == self._stem and _has_ended(int(match["process"]))
         ]
+
+
+def write_whole(path: Path, fill: Callable[[BinaryIO], object]) -> None:
+    """Write a file so that the path holds the old contents or all of the new."""
+    target = Path(os.path.realpath(path.expanduser()))
+    try:
+        if target.exists() and not target.is_file():
+            raise GraphError(f"Cannot write {str(path)!r}: it is not a regular file.")
+        with Staging(target) as staging:
+            os.replace(staging.write(target, fill), target)
+    except OSError as error:
+        raise GraphError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
 
 
 def _has_ended(process: int) -> bool:

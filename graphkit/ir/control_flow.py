@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -84,10 +85,7 @@ class _Body:
     def __init__(
         self, parent: Graph, name: str, build: Callable[..., Any], types: Sequence[ValueType | None]
     ) -> None:
-        if not callable(build):
-            raise GraphError(
-                f"The {name} body must be a function, such as `lambda: x + 1`, not {build!r}."
-            )
+        _check_parameters(name, build, len(types))
         self.graph = graph = parent._new_subgraph(name)
         arguments = [
             graph.input(scopes.fresh_name(graph, f"{name}_input"), type_) for type_ in types
@@ -114,6 +112,19 @@ class _Body:
             if value._graph is not graph or value._producer is None or value._output_of:
                 value = graph.op._emit("Identity", [value])
             mutations.splice_outputs(graph, index, index, [value])
+
+
+def _check_parameters(name: str, build: Callable[..., Any], count: int) -> None:
+    if not callable(build):
+        raise GraphError(
+            f"The {name} body must be a function, as in `lambda: x + 1`, not {build!r}."
+        )
+    try:
+        inspect.signature(build).bind(*range(count))
+    except TypeError as error:
+        raise GraphError(f"The {name} body is given {count} arguments: {error}.") from None
+    except ValueError:
+        pass  # a built-in has no signature to check
 
 
 def _outlets(graph: Graph, operands: Sequence[Any], role: str) -> list[Outlet]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import imports, scopes
+from graphkit.ir import imports, mutations, scopes
 from graphkit.ir.graph import Graph
 from graphkit.ir.outlet import Outlet
 from graphkit.ir.tree import Atomic, FunctionKey
 from graphkit.schema import (
+    ONNX_DOMAIN,
     AttrKind,
     AttrRef,
     OpsetLike,
@@ -20,6 +21,7 @@ from graphkit.schema import (
     kind_of,
     normalize_domain,
 )
+from graphkit.types import TensorType, dtype_code
 
 
 class Function(Graph):
@@ -93,12 +95,28 @@ class Function(Graph):
                 "Otherwise use model.add_function and g.op."
             )
         graph = max(graphs, key=lambda graph: sum(1 for _ in scopes.enclosing(graph)))
-        with Atomic(graph._tree):
+        with Atomic(graph._tree, self._tree):
+            is_new = self._tree.host is None and not self._states_opset
+            if is_new and graph._tree.find_schema(ONNX_DOMAIN, "CastLike") is None:
+                self._specialize(inputs)
             imports.add_function(graph._tree, self)
             results = graph.op._target()._add(
                 self._name, inputs, attributes, outputs, self._domain, name, self._overload
             )
         return results[0] if outputs is None and len(results) == 1 else tuple(results)
+
+    def _specialize(self, arguments: Sequence[Any]) -> None:
+        """Fix the dtypes to those of the first call, for an opset that has no CastLike."""
+        casts = self.find(op="CastLike", subgraphs=True)
+        for formal, given in zip(self._inputs, arguments if casts else (), strict=False):
+            if formal._declared is None and isinstance(given, Outlet) and given.dtype is not None:
+                mutations.set_declared(formal, TensorType(given.dtype))
+        for node in casts:
+            source, like = node.inputs
+            if like.dtype is not None:
+                mutations.set_operator(node, "Cast", ONNX_DOMAIN)
+                mutations.set_inputs(node, [source])
+                mutations.set_attributes(node, {"to": dtype_code(like.dtype)})
 
     def _with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {**self._attrs, **given}

@@ -47,6 +47,8 @@ def as_tensor(data: Any, dtype: DType | None = None) -> Tensor | SparseTensor:
         advice = (
             "" if is_float(dtype) else " Convert the other operand first, as in .cast(np.float32)."
         )
+        if isinstance(data, str):
+            advice = f" A name is not an operand: write g[{data[:60]!r}]."
         raise GraphError(
             f"Cannot use {repr(data)[:60]} as {dtype_name(dtype)}: {error}.{advice}"
         ) from None

@@ -28,6 +28,10 @@ class DeviceArray(ABC):
     def numpy(self, out: Array | None = None) -> Array:
         """Wait for the value and copy it to a new host array, or into `out`."""
 
+    def into_numpy(self) -> Array:
+        """Like `numpy`, for a caller that drops this array, so that no copy may be needed."""
+        return self.numpy()
+
     @abstractmethod
     def copy_from(self, source: Array | DeviceArray) -> None:
         """Overwrite the contents with a value of the same dtype and shape."""

@@ -238,7 +238,7 @@ class Engine:
         values = dict(fed)
         runner.run(schedule, values, context)
         computed = {name: values[slot] for name, slot in zip(destinations, wanted, strict=True)}
-        handover = Handover(fed.values(), context)
+        handover = Handover([*fed.values(), *computed.values()], context)
         buffers = {n: d for n, d in destinations.items() if isinstance(d, np.ndarray | DeviceArray)}
         results = {
             name: buffers[name] if name in buffers else self._moved(computed[name], where, handover)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -17,14 +18,16 @@ Buffer = Array | DeviceArray
 class Handover:
     """Copies an output only if a feed, a weight or another output shares its memory."""
 
-    def __init__(self, feeds: Iterable[Value], context: RunContext) -> None:
+    def __init__(self, feeds_and_outputs: Iterable[Value], context: RunContext) -> None:
         self._context = context
-        self._shared = {id(item) for feed in feeds for item in _arrays_in(feed)}
+        self._holders = Counter(id(x) for value in feeds_and_outputs for x in _arrays_in(value))
 
     def on_host(self, value: Value) -> Value:
         """A value as a writable, contiguous array, or a container of those."""
         if isinstance(value, DeviceArray):
-            return download(value, self._context)
+            if self.is_shared(value) or self._context.recorder is not None:
+                return download(value, self._context)
+            return value.into_numpy()
         if isinstance(value, list):
             return [self.on_host(item) for item in value]
         if isinstance(value, dict):
@@ -37,10 +40,8 @@ class Handover:
         return value
 
     def is_shared(self, value: object) -> bool:
-        """Whether this very object is a feed or has been handed over, as it now is."""
-        known = id(value) in self._shared
-        self._shared.add(id(value))
-        return known
+        """Whether this very object is also a feed or another output."""
+        return self._holders[id(value)] > 1
 
     def fill(self, buffers: Mapping[str, Buffer], results: Mapping[str, Value]) -> None:
         """Copy outputs into preallocated buffers; none is written unless all fit."""

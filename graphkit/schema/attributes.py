@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import attrs
 import numpy as np
+from onnx import TensorProto
 
 from graphkit.errors import GraphError
 from graphkit.types import SparseTensor, Tensor, ValueType, as_dtype, dtype_code, parse_type
@@ -80,7 +81,7 @@ _SCALAR_KINDS: tuple[tuple[type | tuple[type, ...], AttrKind], ...] = (
     ((numbers.Integral, np.bool_), AttrKind.INT),
     (numbers.Real, AttrKind.FLOAT),
     ((str, bytes), AttrKind.STRING),
-    ((Tensor, np.ndarray, np.generic), AttrKind.TENSOR),
+    ((Tensor, np.ndarray, np.generic, TensorProto), AttrKind.TENSOR),
     (Body, AttrKind.GRAPH),
     (SparseTensor, AttrKind.SPARSE_TENSOR),
     (ValueType, AttrKind.TYPE_PROTO),
@@ -187,7 +188,11 @@ def _as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     tensor = Tensor.copy_of(value)
-    if tensor.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+    if (
+        tensor.dtype == np.float64
+        and isinstance(value, float | list | tuple)
+        and not isinstance(value, np.generic)
+    ):
         return Tensor.wrap(tensor.numpy().astype(np.float32))
     return tensor
 

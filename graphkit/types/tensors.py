@@ -10,6 +10,7 @@ from typing import Any, Self
 import attrs
 import numpy as np
 import numpy.typing as npt
+from onnx import TensorProto, numpy_helper
 
 from graphkit.errors import GraphError
 from graphkit.types.dtypes import FLOAT32, STRING, Array, DType, as_dtype
@@ -96,11 +97,12 @@ def _frozen(array: Array) -> Array:
     return view
 
 
-def _owned_array(data: npt.ArrayLike) -> Array:
+def _owned_array(data: npt.ArrayLike | TensorProto) -> Array:
     if type(data) is np.ndarray and data.dtype == FLOAT32:
         return data.copy()
     try:
-        array = np.array(data, order="C")
+        given = numpy_helper.to_array(data) if isinstance(data, TensorProto) else data
+        array = np.array(given, order="C")
     except (ValueError, TypeError) as error:
         raise GraphError(f"Cannot make a tensor of this {type(data).__name__}: {error}") from None
     dtype = as_dtype(array.dtype)

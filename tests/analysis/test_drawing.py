@@ -167,7 +167,7 @@ def test_a_notebook_gets_a_picture_only_of_a_small_model():
         ({"around": "dense", "radius": -1}, "radius"),
         ({"placement": {"other": "numpy"}}, "no node of this model"),
         ({"placement": {"dense": "numpy"}, "diff": chain()}, "not by both"),
-        ({"path": "no/such/folder.dot"}, "Cannot save"),
+        ({"path": "no/such/folder.dot"}, "Cannot write"),
     ],
 )
 def test_bad_arguments(arguments, words):

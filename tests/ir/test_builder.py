@@ -50,6 +50,8 @@ def test_shape_arithmetic_keeps_a_named_dimension():
         (lambda g, x, i: g.input("y", "flaot[3]"), "Did you mean 'float'"),
         (lambda g, x, i: g.input("y", np.float32, [-2]), "dimension"),
         (lambda g, x, i: g.output(x, "i"), "already taken"),
+        (lambda g, x, i: g.op.Relu("x"), r"write g\['x'\]"),
+        (lambda g, x, i: g.loop(lambda n, c: (c, x), state=[x]), "given 3 arguments"),
         (lambda g, x, i: bool(x), "no truth value"),
         (lambda g, x, i: g.if_(True, lambda: x + 1, lambda: i + 1), "in one branch"),
         (lambda g, x, i: g.if_(True, lambda: (x, x), lambda: x), "2 results"),
@@ -85,6 +87,12 @@ def test_a_list_takes_the_dtype_that_the_operator_requires():
     assert g.op.Resize(x, None, [1, 1, 2, 2]).shape == (1, 1, 4, 4)
     assert g.op.Range(0, 1, 0.25).dtype == np.float32
     assert g.op.Cast(x, to=np.int32).dtype == np.int32
+
+
+def test_a_tensor_proto_is_as_good_as_an_array():
+    g, proto = gk.Graph(), onnx.numpy_helper.from_array(np.array([1.5]))
+    for constant in (g.initializer("w", proto), g.op.Constant(value=proto)):
+        np.testing.assert_array_equal(constant.value, np.array([1.5]), strict=True)
 
 
 def test_arrays_are_copied_on_entry_and_read_only():
@@ -156,7 +164,7 @@ def test_a_value_cannot_leak_out_of_its_subgraph():
         g.output(leaked[0])
 
 
-@pytest.mark.parametrize("opset", [18, 22])
+@pytest.mark.parametrize("opset", [13, 18, 22])
 def test_calling_a_function_registers_and_types_it(opset):
     f = gk.Function("scale", domain="local", attrs={"alpha": 2.0})
     f.output(f.op.LeakyRelu(f.input("v"), alpha=f.attr("alpha")) * f.attr("alpha"))
@@ -170,7 +178,7 @@ def test_calling_a_function_registers_and_types_it(opset):
     assert run_onnxruntime(model, feeds)[y.name].tolist() == [-36, 6]
     with pytest.raises(gk.GraphError, match="Did you mean 'alpha'"):
         f(y, alpah=1.0)
-    with pytest.raises(gk.GraphError, match="in function 'scale'.*cannot be int64"):
+    with pytest.raises(gk.GraphError, match="in function 'scale'.*int64"):
         f(y.cast(np.int64))
 
 

@@ -32,7 +32,8 @@ def test_two(gk_snapshot, text):
 def arguments(tmp_path, monkeypatch):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    return ["-v", "-p", project["entry-points"]["pytest11"]["graphkit"], str(tmp_path)]
+    plugin = project["entry-points"]["pytest11"]["graphkit"]
+    return ["-v", "-p", plugin, f"--rootdir={tmp_path}", str(tmp_path)]
 
 
 @pytest.fixture

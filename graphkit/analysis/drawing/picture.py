@@ -14,7 +14,7 @@ from graphkit.analysis.drawing.dot import scene_to_dot
 from graphkit.analysis.drawing.scene import Box, Scene
 from graphkit.analysis.summary import summarize
 from graphkit.errors import GraphError, suggest
-from graphkit.formats.staging import Staging
+from graphkit.formats.staging import write_whole
 from graphkit.ir import Module, Node, Outlet
 from graphkit.passes.conversions import survey
 from graphkit.runtime import Engine
@@ -63,12 +63,7 @@ class Drawing:
         if not isinstance(path, str | os.PathLike):
             raise GraphError(f"A picture is saved to a path, not to {type(path).__name__}.")
         data = self.render(Path(path).suffix.lower().removeprefix("."))
-        try:
-            target = Path(os.path.realpath(os.path.expanduser(path)))
-            with Staging(target) as staging:
-                os.replace(staging.write(target, lambda file: file.write(data)), target)
-        except OSError as error:
-            raise GraphError(f"Cannot save to {os.fspath(path)!r}: {error.strerror}.") from error
+        write_whole(Path(path), lambda file: file.write(data))
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         try:
