@@ -81,6 +81,17 @@ def test_cases_stay_valid(name):
     onnx.checker.check_model(gk.load(cases()[name][0]).to_float16().to_proto(), full_check=True)
 
 
+@pytest.mark.parametrize("move", ["Resize(c, , s)", "Gather(c, i)", "Concat<axis = 0>(c, c)"])
+def test_a_phase_stays_in_float32_up_to_its_sine(move):
+    model = parse(
+        f"""g (float[4] x) => (float[?] y) <int64 zero = {{0}}, float[1] s = {{2}},
+            int64[2] i = {{3, 1}}> {{ c = CumSum(x, zero)\n m = {move}\n y = Sin(m) }}"""
+    )
+    feeds = {"x": np.float32([1000, 1500, 2001, 0.25])}
+    expected = run_onnxruntime(model, feeds)
+    assert_close(model.to_float16().into_session().run(feeds), expected, 1e-3)
+
+
 def test_a_spelled_out_norm_stays_in_float32():
     model = parse(
         f"""{HEAD}, float tiny = {{1e-12}}> {{

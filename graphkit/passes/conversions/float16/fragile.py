@@ -6,18 +6,18 @@ from graphkit.ir import Graph, Node, Outlet, mutations
 from graphkit.schema import RANDOM_OPS
 
 _WIDE_RANGE_OPS = (
-    "ConvInteger", "CumProd", "CumSum", "DynamicQuantizeLinear", "Exp", "Expm1", "MatMulInteger",
-    "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum",
-    "ReduceSumSquare",
+    "ConvInteger", "CumProd", "CumSum", "DFT", "DynamicQuantizeLinear", "Exp", "Expm1",
+    "MatMulInteger", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceProd",
+    "ReduceSum", "ReduceSumSquare", "STFT",
 )  # fmt: skip
 """Their results easily leave float16's range, or need more than its three digits."""
 
 _FRAGILE_OPS = (
-    *_WIDE_RANGE_OPS, *sorted(RANDOM_OPS), "AffineGrid", "BitCast", "DFT", "DequantizeLinear",
+    *_WIDE_RANGE_OPS, *sorted(RANDOM_OPS), "AffineGrid", "BitCast", "DequantizeLinear",
     "Det", "GridSample", "InstanceNormalization", "LRN", "Log", "LogCumSumExp", "LogSoftmax",
     "LpNormalization", "MaxRoiPool", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss",
     "OneHot", "QLinearMatMul", "QuantizeLinear", "ReduceLogSum", "ReduceLogSumExp", "RoiAlign",
-    "STFT", "Softmax", "SoftmaxCrossEntropyLoss",
+    "Softmax", "SoftmaxCrossEntropyLoss",
 )  # fmt: skip
 
 _RANGE_KEEPING_OPS = (
@@ -25,6 +25,7 @@ _RANGE_KEEPING_OPS = (
     "Max", "Min", "Mul", "Neg", "ReduceMean", "Reshape", "Sqrt", "Squeeze", "Sub", "Transpose",
     "Unsqueeze",
 )  # fmt: skip
+_MOVING_OPS = ("Concat", "Gather", "Pad", "Resize", "Slice", "Split", "Tile")
 _RANGE_ENDING_OPS = ("Cos", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sin")
 _FILLING_OPS = ("ConstantOfShape", "Expand", "Range", "Tile")
 
@@ -49,7 +50,7 @@ def fragile_nodes(root: Graph) -> set[Node]:
             continue
         if _is_square(node):
             fragile.update(_centring(inputs[0]))
-        if node.is_op(*_WIDE_RANGE_OPS) or _is_square(node):
+        if node.is_op(*_WIDE_RANGE_OPS) or _is_square(node) or _moves_wide(node, inputs, wide):
             fragile.add(node)
             wide.update(outputs)
         elif node.is_op(*_FRAGILE_OPS) or _accumulates(node):
@@ -65,6 +66,12 @@ def _is_small_arithmetic(node: Node, inputs: list[Outlet]) -> bool:
     if node.subgraphs or node.is_op(*_FILLING_OPS):
         return False
     return all(value.shape is None or len(value.shape) <= 1 for value in inputs)
+
+
+def _moves_wide(node: Node, inputs: list[Outlet], wide: set[Outlet]) -> bool:
+    """Whether a node rearranges a wide value. Wide indices say nothing of what they pick."""
+    data = inputs if node.is_op("Concat") else inputs[:1]
+    return node.is_op(*_MOVING_OPS) and not wide.isdisjoint(data)
 
 
 def _accumulates(node: Node) -> bool:
