@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import attrs
 
@@ -42,8 +42,8 @@ def sized_copy(module: Module, dims: Mapping[str, int], hints: Mapping[str, Shap
     faulty = survey.settle(copy)
     shapes = {value: _hinted(value, hints) for value in required_inputs(copy)}
     known = {**_hinted_names(copy, hints), **dims}
-    for sizing in _SIZINGS:
-        _declare(shapes, known, sizing)
+    for sizes, sizing in _candidates(shapes, known):
+        _declare(shapes, sizes, sizing)
         if survey.first_new_fault(copy, faulty) is None and not _has_empty_output(copy):
             return copy
     _declare(shapes, known, _SIZINGS[1])
@@ -53,6 +53,22 @@ def sized_copy(module: Module, dims: Mapping[str, int], hints: Mapping[str, Shap
 def required_inputs(module: Module) -> list[Outlet]:
     """The inputs that have no default."""
     return [value for value in module.graph.inputs if value.initializer is None]
+
+
+def _candidates(
+    shapes: Mapping[Outlet, Shape | None], known: Mapping[str, int]
+) -> Iterator[tuple[Mapping[str, int], _Sizing]]:
+    """The usual sizes; then one length as the sum of two, as a mask over past and new tokens is."""
+    for sizing in _SIZINGS:
+        yield known, sizing
+    even = _Sizing(2, 4, 4)
+    names = [dim for shape in shapes.values() for dim in (shape or ())[1:] if isinstance(dim, str)]
+    lengths = [even.length, *(known[name] for name in names if name in known)]
+    totals = sorted({first + second for first in lengths for second in lengths})
+    for name in dict.fromkeys(names):
+        if name not in known:
+            for total in totals:
+                yield {**known, name: total}, even
 
 
 def _hinted(value: Outlet, hints: Mapping[str, Shape]) -> Shape | None:

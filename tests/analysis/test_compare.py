@@ -125,6 +125,7 @@ def test_verify_undoes_a_wrong_edit_and_keeps_a_right_one():
     assert model.rewrite(lambda x: x.sigmoid(), lambda x: 1 / (1 + (-x).exp()), verify=True) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*along the batch axis")
 def test_verify_tries_another_batch_size():
     model = parse("g (float[1,4] x) => (float[1,4] y) { y = Softmax<axis = 0>(x) }")
     with pytest.raises(gk.GraphError, match="batch size of 3"):
