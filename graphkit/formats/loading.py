@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import io
 import os
 import stat
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -21,6 +18,7 @@ from graphkit.formats.reader import Reader, as_load_errors
 from graphkit.formats.scanner import scan_model
 from graphkit.formats.sniffing import Format
 from graphkit.ir import Module
+from graphkit.ir.collector import collector_paused
 from graphkit.schema import Registry
 
 ModelSource: TypeAlias = (
@@ -31,7 +29,7 @@ ModelSource: TypeAlias = (
 def load_module(source: ModelSource, registry: Registry | None = None) -> Module:
     """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph."""
     try:
-        with as_load_errors(), _collector_paused():
+        with as_load_errors(), collector_paused():
             return _load(source, registry)
     except LoadError as error:
         raise LoadError(f"Cannot load {_describe(source)}. {error}") from None
@@ -66,18 +64,6 @@ def file_name(file: object) -> str | None:
     is_file = hasattr(file, "read") or hasattr(file, "write")
     name = getattr(file, "name", None) if is_file else None
     return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else None
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes many objects and no garbage, and looking for some takes a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _load(source: Any, registry: Registry | None) -> Module:

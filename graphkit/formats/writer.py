@@ -23,6 +23,7 @@ from graphkit.formats.extras import (
 from graphkit.formats.shadowing import unshadowed_names
 from graphkit.formats.value_infos import InfoWriter
 from graphkit.ir import Function, Graph, Module, Node, Outlet, check, scopes
+from graphkit.ir.collector import collector_paused
 from graphkit.schema import AttrKind, AttrList, AttrRef, kind_of
 from graphkit.types import STRING, SparseTensor, Tensor, ValueType
 
@@ -114,6 +115,7 @@ class Writer:
         self._frames: dict[tuple[Any, ...], tuple[bytes, bytes, bytes]] = {}
         self._attributes: dict[tuple[str, Any], wire.Chunks] = {}
 
+    @collector_paused()
     def model(self, module: Module) -> wire.Chunks:
         """A ModelProto, with names resolved and nodes sorted as far as the model is sound."""
         with _as_graph_errors():

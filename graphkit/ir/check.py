@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import inference, mutations, ordering, scopes
+from graphkit.ir.collector import collector_paused
 from graphkit.ir.evaluation import is_dead_branch
 from graphkit.schema import AttrRef
 from graphkit.types import types_conflict
@@ -41,6 +42,7 @@ def merge(placeholder: Outlet, value: Outlet) -> None:
         value.graph._tree.set(value.graph._nodes, "is_sorted", False)
 
 
+@collector_paused()
 def check_graph(root: Graph, strict: bool = False) -> None:
     """Raise GraphError for the first fault in a main graph or function body."""
     resolve(root)
@@ -58,7 +60,7 @@ def check_graph(root: Graph, strict: bool = False) -> None:
         more = f" ({len(conflicts) - 1} more values conflict too.)" if len(conflicts) > 1 else ""
         if strict:
             raise GraphError(conflicts[0] + more)
-        warnings.warn(conflicts[0] + more, stacklevel=4)
+        warnings.warn(conflicts[0] + more, stacklevel=5)
 
 
 def failures(tree: Tree) -> dict[Node, str]:

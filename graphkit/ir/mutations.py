@@ -52,6 +52,14 @@ def move_node(node: Node, before: Node | None) -> None:
     graph._nodes._link(node, before)
 
 
+def reorder(graph: Graph, nodes: list[Node]) -> None:
+    """Put all of a graph's nodes in a new order."""
+    graph._tree.record(reorder, graph, graph._nodes._as_list())
+    graph._nodes._clear()
+    for node in nodes:
+        graph._nodes._link(node, None)
+
+
 def set_input(node: Node, index: int, value: Outlet | None) -> None:
     """Rewire one input."""
     old = node._inputs[index]

@@ -23,12 +23,15 @@ class NodeList(Sequence["Node"]):
     __slots__ = ("_first", "_last", "_length", "_snapshot", "_stale", "is_sorted")
 
     def __init__(self) -> None:
+        self.is_sorted = True
+        self._clear()
+
+    def _clear(self) -> None:
         self._first: Node | None = None
         self._last: Node | None = None
         self._length = 0
         self._snapshot: list[Node] | None = None
         self._stale: list[tuple[int, int, Node]] = []
-        self.is_sorted = True
 
     def __len__(self) -> int:
         return self._length

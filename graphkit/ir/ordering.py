@@ -60,8 +60,7 @@ def sort(graph: Graph) -> None:
         return
     wanted = ancestors(nodes._as_list())
     if wanted != nodes._as_list():
-        for node in wanted:
-            mutations.move_node(node, None)
+        mutations.reorder(graph, wanted)
     graph._tree.set(nodes, "is_sorted", True)
 
 

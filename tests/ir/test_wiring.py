@@ -160,3 +160,23 @@ def test_a_function_wired_by_name_may_have_constants_and_return_its_input():
     g.set_outputs(f(g.input("x", "float")))
     results = run_onnxruntime(gk.Model(g).check(portable=True), {"x": np.array(2, np.float32)})
     assert list(results.values()) == [6, 2]
+
+
+def test_an_opset_can_be_added_to_a_model_that_has_none():
+    model = gk.Model(gk.Graph().add_node(gk.Node("Neg", ["x"], ["y"])).infer_io(), opsets=[])
+    assert model.add_opset(gk.Opset("", 13)).check().opsets == [gk.Opset("", 13)]
+
+
+def test_a_rollback_restores_the_order_that_check_changed():
+    nodes = gk.Node("Neg", ["t"], ["y"]), gk.Node("Abs", ["x"], ["t"]), gk.Node("Exp", ["u"], ["z"])
+    model = by_name({"x": "float"}, {"y": "float"}, *nodes[:2])
+
+    def extend_and_fail():
+        with model.edit():
+            model.graph.add_node(nodes[2]).add_node(gk.Node("Relu", ["x"], ["u"]))
+            assert [node.op_type for node in model.check().graph.nodes][2:] == ["Relu", "Exp"]
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        extend_and_fail()
+    assert [node.op_type for node in model.graph.nodes] == ["Abs", "Neg"]

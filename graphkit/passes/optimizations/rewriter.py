@@ -152,9 +152,9 @@ class Rewriter:
     def earlier(self, key: Hashable, node: Node) -> Node | None:
         """The node last noted under a key, if it is still there and `node` may read its outputs."""
         other = self._seen.get(key)
-        if other is None or other is node or other._graph not in scopes.enclosing(node.graph):
+        if other is None or other is node:
             return None
-        return other
+        return other if any(other._graph is g for g in scopes.enclosing(node.graph)) else None
 
     def note(self, key: Hashable, node: Node) -> None:
         """Remember a node for `earlier`."""

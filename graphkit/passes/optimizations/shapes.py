@@ -7,7 +7,7 @@ import numpy as np
 from graphkit.ir import Node
 from graphkit.passes.optimizations.reshapes import constant_target
 from graphkit.passes.optimizations.rewriter import Rewriter, is_read_only_by, rule
-from graphkit.types import INT64, Tensor
+from graphkit.types import INT64, Tensor, static_shape
 
 
 @rule()
@@ -38,14 +38,15 @@ def _pick_from_shape(rewriter: Rewriter, node: Node) -> bool:
     fact = rewriter.facts[node.outputs[0]]
     symbol = next((size for size in fact.computed or () if isinstance(size, str)), None)
     holder = None if symbol is None else rewriter.earlier(symbol, node)
-    if holder is None or fact.computed is None or fact.dtype != INT64 or fact.shape is None:
+    layout = static_shape(fact.type)
+    if holder is None or fact.computed is None or fact.dtype != INT64 or layout is None:
         return False
     shape = holder.outputs[0]
     sizes = rewriter.facts[shape].computed or ()
     if None in fact.computed or not set(fact.computed) <= set(sizes):
         return False
     indices = np.array([sizes.index(size) for size in fact.computed], np.int64)
-    return rewriter.become(node, "Gather", [shape, indices.reshape(fact.shape)])
+    return rewriter.become(node, "Gather", [shape, indices.reshape(layout)])
 
 
 @rule("Reshape")
