@@ -99,13 +99,6 @@ def private_megabytes(work: Callable[[Path], object], path: Path) -> float:
         return pool.submit(measure, work, path).result()
 
 
-def loading_memory() -> Iterator[Row]:
-    for name in ("minilm", "resnet50"):
-        path, _ = workload(name)
-        ours, theirs = (private_megabytes(load, path) for load in (gk.load, onnx_ir.load))
-        yield Row(f"private memory to load {name}", ours, "onnx-ir", theirs, "MB")
-
-
 def large_model() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "large.onnx")
@@ -119,6 +112,5 @@ JOBS = {
     "files piper": functools.partial(load_and_save, "piper"),
     "files minilm": functools.partial(load_and_save, "minilm"),
     "files resnet50": functools.partial(load_and_save, "resnet50"),
-    "files memory": loading_memory,
     "files 3 GB": large_model,
 }

@@ -4,6 +4,7 @@ The clock starts after the imports. Memory is the peak resident size, less that 
 which has only started its runtime by running a one-node model.
 """
 
+import compileall
 import json
 import os
 import statistics
@@ -56,6 +57,8 @@ def measure(name: str) -> Iterator[Row]:
     import graphkit as gk
     from benchmarks.workloads import workload
 
+    # As pip does on installing; the peers have their bytecode too.
+    compileall.compile_dir(Path(gk.__file__).parent, quiet=1)
     path, feeds = workload(name)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
