@@ -7,7 +7,8 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import imports, mutations, scopes
+from graphkit.ir import imports, mutations
+from graphkit.ir.fluent.base import builder_for
 from graphkit.ir.graph import Graph
 from graphkit.ir.outlet import Outlet
 from graphkit.ir.tree import Atomic, FunctionKey
@@ -88,19 +89,19 @@ class Function(Graph):
         self, *inputs: Any, name: str = "", outputs: int | None = None, **attributes: Any
     ) -> Any:
         """Register the function with its inputs' graph and call it there, as `g.op` would."""
-        graphs = [value.graph for value in inputs if isinstance(value, Outlet)]
-        if not graphs:
+        anchor = next((value for value in inputs if isinstance(value, Outlet)), None)
+        if anchor is None:
             raise GraphError(
                 f"Function {self._name!r} needs an outlet among its inputs to know its graph. "
                 "Otherwise use model.add_function and g.op."
             )
-        graph = max(graphs, key=lambda graph: sum(1 for _ in scopes.enclosing(graph)))
-        with Atomic(graph._tree, self._tree):
+        tree = anchor.graph._tree
+        with Atomic(tree, self._tree):
             is_new = self._tree.host is None and not self._states_opset
-            if is_new and graph._tree.find_schema(ONNX_DOMAIN, "CastLike") is None:
+            if is_new and tree.find_schema(ONNX_DOMAIN, "CastLike") is None:
                 self._specialize(inputs)
-            imports.add_function(graph._tree, self)
-            results = graph.op._target()._add(
+            imports.add_function(tree, self)
+            results = builder_for(anchor, inputs)._add(
                 self._name, inputs, attributes, outputs, self._domain, name, self._overload
             )
         return results[0] if outputs is None and len(results) == 1 else tuple(results)
