@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import BinaryIO, TypeAlias
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from graphkit.errors import LoadError
 from graphkit.formats import wire
 from graphkit.types import Array
+from graphkit.types.memory import allocate
 
 SET_ASIDE_FIELD = 2**29 - 1
 """A field that stands in a tensor for its contents, as an index into the weights."""
@@ -98,7 +98,7 @@ class _Scanner:
 
     def _set_aside(self, number: int, size: int) -> bytes:
         # Each weight gets memory of its own: aligned, freed with it, and safe from the file's fate.
-        buffer = np.empty(size, np.uint8)
+        buffer = allocate(size)
         if self._file.readinto(buffer.data) < size:  # type: ignore[attr-defined]
             raise LoadError("It is truncated.")
         buffer.flags.writeable = False
