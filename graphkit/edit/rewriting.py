@@ -9,6 +9,7 @@ from typing import Any
 from graphkit.edit import replacing
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module, Node, check
+from graphkit.ir.collector import collect_young
 from graphkit.ir.matching import Callback, Match, Pattern
 from graphkit.ir.matching.callbacks import UndoError, main_graph_of
 from graphkit.ir.tree import Atomic
@@ -121,6 +122,7 @@ def _rewrite_once(module: Module, pattern: Pattern, replacement: Callback) -> in
             applier = _Applier(pattern, replacement, root)
             for node in root.find(applier.operators, subgraphs=True):
                 count += _is_live(node) and applier.apply(node)
+                collect_young()
     return count
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Module, inference, mutations
+from graphkit.ir.collector import collector_paused
 from graphkit.passes.optimizations import (
     casts,
     common_subexpressions,
@@ -98,6 +99,7 @@ def _listed(passes: Pass | Iterable[Pass]) -> list[Pass]:
     )
 
 
+@collector_paused()
 def _run_builtin(module: Module, names: Collection[Pass]) -> None:
     rules = [rule for name in _RULES if name in names for rule in _RULES[name]]
     with _keeping_output_types(module), prepared(module) as mentioned:
