@@ -13,21 +13,35 @@ from graphkit.schema import Fact, OpSchema
 
 
 class Assembly:
-    """A graph under construction."""
+    """A flat graph under construction.
+
+    A session makes one for each new shape. It has no journal, no stale node and no nested graph,
+    so this sets directly what `mutations` would.
+    """
 
     def __init__(self, name: str, opsets: Mapping[str, int]) -> None:
         self._graph = Graph(name)
         self._graph._tree.opsets, self._graph._tree.provisional = dict(opsets), frozenset()
-        self._inputs: list[Outlet] = []
 
     def source(self, name: str, fact: Fact) -> Outlet:
         """Add an initializer if the fact is a constant's, and an input otherwise."""
-        value = self._value(name, fact)
+        value = self.value(name, fact)
         if fact.tensor is None:
-            value._declared = fact.type
-            self._inputs.append(value)
+            value._declared, value._is_input = fact.type, True
+            self._graph._inputs.append(value)
         else:
-            mutations.set_initializer(value, fact.tensor)
+            value._tensor = fact.tensor
+            self._graph._initializers[value] = next(mutations.initializer_ranks)
+        return value
+
+    def value(self, name: str, fact: Fact) -> Outlet:
+        """Add a value for a node to produce."""
+        graph = self._graph
+        if name in graph._names:
+            name = scopes.fresh_name(graph, name)
+        value = graph._names[name] = Outlet(name)
+        value._graph = graph
+        value._inferred = value._fact = fact
         return value
 
     def node(
@@ -37,23 +51,21 @@ class Assembly:
         schema: OpSchema | None,
         attributes: dict[str, Any],
         inputs: list[Outlet | None],
-        outputs: Sequence[tuple[str, Fact] | None],
+        outputs: list[Outlet | None],
     ) -> Node:
-        """Add a node of a (domain, op_type), with a name and a fact for each output."""
-        values = [None if output is None else self._value(*output) for output in outputs]
-        node = Node._wired(operator[1], operator[0], label, inputs, values, attributes)
-        node._pinned_schema, node._stale = schema, False
-        mutations.insert_node(self._graph, node)
+        """Add a node of a (domain, op_type)."""
+        node = Node._wired(operator[1], operator[0], label, inputs, outputs, attributes)
+        node._graph, node._pinned_schema, node._stale = self._graph, schema, False
+        self._graph._nodes._link(node, None)
+        for value in outputs:
+            if value is not None:
+                value._producer = node
+        mutations.connect(node)
         return node
 
     def finish(self, outputs: Sequence[Outlet]) -> Graph:
-        """The graph."""
-        mutations.splice_inputs(self._graph, 0, 0, self._inputs)
-        mutations.splice_outputs(self._graph, 0, 0, outputs)
+        """The graph. No output may be listed twice."""
+        self._graph._outputs += outputs
+        for value in outputs:
+            value._output_of = (self._graph,)
         return self._graph
-
-    def _value(self, name: str, fact: Fact) -> Outlet:
-        value = Outlet(scopes.free_name(self._graph, name))
-        value._inferred = value._fact = fact
-        mutations.enter(self._graph, value)
-        return value

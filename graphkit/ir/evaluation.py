@@ -120,11 +120,12 @@ class Evaluation:
 
 def bind_references(attributes: Mapping[str, Any], bound: Mapping[str, Any]) -> dict[str, Any]:
     """A node's attributes at one call of its function. A reference to an unset one is unset."""
-    resolved = (
-        (name, bound.get(value.name) if isinstance(value, AttrRef) else value)
-        for name, value in attributes.items()
-    )
-    return {name: value for name, value in resolved if value is not None}
+    resolved = {}
+    for name, given in attributes.items():
+        value = bound.get(given.name) if isinstance(given, AttrRef) else given
+        if value is not None:
+            resolved[name] = value
+    return resolved
 
 
 def is_dead_branch(graph: Graph, fact_of: Callable[[Outlet], Fact]) -> bool:

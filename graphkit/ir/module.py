@@ -130,7 +130,7 @@ class Module(Annotated):
 
         A declared shape that conflicts with the inferred one warns, or raises if `strict`.
         """
-        if not self.opsets:
+        if not self._graph._tree.opsets:
             raise GraphError(
                 "The model imports no opset, so its operators have no meaning. "
                 "Add one with add_opset."

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from graphkit.ir.node import Node
     from graphkit.ir.outlet import Outlet
 
-_initializer_ranks = itertools.count()
+initializer_ranks = itertools.count()
 
 
 # Nodes
@@ -148,7 +148,7 @@ def _link_node(graph: Graph, node: Node, before: Node | None) -> None:
                 enter(graph, value)
             else:
                 present.append(value)
-    _connect(node)
+    connect(node)
     if node._stale:
         mark_stale(node)
     graph._tree.record(_unlink_node, node, present)
@@ -167,7 +167,8 @@ def _unlink_node(node: Node, kept: Sequence[Outlet]) -> None:
     node._graph = None
 
 
-def _connect(node: Node) -> None:
+def connect(node: Node) -> None:
+    """Give a linked node its label, and count it among the readers of its inputs."""
     _claim_label(node)
     _add_uses(node)
 
@@ -233,7 +234,7 @@ def _set_engaged(subgraph: Graph, engaged: bool) -> None:
             _count_output(graph, value, engaged)
         for node in graph._nodes._as_list():
             if engaged:
-                _connect(node)
+                connect(node)
                 mark_stale(node)
             else:
                 _disconnect(node)
@@ -309,7 +310,7 @@ def set_initializer(
     value._tensor = tensor
     if tensor is not None:
         rank = old_rank if rank is None else rank
-        graph._initializers[value] = next(_initializer_ranks) if rank is None else rank
+        graph._initializers[value] = next(initializer_ranks) if rank is None else rank
     _update_source(value)
 
 

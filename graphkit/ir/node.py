@@ -316,6 +316,9 @@ class NodeAttrs(MutableMapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         return plain_attribute(self._node._attrs[name])
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._node._attrs
+
     def __setitem__(self, name: str, value: Any) -> None:
         edits.set_attributes(self._node, {name: value})
 

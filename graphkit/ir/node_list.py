@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, overload
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 _GAP = 1 << 20
 _tie_breaker = itertools.count()
+_graph_of = operator.attrgetter("_graph")
 
 
 class NodeList(Sequence["Node"]):
@@ -37,10 +39,10 @@ class NodeList(Sequence["Node"]):
         return self._length
 
     def __iter__(self) -> Iterator[Node]:
-        return (node for node in self._as_list() if node._graph is not None)
+        return filter(_graph_of, self._as_list())
 
     def __reversed__(self) -> Iterator[Node]:
-        return (node for node in reversed(self._as_list()) if node._graph is not None)
+        return filter(_graph_of, reversed(self._as_list()))
 
     def __contains__(self, node: object) -> bool:
         graph = getattr(node, "_graph", None)

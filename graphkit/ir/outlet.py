@@ -90,8 +90,10 @@ class Outlet(FluentOutlet, Annotated):
     @property
     def consumers(self) -> list[Node]:
         """The nodes that read the value, those inside subgraphs too, once each and in order."""
-        nodes = list(dict.fromkeys([node for node, _ in self._uses]))
-        return sorted(nodes, key=mutations.position) if len(nodes) > 1 else nodes
+        if len(self._uses) == 1:
+            ((node, _),) = self._uses
+            return [node]
+        return sorted({node: None for node, _ in self._uses}, key=mutations.position)
 
     @property
     def is_input(self) -> bool:
@@ -129,12 +131,12 @@ class Outlet(FluentOutlet, Annotated):
     @property
     def dtype(self) -> DType | None:
         """The element type of a tensor, or None."""
-        return self.fact.dtype
+        return getattr(self.fact.type, "dtype", None)
 
     @property
     def shape(self) -> Shape | None:
         """A tensor's dimensions, each an int, a name or None; None if the rank is unknown."""
-        return self.fact.shape
+        return getattr(self.fact.type, "shape", None)
 
     @property
     def declared_type(self) -> ValueType | None:

@@ -48,6 +48,8 @@ def bind_kernel(
     def run(*inputs: Any) -> list[Any]:
         results = function(*inputs, **keywords)
         if type(results) is not tuple:
+            if type(results) is np.ndarray:
+                return [results]
             results = (results,)
         # numpy decays results of rank 0 to scalars.
         return [np.asarray(x) if isinstance(x, np.generic) else x for x in results[:num_outputs]]

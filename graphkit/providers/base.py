@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
 
 import attrs
+import numpy as np
 
 from graphkit.errors import GraphkitError, RunError
 from graphkit.types import Array, DType
@@ -39,6 +40,15 @@ class DeviceArray(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Wait until the work that writes this value is done."""
+
+
+ARRAYS = (np.ndarray, DeviceArray)
+"""The classes of dense tensors, for `isinstance`."""
+
+
+def is_on_device(value: Value) -> TypeGuard[DeviceArray]:
+    """Whether a value is a `DeviceArray`. Asking the abstract class about a host array is slow."""
+    return type(value) is not np.ndarray and isinstance(value, DeviceArray)
 
 
 class Recorder(Protocol):

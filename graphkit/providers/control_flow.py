@@ -35,7 +35,7 @@ class Subgraph(Body, ABC):
 
 def is_control_flow(node: Node) -> bool:
     """Whether `compile_control_flow` runs this node."""
-    return node.is_op(*CONTROL_FLOW_OPS)
+    return node.op_type in CONTROL_FLOW_OPS and node.is_op(node.op_type)
 
 
 def compile_control_flow(region: Graph) -> Executable:

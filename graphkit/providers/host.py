@@ -27,9 +27,14 @@ class HostProvider(Provider):
         """A function from a node's inputs to its outputs."""
 
     def claim(self, graph: Graph) -> list[list[Node]]:
-        known = [node for node in graph.nodes if self.knows(node)]
-        plain = [node for node in known if not is_control_flow(node)]
-        return [plain, *([node] for node in known if is_control_flow(node))]
+        plain: list[Node] = []
+        groups = [plain]
+        for node in filter(self.knows, graph.nodes):
+            if is_control_flow(node):
+                groups.append([node])
+            else:
+                plain.append(node)
+        return groups
 
     def compile(self, region: Graph) -> Executable:
         if is_control_flow(region.nodes[0]):
@@ -65,15 +70,15 @@ class _Interpreter(Executable):
             return registers[value]
 
         self._instructions = []
-        last_reader = {value: node for node in region.nodes for value in node.inputs}
+        last_reader = {value: node for node in region.nodes for value in node._inputs}
         for node in region.nodes:
-            inputs = [register(value) for value in node.inputs]
+            inputs = list(map(register, node._inputs))
             outputs = [
-                register(v) if v is not None and v.is_used else discard for v in node.outputs
+                register(v) if v is not None and v.is_used else discard for v in node._outputs
             ]
             dead = [
                 registers[value]
-                for value in node.inputs
+                for value in node._inputs
                 if value is not None and last_reader[value] is node and not value.is_output
             ]
             try:
@@ -91,7 +96,7 @@ class _Interpreter(Executable):
         with np.errstate(all="ignore"):
             for step in self._instructions:
                 context.raise_if_cancelled()
-                start = time.perf_counter_ns()
+                start = 0 if recorder is None else time.perf_counter_ns()
                 try:
                     results = step.function(*[registers[index] for index in step.inputs])
                     for index, result in zip(step.outputs, results, strict=True):

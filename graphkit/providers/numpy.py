@@ -13,7 +13,7 @@ from graphkit.providers.base import Value
 from graphkit.providers.control_flow import is_control_flow
 from graphkit.providers.host import HostProvider, NodeFunction
 from graphkit.providers.results import checked_results
-from graphkit.schema import OpSchema
+from graphkit.schema import OpSchema, plain_attribute
 
 
 class NumpyProvider(HostProvider):
@@ -25,10 +25,11 @@ class NumpyProvider(HostProvider):
         return kernel_for(node.schema) is not None or is_control_flow(node)
 
     def bind(self, node: Node) -> NodeFunction:
-        assert node.schema is not None
-        if node.schema.kernel is not None:
-            return _bind_registered(node, node.schema.kernel)
-        return bind_standard(node.schema, node.attrs.stored, len(node.outputs))
+        schema = node.schema
+        assert schema is not None
+        if schema.kernel is not None:
+            return _bind_registered(node, schema.kernel)
+        return bind_standard(schema, node._attrs, len(node._outputs))
 
 
 def kernel_for(schema: OpSchema | None) -> Kernel | None:
@@ -45,10 +46,11 @@ def bind_standard(
     kernel = kernel_for(schema)
     assert kernel is not None
     # consumed_inputs was a hint about memory in the first opsets.
-    meant = {
-        k: v for k, v in attributes.items() if k in schema.attributes and k != "consumed_inputs"
-    }
-    return bind_kernel(kernel, schema.with_defaults(meant), num_outputs)
+    meant = {}
+    for name, value in (*schema.defaults.items(), *attributes.items()):
+        if name in schema.attributes and name != "consumed_inputs":
+            meant[name] = plain_attribute(value)
+    return bind_kernel(kernel, meant, num_outputs)
 
 
 def _bind_registered(node: Node, kernel: Kernel) -> NodeFunction:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
@@ -18,15 +17,18 @@ class RecentCache(Generic[_T]):
         self._capacity = capacity
         self._entries: OrderedDict[Hashable, _T] = OrderedDict()
 
-    def get(
+    def get(self, key: Hashable) -> _T | None:
+        """The entry for a key, if there is one."""
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key]
+        except KeyError:  # there is none, or another thread has just evicted it
+            return None
+
+    def add(
         self, key: Hashable, make: Callable[[], _T], lock: AbstractContextManager[object]
     ) -> _T:
-        """The entry for a key, made under `lock` if there is none."""
-        entry = self._entries.get(key)
-        if entry is not None:
-            with contextlib.suppress(KeyError):  # another thread has just evicted it
-                self._entries.move_to_end(key)
-            return entry
+        """The entry for a key, made under `lock` unless another thread was first."""
         with lock:
             entry = self._entries.get(key)
             if entry is None:

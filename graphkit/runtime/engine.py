@@ -13,8 +13,9 @@ import numpy as np
 from graphkit.errors import DeviceError, FeedError, GraphError, RunError
 from graphkit.ir import Module, Outlet, OutletList
 from graphkit.ir.outlet import describe_interface
-from graphkit.providers.base import DeviceArray, Value, to_host
+from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device, to_host
 from graphkit.runtime.binding import HostArray, IOBinding
+from graphkit.runtime.context import Placement, SessionContext
 from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.logs import Log
 from graphkit.runtime.options import RunOptions, SessionOptions
@@ -22,7 +23,7 @@ from graphkit.runtime.profiling import Profiler
 from graphkit.runtime.program import Slot, needed_ops
 from graphkit.runtime.results import Buffer, Handover, check_buffer
 from graphkit.runtime.roster import ProviderList, Roster
-from graphkit.runtime.runner import LoggedContext, Runner
+from graphkit.runtime.runner import Runner
 from graphkit.runtime.snapshot import ModelMetadata, Snapshot, take_snapshot
 from graphkit.schema import Registry
 
@@ -48,12 +49,13 @@ class Engine:
         loading_since_ns: int | None = None,
     ) -> None:
         start = time.perf_counter_ns()
-        if not isinstance(options, SessionOptions | None):
+        if options is not None and not isinstance(options, SessionOptions):
             raise GraphError(
                 f"options must be a gk.SessionOptions, not {options!r}. Providers go in providers=."
             )
-        options = options or SessionOptions()
-        self._options = attrs.evolve(options, pin=dict(options.pin))
+        self._options = (
+            attrs.evolve(options, pin=dict(options.pin)) if options else SessionOptions()
+        )
         self._listed = providers
         self._roster = Roster(providers, self._options)
         self._start(take_snapshot(module, self._roster, registry))
@@ -65,14 +67,15 @@ class Engine:
             profiler.record(
                 "session", "session_initialization", start, time.perf_counter_ns() - start
             )
-        self._log(None).say(
-            1, f"Session made: {len(self._snapshot.labels)} nodes, providers {self.providers}."
-        )
+        if self._log.verbosity:
+            size = len(self._snapshot.labels)
+            self._log.say(1, f"Session made: {size} nodes, providers {self.providers}.")
 
     def _start(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._runner = Runner(self._roster, snapshot.opsets, self._options.optimize)
-        self._placement: dict[str, str] = {}
+        self._placement = Placement({})
+        self._log = Log(self._options.log_id, "", self._options.verbosity)
         self._profiler = None
 
     def __getstate__(self) -> tuple[Snapshot, SessionOptions, ProviderList | None]:
@@ -126,7 +129,7 @@ class Engine:
     @property
     def placement(self) -> dict[str, str]:
         """For the latest run, each node's provider by label; "plan" if planning computed it."""
-        return dict(self._placement)
+        return self._placement.copy()
 
     def run(
         self,
@@ -140,10 +143,8 @@ class Engine:
         `feeds` maps input names to values, or lists them in the order of `inputs`; a model with
         one input also takes a bare array. `out` holds preallocated buffers for some of the results.
         """
-        if isinstance(outputs, str | Outlet):
-            outputs = [outputs]
-        wanted = self._snapshot.outputs if outputs is None else outputs
-        destinations: dict[str, Destination] = dict.fromkeys(map(_name_of, wanted), False)
+        wanted = self._snapshot.outputs if outputs is None else _names_of(outputs)
+        destinations: dict[str, Destination] = dict.fromkeys(wanted, False)
         for name, buffer in (out or {}).items():
             check_buffer(name, buffer)
             if name not in destinations:
@@ -204,67 +205,71 @@ class Engine:
         needs_all_inputs: bool,
     ) -> dict[str, Any]:
         start = time.perf_counter_ns()
-        if not isinstance(options, RunOptions | None):
+        if options is not None and not isinstance(options, RunOptions):
             raise FeedError(f"A run's options must be a gk.RunOptions, not {options!r}.")
         fed = self._snapshot.check_feeds(feeds)
         if needs_all_inputs:
             self._snapshot.require_inputs(fed, self._snapshot.program.inputs)
-        context = LoggedContext(recorder=self._profiler, log=self._log(options))
+        context = SessionContext(self._profiler, self._log)
         if options is not None:
+            verbosity = max(self._log.verbosity, options.verbosity)
+            context.log = Log(self._log.log_id, options.tag, verbosity)
             context.is_cancelled = lambda: options.cancelled
-        context.raise_if_cancelled()
+            context.raise_if_cancelled()
         try:
             results = self._execute(fed, destinations, context)
         except DeviceError as error:
             self._roster.drop_opencl(error)
             self._runner = Runner(self._roster, self._snapshot.opsets, self._options.optimize)
             results = self._execute(fed, destinations, context)
-        self._placement = context.placement
+        self._placement = context.placed
         elapsed = time.perf_counter_ns() - start
         if context.recorder is not None:
             context.recorder.record("run", "model_run", start, elapsed, tag=context.log.tag)
-        context.log.say(1, f"Run took {elapsed / 1e6:.3f} ms.")
+        if context.log.verbosity:
+            context.log.say(1, f"Run took {elapsed / 1e6:.3f} ms.")
         return results
 
     def _execute(
         self,
         fed: dict[Slot, Value],
         destinations: Mapping[str, Destination],
-        context: LoggedContext,
+        context: RunContext,
     ) -> dict[str, Any]:
-        runner, wanted = self._runner, [self._snapshot.value(name) for name in destinations]
-        schedule = runner.schedule(self._snapshot.program, wanted, fed)
-        self._snapshot.require_inputs(fed, schedule.inputs)
+        runner, snapshot = self._runner, self._snapshot
+        wanted = list(map(snapshot.value, destinations))
+        schedule = runner.schedule(snapshot.program, wanted, fed)
+        snapshot.require_inputs(fed, schedule.inputs)
         values = dict(fed)
         runner.run(schedule, values, context)
-        computed = {name: values[slot] for name, slot in zip(destinations, wanted, strict=True)}
+        computed = {name: values[snapshot.values[name]] for name in destinations}
         handover = Handover([*fed.values(), *computed.values()], context)
-        buffers = {n: d for n, d in destinations.items() if isinstance(d, np.ndarray | DeviceArray)}
-        results = {
-            name: buffers[name] if name in buffers else self._moved(computed[name], where, handover)
-            for name, where in destinations.items()
-        }
-        handover.fill(buffers, computed)
+        results: dict[str, Any] = {}
+        buffers: dict[str, Buffer] = {}
+        for name, where in destinations.items():
+            if where is False:
+                results[name] = handover.on_host(computed[name])
+            elif isinstance(where, ARRAYS):
+                results[name] = buffers[name] = where
+            else:
+                results[name] = self._moved(computed[name], where, handover)
+        if buffers:
+            handover.fill(buffers, computed)
         return results
 
     def _moved(self, value: Value, to_device: object, handover: Handover) -> Value:
-        if isinstance(value, DeviceArray) and to_device is not False:
+        if is_on_device(value):
             return self.to_device(value) if handover.is_shared(value) else value
         return self.to_device(value) if to_device else handover.on_host(value)
-
-    def _log(self, options: RunOptions | None) -> Log:
-        own = self._options
-        if options is None:
-            return Log(own.log_id, "", own.verbosity)
-        return Log(own.log_id, options.tag, max(own.verbosity, options.verbosity))
 
     def __repr__(self) -> str:
         interface = describe_interface(self.inputs, self.outputs)
         return f"{type(self).__name__}({interface}, providers {self.providers})"
 
 
-def _name_of(value: str | Outlet) -> str:
-    return value.name if isinstance(value, Outlet) else value
+def _names_of(values: Iterable[str | Outlet] | str | Outlet) -> list[str]:
+    listed = [values] if isinstance(values, (str, Outlet)) else values
+    return [value.name if isinstance(value, Outlet) else value for value in listed]
 
 
 def _bound(value: Value) -> Value:

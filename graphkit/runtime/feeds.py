@@ -90,8 +90,9 @@ class FeedChecker:
                 f"Input {name!r} must be {type_}, "
                 f"but is {TensorType(dtype, shape)}, of shape {shape}."
             )
-        for dim, size in zip(type_.shape, shape, strict=True):
+        for index, dim in enumerate(type_.shape):
             if agree and isinstance(dim, str):
+                size = shape[index]
                 known, source = self._sizes.setdefault(dim, (size, name))
                 if known != size:
                     raise FeedError(
@@ -101,9 +102,8 @@ class FeedChecker:
 
 
 def _as_tensor(name: str, type_: TensorType | None, value: Any) -> Value:
-    if isinstance(value, DeviceArray) or (
-        type(value) is np.ndarray and type_ and value.dtype == type_.dtype != STRING
-    ):
+    is_ready = type(value) is np.ndarray and type_ and value.dtype == type_.dtype != STRING
+    if is_ready or isinstance(value, DeviceArray):
         return value
     expected = type_ or "a tensor"
     if not is_literal(value) and not hasattr(value, "__array__"):

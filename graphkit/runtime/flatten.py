@@ -14,7 +14,7 @@ from graphkit.ir.evaluation import bind_references
 from graphkit.runtime.expansion import function_body
 from graphkit.runtime.program import Op, Program, Slot, external_inputs
 from graphkit.runtime.roster import Roster
-from graphkit.schema import UNKNOWN, Fact, OpSchema, constant_fact, infer_node
+from graphkit.schema import Fact, OpSchema, constant_fact, infer_node
 from graphkit.types import SparseTensor
 
 Slots = MutableMapping[Outlet, Slot | None]
@@ -37,21 +37,20 @@ class Flattener:
     _ops: list[Op] = attrs.Factory(list)
     _settled: list[str] = attrs.Factory(list)
 
-    def program(self, graph: Graph, slots: Slots, call: _Call | None = None) -> Program:
+    def program(
+        self, graph: Graph, slots: Slots, call: _Call | None = None, has_owner: bool = False
+    ) -> Program:
         """Flatten a graph, adding to `slots` what each of its values became."""
         inner = Flattener(self.roster)
-        inputs = [Slot(value.name, Fact(value.type)) for value in graph.inputs]
-        defaults = {
-            slot: constant_fact(value.initializer)
-            for slot, value in zip(inputs, graph.inputs, strict=True)
-            if value.initializer is not None
-        }
-        slots.update(zip(graph.inputs, inputs, strict=True))
+        inputs, defaults = [], {}
+        for value in graph.inputs:
+            slots[value] = slot = Slot(value.name, Fact(value.type))
+            inputs.append(slot)
+            if value.initializer is not None:
+                defaults[slot] = constant_fact(value.initializer)
         inner._add_graph(graph, slots, call)
         outputs = [_result(slots, value) for value in graph.outputs]
-        own = {*inputs, *(slot for op in inner._ops for slot in op.outputs)}
-        read = dict.fromkeys([*external_inputs(inner._ops), *outputs])
-        captures = [slot for slot in read if slot not in own and slot.fact.tensor is None]
+        captures = _captures(inputs, inner._ops, outputs) if has_owner else []
         return Program(inputs, defaults, captures, inner._ops, outputs, inner._settled)
 
     def _add_graph(self, graph: Graph, slots: Slots, call: _Call | None) -> None:
@@ -62,10 +61,11 @@ class Flattener:
             self._add_node(node, slots, call)
 
     def _add_node(self, node: Node, slots: Slots, call: _Call | None) -> None:
-        inputs = [None if value is None else slots[value] for value in node.inputs]
-        attributes = bind_references(node.attrs.stored, call.attributes if call else {})
-        label = node.label if call is None else f"{call.label}/{node.label}"
-        origin = node.label if call is None else call.origin
+        inputs = [None if value is None else slots[value] for value in node._inputs]
+        attributes = bind_references(node._attrs, call.attributes if call else {})
+        label = origin = node.label
+        if call is not None:
+            label, origin = f"{call.label}/{label}", call.origin
         schema = node.schema
         is_constant = node.op_type == "Constant" and schema is not None and schema.is_standard
         function = node.function if schema is None else None
@@ -90,7 +90,9 @@ class Flattener:
             self._ops.append(op)
         elif call is None:
             self._settled.append(origin)
-        slots.update((v, s) for v, s in zip(node.outputs, outputs, strict=False) if v is not None)
+        for value, slot in zip(node._outputs, outputs, strict=False):
+            if value is not None:
+                slots[value] = slot
 
     def _inline(self, function: Function, inputs: Sequence[Slot | None], call: _Call) -> Slots:
         slots: Slots = dict.fromkeys(function.inputs)
@@ -105,7 +107,7 @@ class Flattener:
         if not node.subgraphs:
             return []
         bodies = {
-            name: self.program(v, slots, call)
+            name: self.program(v, slots, call, has_owner=True)
             for name, v in attributes.items()
             if isinstance(v, Graph)
         }
@@ -114,6 +116,12 @@ class Flattener:
             {name: attrs.evolve(body, captures=captures) for name, body in bodies.items()}
         )
         return list(captures)
+
+
+def _captures(inputs: Sequence[Slot], ops: Sequence[Op], outputs: Sequence[Slot]) -> list[Slot]:
+    own = {*inputs, *(slot for op in ops for slot in op.outputs)}
+    read = dict.fromkeys([*external_inputs(ops), *outputs])
+    return [slot for slot in read if slot not in own and slot.fact.tensor is None]
 
 
 def _result(slots: Slots, output: Outlet) -> Slot:
@@ -126,17 +134,14 @@ def _result(slots: Slots, output: Outlet) -> Slot:
 def _output_slots(
     node: Node, inputs: Sequence[Slot | None], attributes: Mapping[str, Any], in_function: bool
 ) -> list[Slot | None]:
-    facts: Sequence[Fact] = [UNKNOWN if value is None else value.fact for value in node.outputs]
     if in_function and node.schema is not None and not node.subgraphs:
         # A fault here is reported when the node is planned, if it ever is.
         with contextlib.suppress(GraphError):
-            facts = infer_node(
-                node.schema, [slot and slot.fact for slot in inputs], attributes, len(facts)
-            )
-    return [
-        None if v is None else Slot(v.name, fact)
-        for v, fact in zip(node.outputs, facts, strict=True)
-    ]
+            given = [slot and slot.fact for slot in inputs]
+            facts = infer_node(node.schema, given, attributes, len(node._outputs))
+            pairs = zip(node._outputs, facts, strict=True)
+            return [None if value is None else Slot(value.name, fact) for value, fact in pairs]
+    return [None if value is None else Slot(value.name, value.fact) for value in node._outputs]
 
 
 def _densified(schema: OpSchema | None, inputs: list[Slot | None]) -> list[Slot | None]:

@@ -32,15 +32,17 @@ def infer(op: Op, inputs: Sequence[Fact | None]) -> list[Fact]:
         facts = infer_node(op.schema, inputs, op.attrs, len(op.outputs))
     except GraphError as error:
         raise RunError(f"Node {op.label!r}, {describe_call(op.op_type, inputs)}: {error}") from None
-    for fact in facts:
-        if byte_size(fact) > limits.max_tensor_bytes():
+    results = []
+    for index, fact in enumerate(facts):
+        if fact.type is None:
+            fact = shapeless(op.outputs[index])
+        elif byte_size(fact) > limits.max_tensor_bytes():
             raise RunError(
                 f"Node {op.label!r} ({op.op_type}) would make a {fact.type} tensor, over the limit "
                 f"of {limits.max_tensor_bytes() >> 20:,} MiB for one allocation on this machine."
             )
-    return [
-        fact if fact.type else shapeless(slot) for fact, slot in zip(facts, op.outputs, strict=True)
-    ]
+        results.append(fact)
+    return results
 
 
 def shapeless(slot: Slot | None) -> Fact:
@@ -51,8 +53,8 @@ def shapeless(slot: Slot | None) -> Fact:
 
 def byte_size(fact: Fact) -> int:
     """The size of a tensor of static shape, and 0 for anything else."""
-    shape = static_shape(fact.type)
-    return 0 if shape is None or fact.dtype is None else math.prod(shape) * fact.dtype.itemsize
+    shape, dtype = static_shape(fact.type), fact.dtype
+    return 0 if shape is None or dtype is None else math.prod(shape) * dtype.itemsize
 
 
 def fold(op: Op, inputs: Sequence[Fact | None], facts: Sequence[Fact]) -> list[Fact] | None:

@@ -34,6 +34,8 @@ def partition(
         ]
         if offered:
             groups |= _claimed(maker, provider, offered)
+        if len(groups) == len(maker.ops):
+            break
     for op in maker.ops:
         if op not in groups:
             call = describe_call(op.op_type, [slot and maker.facts[slot] for slot in op.inputs])
@@ -48,7 +50,7 @@ def _claimed(maker: RegionMaker, provider: Provider, offered: list[Op]) -> dict[
     region = maker.region(offered)
     groups: dict[Op, Group] = {}
     for nodes in provider.claim(region.graph) or ():
-        if not isinstance(nodes, Iterable):
+        if not isinstance(nodes, (list, Iterable)):
             raise GraphError(
                 f"Provider {provider.name!r} must claim lists of nodes, not {nodes!r}."
             )

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 
 from graphkit.errors import GraphkitError
-from graphkit.providers.base import DeviceArray, Executable, Provider, RunContext, Value, blame
+from graphkit.providers.base import Executable, Provider, RunContext, Value, blame, is_on_device
 from graphkit.providers.results import checked_results
+from graphkit.runtime.context import note_placement
 from graphkit.runtime.program import Slot
 from graphkit.runtime.regions import Region
 from graphkit.types import Array
@@ -38,13 +39,14 @@ class Plan:
 
     def run(self, values: dict[Slot, Value], context: RunContext) -> None:
         """Add the stage's outputs to `values`, which holds its inputs."""
-        context.placement.update(self.placement)
+        note_placement(context, self.placement)
         values.update(self.known)
         for step in self.steps:
             context.raise_if_cancelled()
-            inputs = [values[slot] for slot in step.inputs]
-            if not step.on_device:
-                inputs = [download(value, context) for value in inputs]
+            if step.on_device:
+                inputs = [values[slot] for slot in step.inputs]
+            else:
+                inputs = [download(values[slot], context) for slot in step.inputs]
             values.update(zip(step.outputs, step.executable.run(inputs, context), strict=True))
             for slot in step.last_read:
                 del values[slot]
@@ -52,7 +54,7 @@ class Plan:
 
 def download(value: Value, context: RunContext, out: Array | None = None) -> Value:
     """A value in host memory; the copy shows in a profile."""
-    if not isinstance(value, DeviceArray):
+    if not is_on_device(value):
         return value
     if context.recorder is None:
         return value.numpy(out)

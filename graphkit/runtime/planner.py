@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import attrs
-import numpy as np
 
 from graphkit.errors import GraphError
-from graphkit.providers.base import DeviceArray, Value
+from graphkit.providers.base import ARRAYS, Value, is_on_device
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import folding, limits
 from graphkit.runtime.logs import Log
@@ -34,7 +32,6 @@ class Planner:
     roster: Roster
     opsets: Mapping[str, int]
     optimize: bool
-    subgraph: Callable[[Program], Subgraph]
     _folded: dict[tuple[Op, tuple[Fact | None, ...]], list[Fact] | None] = attrs.Factory(dict)
 
     def can_fold(self, op: Op) -> bool:
@@ -67,7 +64,7 @@ class Planner:
             results = None
             if (
                 self.optimize
-                and all(s is None or s in constants for s in op.inputs)
+                and all(map(constants.__contains__, filter(None, op.inputs)))
                 and self.can_fold(op)
             ):
                 inputs = tuple(slot and constants[slot] for slot in op.inputs)
@@ -85,19 +82,25 @@ class Planner:
         return remaining
 
     def plan(
-        self, stage: Stage, values: Mapping[Slot, Value], keyed: Sequence[Value], log: Log
+        self,
+        stage: Stage,
+        values: Mapping[Slot, Value],
+        keyed: Sequence[Value],
+        subgraph: Callable[[Program], Subgraph],
+        log: Log,
     ) -> Plan:
         """The plan for inputs like `values`; `keyed` are the host values of `stage.keyed`."""
-        facts = {slot: _fact_of(slot, values[slot]) for slot in stage.inputs}
-        facts |= {
-            s: constant_fact(Tensor.copy_of(v)) for s, v in zip(stage.keyed, keyed, strict=True)
-        }
+        facts, on_device = dict(stage.constants), False
+        for slot in stage.inputs:
+            facts[slot] = _fact_of(slot, values[slot])
+            on_device = on_device or is_on_device(values[slot])
+        for slot, value in zip(stage.keyed, keyed, strict=True):
+            facts[slot] = constant_fact(Tensor.copy_of(value))
         ops = needed_ops(self._specialize(stage, facts), stage.outputs)
-        maker = RegionMaker(ops, facts, stage.outputs, self.opsets, self.subgraph)
-        on_device = any(isinstance(values[slot], DeviceArray) for slot in stage.inputs)
+        maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
         providers = self.roster.for_work(on_device or _repays_compiling(ops, facts))
         groups = partition(maker, providers, self.roster.pins) if ops else []
-        placement = dict.fromkeys((op.origin for op in stage.ops), PLANNED)
+        placement = {op.origin: PLANNED for op in stage.ops}
         placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
         known = {
             slot: array
@@ -105,62 +108,77 @@ class Planner:
             if facts[slot].tensor and (array := facts[slot].array) is not None
         }
         plan = Plan(_compile(maker, groups, {*stage.inputs, *stage.outputs}), known, placement)
-        shapes = ", ".join(f"{slot.name}: {facts[slot].type}" for slot in stage.inputs)
-        log.say(
-            1,
-            f"Planned for ({shapes}): plan size {len(ops)} nodes in {len(groups)} steps, "
-            f"{len(stage.ops) - len(ops)} more computed while planning.",
-        )
-        if log.verbosity > 1:
-            for number, group in enumerate(groups, 1):
-                log.say(
-                    2, f"Step {number} on {group.provider.name}: {[op.label for op in group.ops]}"
-                )
+        if log.verbosity:
+            _log_plan(log, stage, facts, groups)
         return plan
 
     def _specialize(self, stage: Stage, facts: dict[Slot, Fact]) -> list[Op]:
         """Add every value's concrete fact, and return the ops that planning does not compute."""
         remaining = []
+        # Layers repeat their shape arithmetic, so most of it has been done earlier in the plan.
+        done: dict[Hashable, list[Fact]] = {}
         for op in stage.ops:
-            for slot in op.inputs:
-                if slot is not None and slot not in facts:
-                    facts[slot] = stage.constants[slot]
             inputs = [slot and facts[slot] for slot in op.inputs]
-            results = folding.infer(op, inputs)
-            folded = (
-                folding.fold(op, inputs, results) if self._should_fold(stage, op, results) else None
-            )
-            if folded is None:
+            if op in stage.arithmetic:
+                results, is_folded = self._do_arithmetic(stage, op, inputs, done)
+            else:
+                results, is_folded = folding.infer(op, inputs), False
+            if not is_folded:
                 remaining.append(op)
-            facts.update(
-                (s, fact) for s, fact in zip(op.outputs, folded or results, strict=True) if s
-            )
+            for index, slot in enumerate(op.outputs):
+                if slot is not None:
+                    facts[slot] = results[index]
         return remaining
 
-    def _should_fold(self, stage: Stage, op: Op, results: Sequence[Fact]) -> bool:
-        if op not in stage.arithmetic:
-            return False
-        if not op.has_provider or not stage.structural.isdisjoint(op.outputs):
-            return True
+    def _do_arithmetic(
+        self, stage: Stage, op: Op, inputs: list[Fact | None], done: dict[Hashable, list[Fact]]
+    ) -> tuple[list[Fact], bool]:
+        """An op's output facts, and whether they are constants that planning has computed."""
+        is_required = not op.has_provider or not stage.structural.isdisjoint(op.outputs)
+        key = (op.schema, len(op.outputs), is_required, *inputs, *op.attrs.items())
+        folded = done.get(key)
+        if folded is None:
+            results = folding.infer(op, inputs)
+            if is_required or self._is_worth_folding(results):
+                folded = folding.fold(op, inputs, results)
+            if folded is None:
+                return results, False
+            done[key] = folded
+        return folded, True
+
+    def _is_worth_folding(self, results: Sequence[Fact]) -> bool:
         if not self.optimize:
             return all(fact.computed is not None for fact in results)
         return sum(map(folding.byte_size, results)) <= limits.MAX_FOLDED_SHAPE_BYTES
 
 
+def _log_plan(log: Log, stage: Stage, facts: Mapping[Slot, Fact], groups: Sequence[Group]) -> None:
+    shapes = ", ".join(f"{slot.name}: {facts[slot].type}" for slot in stage.inputs)
+    size = sum(len(group.ops) for group in groups)
+    log.say(
+        1,
+        f"Planned for ({shapes}): plan size {size} nodes in {len(groups)} steps, "
+        f"{len(stage.ops) - size} more computed while planning.",
+    )
+    for number, group in enumerate(groups, 1):
+        log.say(2, f"Step {number} on {group.provider.name}: {[op.label for op in group.ops]}")
+
+
 def _fact_of(slot: Slot, value: Value) -> Fact:
-    if isinstance(value, np.ndarray | DeviceArray) and not isinstance(slot.fact.type, OptionalType):
+    if isinstance(value, ARRAYS) and not isinstance(slot.fact.type, OptionalType):
         return Fact(TensorType(value.dtype, value.shape))
     return folding.shapeless(slot)
 
 
 def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
-    def flops(op: Op) -> int:
-        inputs, outputs = (
-            [s and facts[s].type for s in slots] for slots in (op.inputs, op.outputs)
-        )
-        return estimate_flops(op.op_type, op.attrs, inputs, outputs) or 0
-
-    return any(total >= MIN_DEVICE_FLOPS for total in itertools.accumulate(map(flops, ops)))
+    total = 0
+    for op in ops:
+        inputs = [slot and facts[slot].type for slot in op.inputs]
+        outputs = [slot and facts[slot].type for slot in op.outputs]
+        total += estimate_flops(op.op_type, op.attrs, inputs, outputs) or 0
+        if total >= MIN_DEVICE_FLOPS:
+            return True
+    return False
 
 
 def _compile(maker: RegionMaker, groups: Sequence[Group], kept: set[Slot]) -> list[Step]:

@@ -71,14 +71,20 @@ def needed_ops(ops: Sequence[Op], wanted: Iterable[Slot]) -> list[Op]:
     live: set[Slot | None] = set(wanted)
     needed = []
     for op in reversed(ops):
-        if any(slot in live for slot in op.outputs if slot is not None):
+        if not live.isdisjoint(op.outputs):
             live.update(op.inputs)
+            live.discard(None)
             needed.append(op)
     return needed[::-1]
 
 
 def external_inputs(ops: Sequence[Op]) -> list[Slot]:
-    """The values that some ops read but do not compute, in order of first use."""
-    computed = {slot for op in ops for slot in op.outputs}
-    read = dict.fromkeys(slot for op in ops for slot in op.inputs if slot is not None)
-    return [slot for slot in read if slot not in computed]
+    """The values that some ops, in order, read but do not compute, in order of first use."""
+    read: dict[Slot, None] = {}
+    computed: set[Slot | None] = set()
+    for op in ops:
+        for slot in op.inputs:
+            if slot is not None and slot not in computed:
+                read[slot] = None
+        computed.update(op.outputs)
+    return list(read)

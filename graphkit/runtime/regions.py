@@ -34,11 +34,8 @@ class RegionMaker:
     results: Sequence[Slot]
     opsets: Mapping[str, int]
     subgraph: Callable[[Program], Subgraph]
-    _reads: Counter[Slot | None] = attrs.field(init=False)
+    _reads: Counter[Slot | None] | None = None
     _latest: Region | None = None
-
-    def __attrs_post_init__(self) -> None:
-        self._reads = Counter([*self.results, *(slot for op in self.ops for slot in op.inputs)])
 
     def region(self, ops: Sequence[Op]) -> Region:
         """The graph of some ops. Its outputs are the values that anything else needs."""
@@ -56,22 +53,31 @@ class RegionMaker:
                     outlets[slot] = assembly.source(slot.name, facts[slot])
                     if facts[slot].tensor is None:
                         inputs.append(slot)
+            for slot in op.outputs:
+                if slot is not None:
+                    outlets[slot] = assembly.value(slot.name, facts[slot])
             node = assembly.node(
                 op.label,
                 (op.domain, op.op_type),
                 op.schema,
-                self._attributes(op),
-                [outlets[slot] for slot in op.inputs],
-                [slot and (slot.name, facts[slot]) for slot in op.outputs],
+                self._with_subgraphs(op) if op.has_bodies else op.attrs,
+                list(map(outlets.__getitem__, op.inputs)),
+                list(map(outlets.__getitem__, op.outputs)),
             )
-            outlets.update(zip(op.outputs, node.outputs, strict=True))
             nodes[node] = op
-        inside = Counter(slot for op in ops for slot in op.inputs)
-        outputs = [s for op in ops for s in filter(None, op.outputs) if self._reads[s] > inside[s]]
+        outputs = self._read_outside(ops, [slot for op in ops for slot in op.outputs if slot])
         graph = assembly.finish([value for slot in outputs if (value := outlets[slot]) is not None])
         return Region(graph, nodes, inputs, outputs)
 
-    def _attributes(self, op: Op) -> dict[str, Any]:
-        if not op.has_bodies:
-            return op.attrs
+    def _read_outside(self, ops: Sequence[Op], slots: list[Slot]) -> list[Slot]:
+        """Those of some values that are results, or that ops other than these read."""
+        if len(ops) == len(self.ops):
+            results = set(self.results)
+            return [slot for slot in slots if slot in results]
+        if self._reads is None:
+            self._reads = Counter([*self.results, *(s for op in self.ops for s in op.inputs)])
+        inside = Counter([slot for op in ops for slot in op.inputs])
+        return [slot for slot in slots if self._reads[slot] > inside[slot]]
+
+    def _with_subgraphs(self, op: Op) -> dict[str, Any]:
         return {k: self.subgraph(v) if isinstance(v, Program) else v for k, v in op.attrs.items()}

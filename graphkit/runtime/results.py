@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from graphkit.errors import FeedError
-from graphkit.providers.base import DeviceArray, RunContext, Value
+from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device
 from graphkit.runtime.plan import download
 from graphkit.types import Array
 
@@ -20,11 +19,19 @@ class Handover:
 
     def __init__(self, feeds_and_outputs: Iterable[Value], context: RunContext) -> None:
         self._context = context
-        self._holders = Counter(id(x) for value in feeds_and_outputs for x in _arrays_in(value))
+        self._holders: dict[int, int] = {}
+        self._count(feeds_and_outputs)
+
+    def _count(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if isinstance(value, (list, dict)):
+                self._count(value.values() if isinstance(value, dict) else value)
+            else:
+                self._holders[id(value)] = self._holders.get(id(value), 0) + 1
 
     def on_host(self, value: Value) -> Value:
         """A value as a writable, contiguous array, or a container of those."""
-        if isinstance(value, DeviceArray):
+        if is_on_device(value):
             if self.is_shared(value) or self._context.recorder is not None:
                 return download(value, self._context)
             return value.into_numpy()
@@ -41,13 +48,13 @@ class Handover:
 
     def is_shared(self, value: object) -> bool:
         """Whether this very object is also a feed or another output."""
-        return self._holders[id(value)] > 1
+        return self._holders.get(id(value), 0) > 1
 
     def fill(self, buffers: Mapping[str, Buffer], results: Mapping[str, Value]) -> None:
         """Copy outputs into preallocated buffers; none is written unless all fit."""
         for name, buffer in buffers.items():
             result = results[name]
-            if not isinstance(result, np.ndarray | DeviceArray):
+            if not isinstance(result, ARRAYS):
                 raise FeedError(f"Output {name!r} is not a tensor, so it cannot be preallocated.")
             if (buffer.dtype, buffer.shape) != (result.dtype, result.shape):
                 raise FeedError(
@@ -75,16 +82,9 @@ class Handover:
 
 def check_buffer(name: str, buffer: object) -> None:
     """Raise unless an output could be written here."""
-    if not isinstance(buffer, np.ndarray | DeviceArray):
+    if not isinstance(buffer, ARRAYS):
         raise FeedError(
             f"The buffer for output {name!r} must be an array, not {type(buffer).__name__}."
         )
     if isinstance(buffer, np.ndarray) and not buffer.flags.writeable:
         raise FeedError(f"The buffer for output {name!r} is read-only.")
-
-
-def _arrays_in(value: Value) -> list[Value]:
-    if isinstance(value, list | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return [array for item in items for array in _arrays_in(item)]
-    return [value]

@@ -46,7 +46,10 @@ class Roster:
             listed = [*dict.fromkeys(pinned), *_HOST_PROVIDERS]
             if self._wants_opencl:
                 self.opencl()
-        self._listed = [self._make(entry) for entry in _as_list(listed)]
+        entries = _as_list(listed)
+        self._listed = list(map(self._make, entries))
+        self.is_built_in = set(map(type, entries)) == {str}
+        """Whether every provider is one of graphkit's own."""
         for label, name in self.pins.items():
             if name not in self.names:
                 raise GraphError(
@@ -96,22 +99,22 @@ class Roster:
         """Whether any provider might take a node of this schema."""
         if schema is not None and schema in self._known:
             return True
-        is_known = any(provider.knows(node) for provider in self._listed)
-        if is_known and schema is not None:
-            self._known.add(schema)
-        return is_known
+        for provider in self._listed:
+            if provider.knows(node):
+                if schema is not None:
+                    self._known.add(schema)
+                return True
+        return False
 
     def _make(self, entry: str | Provider) -> Provider:
+        if isinstance(entry, str) and entry in _NAMES:
+            return self.opencl() if entry == OPENCL else _HOST_PROVIDERS[entry]()
         if isinstance(entry, Provider):
             return entry
-        if entry == OPENCL:
-            return self.opencl()
-        if not isinstance(entry, str) or entry not in _HOST_PROVIDERS:
-            raise GraphError(
-                f"{entry!r} is not a provider; give {', '.join(map(repr, _NAMES))} "
-                f"or a gk.Provider object.{suggest(str(entry), _NAMES)}"
-            )
-        return _HOST_PROVIDERS[entry]()
+        raise GraphError(
+            f"{entry!r} is not a provider; give {', '.join(map(repr, _NAMES))} "
+            f"or a gk.Provider object.{suggest(str(entry), _NAMES)}"
+        )
 
 
 def _name_of(provider: str | Provider) -> str:
@@ -119,7 +122,7 @@ def _name_of(provider: str | Provider) -> str:
 
 
 def _as_list(listed: ProviderList) -> ProviderList:
-    entries = [listed] if isinstance(listed, str | Provider) else list(listed)
+    entries = [listed] if isinstance(listed, (str, Provider)) else list(listed)
     if not entries:
         raise GraphError("The list of providers is empty; leave it out to get the default ones.")
     return entries

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import threading
 import time
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -9,10 +11,12 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 import attrs
 import numpy as np
 
+from graphkit.ir.collector import collector_paused
 from graphkit.providers.base import DeviceArray, RunContext, Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
+from graphkit.runtime.context import SessionContext, note_placement
 from graphkit.runtime.logs import Log
 from graphkit.runtime.plan import PLANNED, Plan, download
 from graphkit.runtime.planner import Planner
@@ -20,13 +24,6 @@ from graphkit.runtime.program import Program, Slot, external_inputs, needed_ops
 from graphkit.runtime.roster import Roster
 from graphkit.runtime.schedule import Stage, split_stages
 from graphkit.types import Tensor
-
-
-@attrs.define
-class LoggedContext(RunContext):
-    """A run's context, with what only the runtime needs."""
-
-    log: Log = attrs.Factory(Log)
 
 
 @attrs.frozen
@@ -45,7 +42,7 @@ class Runner:
     """A session's schedules and plans. Many threads may run; one plans at a time."""
 
     def __init__(self, roster: Roster, opsets: Mapping[str, int], optimize: bool) -> None:
-        self.planner = Planner(roster, opsets, optimize, lambda body: _Body(self, body))
+        self.planner = Planner(roster, opsets, optimize)
         self._lock = threading.RLock()
         self._schedules: dict[Program, RecentCache[Schedule]] = {}
 
@@ -54,19 +51,22 @@ class Runner:
         cache = self._schedules.get(program)
         if cache is None:
             cache = self._schedules.setdefault(program, RecentCache(limits.SCHEDULES_PER_GRAPH))
-        overridden = frozenset(slot for slot in fed if slot in program.defaults)
+        overridden = frozenset(filter(program.defaults.__contains__, fed))
         key = (tuple(wanted), overridden)
-        return cache.get(key, lambda: self._make_schedule(program, wanted, overridden), self._lock)
+        return cache.get(key) or cache.add(
+            key, lambda: self._make_schedule(program, wanted, overridden), self._lock
+        )
 
     def run(self, schedule: Schedule, values: dict[Slot, Value], context: RunContext) -> None:
         """Add a schedule's outputs to `values`, which holds its inputs."""
-        context.placement.update(schedule.placement)
+        note_placement(context, schedule.placement)
         values.update(schedule.known)
         for stage in schedule.stages:
             self._plan_for(stage, values, context).run(values, context)
             for slot in stage.last_read:
                 del values[slot]
 
+    @collector_paused()
     def _make_schedule(
         self, program: Program, wanted: Sequence[Slot], overridden: frozenset[Slot]
     ) -> Schedule:
@@ -82,23 +82,30 @@ class Runner:
             split_stages(ops, constants, wanted, self.planner.can_fold),
             frozenset(program.inputs).intersection(read).difference(constants),
             {slot: t.numpy() if isinstance(t, Tensor) else t for slot, t in tensors.items()},
-            dict.fromkeys([*program.settled, *(op.origin for op in needed)], PLANNED),
+            dict.fromkeys([*program.settled, *[op.origin for op in needed]], PLANNED),
         )
 
     def _plan_for(self, stage: Stage, values: Mapping[Slot, Value], context: RunContext) -> Plan:
-        keyed = [download(values[slot], context) for slot in stage.keyed]
-        key = (*[_kind_of(values[slot]) for slot in stage.inputs], *[v.tobytes() for v in keyed])
+        key = tuple([_kind_of(values[slot]) for slot in stage.inputs])
+        keyed = []
+        for slot in stage.keyed:
+            keyed.append(download(values[slot], context))
+            key += (keyed[-1].tobytes(),)
+        return stage.plans.get(key) or stage.plans.add(
+            key, functools.partial(self._make_plan, stage, values, keyed, context), self._lock
+        )
 
-        def make() -> Plan:
-            start = time.perf_counter_ns()
-            plan = self.planner.plan(stage, values, keyed, getattr(context, "log", Log()))
-            if context.recorder is not None:
-                context.recorder.record(
-                    "session", "planning", start, time.perf_counter_ns() - start
-                )
-            return plan
-
-        return stage.plans.get(key, make, self._lock)
+    def _make_plan(
+        self, stage: Stage, values: Mapping[Slot, Value], keyed: list[Value], context: RunContext
+    ) -> Plan:
+        start = time.perf_counter_ns()
+        log = context.log if isinstance(context, SessionContext) else Log()
+        # A user's provider may compile for long, and make any amount of garbage.
+        with collector_paused() if self.planner.roster.is_built_in else contextlib.nullcontext():
+            plan = self.planner.plan(stage, values, keyed, functools.partial(_Body, self), log)
+        if context.recorder is not None:
+            context.recorder.record("session", "planning", start, time.perf_counter_ns() - start)
+        return plan
 
 
 def _kind_of(value: Value) -> Hashable:

@@ -7,7 +7,7 @@ is computed from more than shapes. Most models are one stage.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
@@ -18,6 +18,9 @@ from graphkit.schema import Fact, structural_inputs
 
 if TYPE_CHECKING:
     from graphkit.runtime.plan import Plan
+
+_Inputs: TypeAlias = dict[Op, Sequence[Slot | None]]
+"""For each op, the inputs whose values must be known while planning."""
 
 
 @attrs.frozen(eq=False)
@@ -45,23 +48,27 @@ def split_stages(
 ) -> list[Stage]:
     """Each op in the earliest stage at whose start the shapes of its inputs can be known."""
     arithmetic = shape_arithmetic(ops, constants, can_fold)
-    levels = _assign_levels(ops, arithmetic)
-    structural = _structural_values(ops, arithmetic)
+    to_know: _Inputs = {op: _structural_inputs(op) for op in ops}
+    levels = _assign_levels(ops, arithmetic, to_know)
+    structural = _spread_structural(ops, arithmetic, to_know)
     later = set(wanted)
     stages = []
     for level in sorted(levels, reverse=True):
         members = levels[level]
-        inputs = [slot for slot in external_inputs(members) if slot not in constants]
+        inputs, own_constants = [], {}
+        for slot in external_inputs(members):
+            if slot in constants:
+                own_constants[slot] = constants[slot]
+            else:
+                inputs.append(slot)
         outputs = [
             slot for op in members for slot in op.outputs if slot is not None and slot in later
         ]
-        needed = {
-            op.inputs[i] for op in members for i in _inputs_to_know(op, structural, arithmetic)
-        }
+        needed = {slot for op in members for slot in to_know[op]}
         keyed = [slot for slot in inputs if slot in needed]
         last_read = [slot for slot in inputs if slot not in later]
         stages.append(
-            Stage(members, constants, inputs, keyed, structural, arithmetic, outputs, last_read)
+            Stage(members, own_constants, inputs, keyed, structural, arithmetic, outputs, last_read)
         )
         later.update(inputs)
     return stages[::-1]
@@ -80,14 +87,16 @@ def shape_arithmetic(
     return arithmetic
 
 
-def _assign_levels(ops: Sequence[Op], arithmetic: set[Op]) -> dict[int, list[Op]]:
+def _assign_levels(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs) -> dict[int, list[Op]]:
     shape_known: dict[Slot | None, int] = {}
     value_known: dict[Slot | None, int] = {}
     levels: dict[int, list[Op]] = {}
     for op in ops:
-        level = max((shape_known.get(slot, 0) for slot in op.inputs), default=0)
-        for index in _structural_positions(op):
-            level = max(level, value_known.get(op.inputs[index], 0))
+        level = 0
+        for slot in op.inputs:
+            level = max(level, shape_known.get(slot, 0))
+        for slot in to_know[op]:
+            level = max(level, value_known.get(slot, 0))
         for slot in filter(None, op.outputs):
             shape_known[slot] = level + op.has_dynamic_shape
             value_known[slot] = level + (op not in arithmetic)
@@ -95,20 +104,16 @@ def _assign_levels(ops: Sequence[Op], arithmetic: set[Op]) -> dict[int, list[Op]
     return levels
 
 
-def _structural_values(ops: Sequence[Op], arithmetic: set[Op]) -> frozenset[Slot]:
+def _spread_structural(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs) -> frozenset[Slot]:
+    """Add to `to_know` what its values are computed from, and return all of them."""
     structural: set[Slot] = set()
     for op in reversed(ops):
-        structural.update(
-            filter(None, (op.inputs[i] for i in _inputs_to_know(op, structural, arithmetic)))
-        )
+        if op in arithmetic and not op.reads_only_shape and not structural.isdisjoint(op.outputs):
+            to_know[op] = op.inputs
+        structural.update(filter(None, to_know[op]))
     return frozenset(structural)
 
 
-def _inputs_to_know(op: Op, structural: Set[Slot], arithmetic: set[Op]) -> Sequence[int]:
-    if op in arithmetic and not op.reads_only_shape and not structural.isdisjoint(op.outputs):
-        return range(len(op.inputs))
-    return _structural_positions(op)
-
-
-def _structural_positions(op: Op) -> list[int]:
-    return [index for index in structural_inputs(op.schema) if index < len(op.inputs)]
+def _structural_inputs(op: Op) -> Sequence[Slot | None]:
+    positions = structural_inputs(op.schema)
+    return [op.inputs[index] for index in positions if index < len(op.inputs)] if positions else ()

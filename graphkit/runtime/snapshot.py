@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import attrs
-import numpy as np
 
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet, imports
 from graphkit.passes.inline_functions import check_expansion
-from graphkit.providers.base import DeviceArray, Value
+from graphkit.providers.base import ARRAYS, Value
 from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.flatten import Flattener, Slots
 from graphkit.runtime.program import Program, Slot
@@ -72,26 +72,31 @@ class Snapshot:
 
     def check_feeds(self, feeds: Feeds) -> dict[Slot, Value]:
         """Feeds, by name or by position, checked and converted."""
-        if isinstance(feeds, np.ndarray | DeviceArray) and len(self.required) == 1:
-            feeds = [feeds]
-        if isinstance(feeds, list | tuple):
-            order = [*self.required, *(slot.name for slot in self.program.defaults)]
-            if len(feeds) > len(order):
-                raise FeedError(f"Got {len(feeds)} feeds for the {len(order)} inputs {order}.")
-            feeds = dict(zip(order, feeds, strict=False))
-        elif not isinstance(feeds, Mapping):
-            raise FeedError(
-                f"Feeds are a dict by input name, or a list in the order {self.required}, "
-                f"not {type(feeds).__name__}."
-            )
         checker, fed = FeedChecker(), {}
-        for key, value in feeds.items():
+        for key, value in (feeds if type(feeds) is dict else self._by_name(feeds)).items():
             slot = self.input(key.name if isinstance(key, Outlet) else key)
             fed[slot] = checker.check(slot.name, slot.fact.type, value)
         return fed
 
+    def _by_name(self, feeds: Feeds) -> Mapping[str, Any]:
+        if len(self.required) == 1 and isinstance(feeds, ARRAYS):
+            return {self.required[0]: feeds}
+        if isinstance(feeds, (list, tuple)):
+            order = [*self.required, *[slot.name for slot in self.program.defaults]]
+            if len(feeds) > len(order):
+                raise FeedError(f"Got {len(feeds)} feeds for the {len(order)} inputs {order}.")
+            return dict(zip(order, feeds, strict=False))
+        if not isinstance(feeds, Mapping):
+            raise FeedError(
+                f"Feeds are a dict by input name, or a list in the order {self.required}, "
+                f"not {type(feeds).__name__}."
+            )
+        return feeds
+
     def require_inputs(self, fed: dict[Slot, Value], needed: Collection[Slot]) -> None:
         """Raise unless every needed input is fed. One of optional type may be left out."""
+        if len(fed) == len(self.inputs):
+            return
         missing = []
         for name in self.required:
             slot = self.inputs[name]
@@ -120,11 +125,11 @@ def take_snapshot(module: Module, roster: Roster, registry: Registry | None) -> 
         program = Flattener(roster).program(graph, slots)
         return Snapshot(
             program,
-            {opset.domain: opset.version for opset in module.opsets},
+            dict(graph._tree.opsets),
             {slot.name: slot for slot in program.inputs},
             [slot.name for slot in program.inputs if slot not in program.defaults],
-            {value.name: value.type for value in graph.outputs},
-            {value.name: slot for value, slot in slots.items() if slot and value.graph is graph},
+            {value.name: value.type for value in graph._outputs},
+            {value._name: slot for value, slot in slots.items() if slot and value._graph is graph},
             [node.label for node in graph.nodes],
             _metadata(module),
         )
@@ -139,5 +144,5 @@ def _metadata(module: Module) -> ModelMetadata:
         description=module.doc,
         graph_description=module.graph.doc,
         version=module.model_version,
-        custom_metadata_map=dict(module.metadata),
+        custom_metadata_map=dict(module._metadata),
     )

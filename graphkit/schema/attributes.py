@@ -88,14 +88,19 @@ _SCALAR_KINDS: tuple[tuple[type | tuple[type, ...], AttrKind], ...] = (
     ((np.dtype, type), AttrKind.INT),
 )
 _NUMERIC_KINDS = (AttrKind.INT, AttrKind.FLOAT, AttrKind.INTS, AttrKind.FLOATS)
-_COMMON_KINDS = {int: AttrKind.INT, float: AttrKind.FLOAT, str: AttrKind.STRING}
+_COMMON_KINDS = {
+    int: AttrKind.INT,
+    float: AttrKind.FLOAT,
+    str: AttrKind.STRING,
+    Tensor: AttrKind.TENSOR,
+}
 
 
 def kind_of(value: object) -> AttrKind:
     """The kind that a value has, or would take with no schema to go by."""
     if type(value) in _COMMON_KINDS:
         return _COMMON_KINDS[type(value)]
-    if isinstance(value, AttrList | AttrRef):
+    if isinstance(value, (AttrList, AttrRef)):
         return value.kind
     if isinstance(value, list | tuple | range):
         kinds = {kind_of(item) for item in value} or {AttrKind.INT}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import attrs
 import numpy as np
 
@@ -11,9 +13,7 @@ from graphkit.types import (
     DType,
     Shape,
     SparseTensor,
-    SparseTensorType,
     Tensor,
-    TensorType,
     ValueType,
     static_shape,
 )
@@ -34,12 +34,12 @@ class Fact:
     @property
     def dtype(self) -> DType | None:
         """The element type of a dense or sparse tensor."""
-        return self.type.dtype if isinstance(self.type, TensorType | SparseTensorType) else None
+        return getattr(self.type, "dtype", None)
 
     @property
     def shape(self) -> Shape | None:
         """The shape of a dense or sparse tensor whose rank is known."""
-        return self.type.shape if isinstance(self.type, TensorType | SparseTensorType) else None
+        return getattr(self.type, "shape", None)
 
     @property
     def elements(self) -> tuple[Dim, ...] | None:
@@ -47,7 +47,7 @@ class Fact:
         tensor = self.tensor
         if not isinstance(tensor, Tensor):
             return self.computed
-        if tensor.dtype.kind not in "biu" or tensor.size > MAX_TRACKED_ELEMENTS:
+        if tensor.dtype.kind not in "biu" or math.prod(tensor.shape) > MAX_TRACKED_ELEMENTS:
             return None
         return tuple(tensor.numpy().ravel().tolist())
 
@@ -59,8 +59,9 @@ class Fact:
         shape = static_shape(self.type)
         if self.computed is None or shape is None:
             return None
-        if not all(isinstance(element, int) for element in self.computed):
-            return None
+        for element in self.computed:
+            if not isinstance(element, int):
+                return None
         return np.array(self.computed).astype(self.dtype).reshape(shape)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any
 
 import attrs
 
@@ -17,41 +17,45 @@ from graphkit.types.value_types import (
     ValueType,
 )
 
+_CONTAINERS = (SequenceType, OptionalType, MapType)
+_SHAPED = (TensorType, SparseTensorType)
+
 
 def shape_of(type_: ValueType | None) -> Shape | None:
     """The shape of a tensor type, or of the tensors inside a container type."""
-    while isinstance(type_, SequenceType | OptionalType | MapType):
+    while isinstance(type_, _CONTAINERS):
         type_ = type_.element
-    return type_.shape if isinstance(type_, TensorType | SparseTensorType) else None
+    return type_.shape if isinstance(type_, _SHAPED) else None
 
 
 def with_shape(type_: ValueType, shape: Shape | None) -> ValueType:
     """The type with another shape for its innermost tensor."""
-    if isinstance(type_, SequenceType | OptionalType | MapType):
+    if isinstance(type_, _CONTAINERS):
         return attrs.evolve(type_, element=with_shape(type_.element, shape))
-    if isinstance(type_, TensorType | SparseTensorType):
+    if isinstance(type_, _SHAPED):
         return type(type_)(type_.dtype, shape)
     return type_
 
 
 def static_shape(type_: ValueType | None) -> tuple[int, ...] | None:
     """The shape of a dense tensor type whose every dimension is a number, else None."""
-    if not isinstance(type_, TensorType) or type_.shape is None:
-        return None
-    for dim in type_.shape:
+    shape: tuple[Any, ...] | None = type_.shape if isinstance(type_, TensorType) else None
+    for dim in shape or ():
         if not isinstance(dim, int):
             return None
-    return cast("tuple[int, ...]", type_.shape)
+    return shape
 
 
 def shapes_conflict(first: Shape | None, second: Shape | None) -> bool:
     """Whether no tensor can have both shapes."""
     if first is None or second is None:
         return False
-    return len(first) != len(second) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b
-        for a, b in zip(first, second, strict=True)
-    )
+    if len(first) != len(second):
+        return True
+    for index, dim in enumerate(first):
+        if dim != second[index] and isinstance(dim, int) and isinstance(second[index], int):
+            return True
+    return False
 
 
 def types_conflict(first: ValueType, second: ValueType) -> bool:

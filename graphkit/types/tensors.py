@@ -91,9 +91,9 @@ _tensor_type = functools.lru_cache(maxsize=1024)(TensorType)
 def _frozen(array: Array) -> Array:
     # numpy lets an owner be made writable again, but not a view of a read-only owner.
     if array.base is None:
-        array.flags.writeable = False
+        array.setflags(write=False)
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

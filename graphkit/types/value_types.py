@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -37,7 +38,7 @@ class TensorType(ValueType):
 
     @property
     def signature(self) -> str:
-        return f"tensor({dtype_name(self.dtype)})"
+        return _tensor_signature(self.dtype)
 
     def __str__(self) -> str:
         return dtype_name(self.dtype) + _shape_text(self.shape)
@@ -128,6 +129,11 @@ def as_shape(dims: Iterable[Dim]) -> Shape:
     if isinstance(dims, str) or not isinstance(dims, Iterable):
         raise GraphError(f"A shape is a list of dimensions, not {dims!r}.")
     return tuple(_as_dim(dim) for dim in dims)
+
+
+@functools.cache
+def _tensor_signature(dtype: DType) -> str:
+    return f"tensor({dtype_name(dtype)})"
 
 
 def _as_dim(dim: Dim) -> Dim:
