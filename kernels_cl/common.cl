@@ -21,6 +21,8 @@
 
 // Several kernels share a program, so a kernel's helpers carry its name.
 #define OWN(name) CAT(KERNEL, CAT(_, name))
+// Instances that differ only in their chains can share a helper, defined if IS_FIRST_OF_KIND.
+#define SHARED(name) CAT(KIND, CAT(_, name))
 
 #define VLOAD(p) CAT(vload, W)(0, p)
 #define VSTORE(v, p) CAT(vstore, W)(v, 0, p)
@@ -51,6 +53,38 @@
 // load_T and store_T move the first `count` lanes, `stride` elements apart. A load repeats its
 // last element in the remaining lanes.
 #define STRIDED_LANE(lane) p[lane < count ? lane * stride : last]
+#ifdef FAMILY_CPU
+#define IS_WHOLE(type, p, stride, count) (stride == 1 && count == W)
+#define WHOLE_LOAD(type, p) VLOAD(p)
+#define WHOLE_STORE(type, v, p) VSTORE(v, p)
+#define SCATTER(type, v, p, stride, count)                      \
+    const union { type##v whole; type lane[W]; } parts = {v};   \
+    NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i]
+#else
+// A GPU moves a vector in one instruction only through an aligned pointer to it.
+#define IS_WHOLE(type, p, stride, count) \
+    ((stride == 1) & (count >= W) & ((size_t)p % sizeof(type##v) == 0))
+#define WHOLE_LOAD(type, p) (*(__global const type##v *)p)
+#define WHOLE_STORE(type, v, p) (*(__global type##v *)p = v)
+#define SCATTER(type, v, p, stride, count) \
+    if (count > 0) p[0] = v.x;             \
+    if (count > 1) p[stride] = v.y;        \
+    if (count > 2) p[2 * stride] = v.z;    \
+    if (count > 3) p[3 * stride] = v.w
+#endif
+
+// padded_T, for GPUs, fills the lanes past `count` with zeros, and takes any count.
+#define PADDED_LANE(lane) (lane < count ? p[lane * stride] : 0)
+#ifdef FAMILY_CPU
+#define DEFINE_PADDED(type)
+#else
+#define DEFINE_PADDED(type)                                                                 \
+    INLINE type##v padded_##type(__global const type *p, int stride, int count) {           \
+        if (IS_WHOLE(type, p, stride, count)) return WHOLE_LOAD(type, p);                   \
+        return (type##v)(EACH_LANE(PADDED_LANE));                                           \
+    }
+#endif
+
 #define DEFINE_VECTOR(type)                                                                 \
     typedef CAT(type, W) type##v;                                                           \
     OUT_OF_LINE type##v gather_##type(__global const type *p, int stride, int count) {      \
@@ -58,17 +92,17 @@
         return (type##v)(EACH_LANE(STRIDED_LANE));                                          \
     }                                                                                       \
     OUT_OF_LINE void scatter_##type(type##v v, __global type *p, int stride, int count) {   \
-        const union { type##v whole; type lane[W]; } parts = {v};                           \
-        NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i];            \
+        SCATTER(type, v, p, stride, count);                                                 \
     }                                                                                       \
     INLINE type##v load_##type(__global const type *p, int stride, int count) {             \
-        if (stride == 1 && count == W) return VLOAD(p);                                     \
+        if (IS_WHOLE(type, p, stride, count)) return WHOLE_LOAD(type, p);                   \
         return stride == 0 ? (type##v)(*p) : gather_##type(p, stride, count);               \
     }                                                                                       \
     INLINE void store_##type(type##v v, __global type *p, int stride, int count) {          \
-        if (stride == 1 && count == W) VSTORE(v, p);                                        \
+        if (IS_WHOLE(type, p, stride, count)) WHOLE_STORE(type, v, p);                      \
         else scatter_##type(v, p, stride, count);                                           \
-    }
+    }                                                                                       \
+    DEFINE_PADDED(type)
 
 DEFINE_VECTOR(char)
 DEFINE_VECTOR(uchar)
@@ -109,14 +143,17 @@ INLINE void store_half(floatv v, __global half *p, int stride, int count) {
 #define ROW_STRIDE(layout) (layout).s5
 #define COL_STRIDE(layout) (layout).s6
 
-// The coordinates of matrix number `outer`.
-INLINE int8 unravel(int outer, int8 shape) {
-    if (outer < shape.s0) return (int8)(outer, 0, 0, 0, 0, 0, 0, 0);
+OUT_OF_LINE int8 unravel_far(int outer, int8 shape) {
     const int over0 = outer / shape.s0, at0 = outer - over0 * shape.s0;
     if (over0 < shape.s1) return (int8)(at0, over0, 0, 0, 0, 0, 0, 0);
     const int over1 = over0 / shape.s1, over2 = over1 / shape.s2, over3 = over2 / shape.s3;
     return (int8)(at0, over0 - over1 * shape.s1, over1 - over2 * shape.s2,
                   over2 - over3 * shape.s3, over3, 0, 0, 0);
+}
+
+// The coordinates of matrix number `outer`.
+INLINE int8 unravel(int outer, int8 shape) {
+    return outer < shape.s0 ? (int8)(outer, 0, 0, 0, 0, 0, 0, 0) : unravel_far(outer, shape);
 }
 
 // The offset of the matrix with those coordinates.

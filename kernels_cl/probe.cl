@@ -1,3 +1,5 @@
 // A device counts as working once it has built and run this.
 
-__kernel void probe(__global int *numbers) { numbers[get_global_id(0)] *= get_global_id(0); }
+__kernel void probe(__global int *numbers) {
+    for (int i = 0; i < 4; i++) numbers[i] *= i;
+}

@@ -6,6 +6,48 @@
 
 #define PANEL (VECTORS * W)
 
+#if IS_FIRST_OF_KIND
+// Fills a tile from `rows` rows of A, repeating the last. Each term fetches bytes from `ahead`.
+OUT_OF_LINE void SHARED(multiply)(
+    X_VECTOR tile[ROWS][VECTORS], __global const X_TYPE *a, long row_stride, int rows,
+    __global const X_VECTOR *panel, long depth, __global const char *ahead, long ahead_step)
+{
+    __global const X_TYPE *a_rows[ROWS];
+    X_VECTOR sums[ROWS][VECTORS];
+    UNROLL for (int i = 0; i < ROWS; i++) {
+        a_rows[i] = a + min(i, rows - 1) * row_stride;
+        UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = (X_VECTOR)(0);
+    }
+    long k = 0;
+    if (rows == 1) {
+        // A lone row, as in decoding, waits on memory. Each of the tile's rows takes a part of its
+        // terms, so that several streams of B load at once.
+        const long part = depth / ROWS;
+        NO_UNROLL for (long n = 0; n < part; n++)
+            UNROLL for (int i = 0; i < ROWS; i++)
+                UNROLL for (int j = 0; j < VECTORS; j++)
+                    sums[i][j] = X_MULADD((X_VECTOR)(a[i * part + n]),
+                                          panel[(i * part + n) * VECTORS + j], sums[i][j]);
+        k = part * ROWS;
+        UNROLL for (int i = 1; i < ROWS; i++)
+            UNROLL for (int j = 0; j < VECTORS; j++) sums[0][j] += sums[i][j];
+    }
+    _Pragma("unroll 2") for (; k < depth; k++) {
+        PREFETCH(ahead);
+        ahead += ahead_step;
+        X_VECTOR weights[VECTORS];
+        UNROLL for (int j = 0; j < VECTORS; j++) weights[j] = panel[k * VECTORS + j];
+        UNROLL for (int i = 0; i < ROWS; i++) {
+            const X_VECTOR factor = (X_VECTOR)(a_rows[i][k]);
+            UNROLL for (int j = 0; j < VECTORS; j++)
+                sums[i][j] = X_MULADD(factor, weights[j], sums[i][j]);
+        }
+    }
+    UNROLL for (int i = 0; i < ROWS; i++)
+        UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] = sums[i][j];
+}
+#endif
+
 __kernel GROUP_OF(1) void KERNEL(
     __global const X_TYPE *a, int8 a_layout, __global const X_TYPE *b, int8 b_layout,
     int8 a_shape, int8 tiling CHAIN_PARAMETERS)
@@ -26,43 +68,11 @@ __kernel GROUP_OF(1) void KERNEL(
         const long ahead_step = ((int)sizeof(X_TYPE) * PANEL + tiles - 1) / tiles;
 
         for (int row = block.first_row; row < block.end_row; row += ROWS) {
-            __global const X_TYPE *a_rows[ROWS];
-            X_VECTOR sums[ROWS][VECTORS];
-            UNROLL for (int i = 0; i < ROWS; i++) {
-                a_rows[i] = ELEMENT(a_matrix, a_layout, min(row + i, block.end_row - 1), 0);
-                UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = (X_VECTOR)(0);
-            }
-            long k = 0;
-            if (row + 1 == block.end_row) {
-                // A lone row, as in decoding, waits on memory. Each of the tile's rows takes a part
-                // of its terms, so that several streams of B load at once.
-                const long part = depth / ROWS;
-                NO_UNROLL for (long n = 0; n < part; n++)
-                    UNROLL for (int i = 0; i < ROWS; i++)
-                        UNROLL for (int j = 0; j < VECTORS; j++)
-                            sums[i][j] = X_MULADD((X_VECTOR)(a_rows[0][i * part + n]),
-                                                  panel[(i * part + n) * VECTORS + j], sums[i][j]);
-                k = part * ROWS;
-                UNROLL for (int i = 1; i < ROWS; i++)
-                    UNROLL for (int j = 0; j < VECTORS; j++) sums[0][j] += sums[i][j];
-            }
-            _Pragma("unroll 2") for (; k < depth; k++) {
-                PREFETCH(ahead);
-                ahead += ahead_step;
-                X_VECTOR weights[VECTORS];
-                UNROLL for (int j = 0; j < VECTORS; j++) weights[j] = panel[k * VECTORS + j];
-                UNROLL for (int i = 0; i < ROWS; i++) {
-                    const X_VECTOR factor = (X_VECTOR)(a_rows[i][k]);
-                    UNROLL for (int j = 0; j < VECTORS; j++)
-                        sums[i][j] = X_MULADD(factor, weights[j], sums[i][j]);
-                }
-            }
-
-            // The chain's code appears once, so it reads the tile from memory.
-            X_VECTOR tile[ROWS][VECTORS];
-            UNROLL for (int i = 0; i < ROWS; i++)
-                UNROLL for (int j = 0; j < VECTORS; j++) tile[i][j] = sums[i][j];
             const int rows = min(ROWS, block.end_row - row), cols = block.end_col - col;
+            X_VECTOR tile[ROWS][VECTORS];
+            SHARED(multiply)(tile, ELEMENT(a_matrix, a_layout, row, 0), ROW_STRIDE(a_layout), rows,
+                             panel, depth, ahead, ahead_step);
+            ahead += depth * ahead_step;
             NO_UNROLL for (int j = 0; j * W < cols; j++)
                 NO_UNROLL for (int i = 0; i < rows; i++)
                     CHAIN_STORE(tile[i][j], row + i, col + j * W, min(W, cols - j * W));

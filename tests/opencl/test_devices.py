@@ -89,7 +89,7 @@ def test_a_driver_that_lists_a_device_and_cannot_build():
         assert "could not build" in refusal(lambda: gk.Session(model, providers=["opencl"]))
         assert placed(gk.Session(model)) == {"numpy"}
     """
-    run_script(script, POCL_EXTRA_BUILD_FLAGS="-Dget_global_id=undeclared_function")
+    run_script(script, POCL_EXTRA_BUILD_FLAGS="-Dnumbers=0")
 
 
 def test_a_driver_that_hangs_is_given_up(monkeypatch):
@@ -123,6 +123,20 @@ def test_a_forked_child_falls_back_or_raises_and_the_parent_goes_on():
     """)
 
 
+def test_a_thread_that_outlives_the_main_one_packs_weights():
+    stderr = run_script("""
+        import threading
+        session = gk.Session(gk.Model(g), providers=["opencl"])
+
+        def work():
+            threading.main_thread().join()
+            print(placed(session), file=sys.stderr)
+
+        threading.Thread(target=work).start()
+    """)
+    assert stderr.strip() == "{'opencl'}"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_one_allowed_cpu_and_no_writable_cache(tmp_path):
     script = """
@@ -152,7 +166,7 @@ def out_of_memory(monkeypatch):
 
 
 def failed_build(monkeypatch):
-    monkeypatch.setattr(driver, "programs", lambda target, sources: [("not OpenCL C", [])])
+    monkeypatch.setattr(driver, "programs", lambda *wanted: [("not OpenCL C", {})])
     return "could not build"
 
 

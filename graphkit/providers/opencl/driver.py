@@ -8,7 +8,8 @@ import sqlite3
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import cast
 
@@ -17,12 +18,14 @@ import pyopencl as cl
 
 from graphkit.errors import DeviceError
 from graphkit.providers.opencl.discovery import FORK_MESSAGE
-from graphkit.providers.opencl.sources import KernelSource, programs, read_file
+from graphkit.providers.opencl.programs import Entry, programs
+from graphkit.providers.opencl.sources import KernelSource, read_file
 from graphkit.providers.opencl.targets import Capabilities, Target
 from graphkit.types import Array
 
 _ALIGNMENT = 128
 _SMALLEST_SHARED_BYTES = 1 << 14
+_SMALLEST_BACKGROUND_BYTES = 1 << 18
 
 
 def list_devices() -> list[Device]:
@@ -52,7 +55,7 @@ class Device:
         self._handle = handle
         self._process = os.getpid()
         self._build_lock = threading.Lock()
-        self._programs: dict[tuple[str, str], cl.Program] = {}
+        self._programs: dict[tuple[str, KernelSource], tuple[cl.Program, Entry]] = {}
         self._shares_memory = False
         self.programs_built = 0
         self.name = handle.name.strip()
@@ -96,9 +99,11 @@ class Device:
             numbers = np.arange(4, dtype=np.int32)
             self._shares_memory = self.type == "cpu"
             buffer = self.upload(numbers)
-            kernel = cl.Kernel(self._build(read_file("probe.cl")), "probe")
+            # The probe calls nothing, and this guard spares PoCL a megabyte of declarations.
+            options = ["-D_OPENCL_H_"] if self._is_pocl_before(4) else []
+            kernel = cl.Kernel(self._build(read_file("probe.cl"), *options), "probe")
             kernel.set_arg(0, buffer)
-            self.enqueue(kernel, numbers.shape, (1,)).wait()
+            self.enqueue(kernel, (1,), (1,)).wait()
             # A driver may keep a copy of the host's memory rather than work in it.
             memory = self.host_memory(buffer)
             self._shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
@@ -107,16 +112,19 @@ class Device:
         if not np.array_equal(squares, numbers * numbers):
             raise DeviceError(f"{self.name} ran a test kernel and gave a wrong result.")
 
-    def build(self, target: Target, sources: Iterable[KernelSource]) -> None:
+    def build(
+        self, target: Target, sources: Iterable[KernelSource], launched: Collection[KernelSource]
+    ) -> None:
         """Build, in one program, those of the kernels that this device does not have yet."""
+        preamble = target.preamble
         with self.doing("build kernels"), self._build_lock:
-            missing = {s for s in sources if (target.preamble, s.name) not in self._programs}
-            for text, members in programs(target, missing):
+            missing = [source for source in sources if (preamble, source) not in self._programs]
+            for text, entries in programs(target, missing, launched):
                 program = self._build(text)
-                self._programs.update({(target.preamble, s.name): program for s in members})
+                self._programs |= {(preamble, s): (program, entry) for s, entry in entries.items()}
 
-    def _build(self, text: str) -> cl.Program:
-        options = ["-cl-std=CL1.2", "-w"]
+    def _build(self, text: str, *extra_options: str) -> cl.Program:
+        options = ["-cl-std=CL1.2", "-w", *extra_options]
         exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         if self.type != "cpu" and self._handle.single_fp_config & exact_division:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -128,9 +136,15 @@ class Device:
         self.programs_built += 1
         return program
 
+    def entry(self, target: Target, source: KernelSource) -> Entry:
+        """How to call a built source."""
+        return self._programs[target.preamble, source][1]
+
     def kernel(self, target: Target, source: KernelSource) -> cl.Kernel:
-        """A built kernel with arguments of its own."""
-        return cl.Kernel(self._programs[target.preamble, source.name], source.name)
+        """The kernel of a built source's entry, with arguments of its own."""
+        program, entry = self._programs[target.preamble, source]
+        with self.doing("prepare a kernel"):
+            return cl.Kernel(program, entry.kernel)
 
     def enqueue(
         self, kernel: cl.Kernel, global_size: tuple[int, ...], local_size: tuple[int, ...]
@@ -159,6 +173,19 @@ class Device:
                 return self._wrap(memory, cl.mem_flags.READ_WRITE)
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
             return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(array))
+
+    def upload_through(self, copier: Executor, array: Array) -> cl.Buffer:
+        """As `upload`, but the contents may be undefined until `copier` has finished its work."""
+        if not self._shares_memory or array.nbytes < _SMALLEST_BACKGROUND_BYTES:
+            return self.upload(array)
+        buffer = self.allocate(array.nbytes)
+        memory = cast("Array", buffer.hostbuf).view(array.dtype).reshape(array.shape)
+        try:
+            copier.submit(np.copyto, memory, array)
+        except RuntimeError:
+            # Executors refuse work once the main thread has ended.
+            np.copyto(memory, array)
+        return buffer
 
     def share(self, array: Array) -> cl.Buffer:
         """A read-only buffer for an array that will not change. A CPU reads it in place."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import attrs
@@ -66,7 +67,7 @@ class Resources:
 class Lowering:
     """One region on its way to launches. Operators' lowerings receive it as `ctx`."""
 
-    def __init__(self, resources: Resources, region: Graph) -> None:
+    def __init__(self, resources: Resources, region: Graph, copier: Executor) -> None:
         self.target = resources.target
         self.launches: list[Launch] = []
         self.sources: set[KernelSource] = set()
@@ -76,6 +77,7 @@ class Lowering:
         self.position = {node: index for index, node in enumerate(region.nodes)}
         self.inputs = [self.empty(shape_of(v), dtype_of(v)) for v in region.inputs]
         self._resources = resources
+        self._copier = copier
         self._views = dict(zip(region.inputs, self.inputs, strict=True))
         self._reserved: dict[Outlet, View] = {}
         self._fusions: dict[Node, Fusion] = {}
@@ -191,7 +193,9 @@ class Lowering:
     def _uploaded(self, array: Array, shared: bool = False) -> View:
         device = self._resources.device
         view = self.empty(array.shape, array.dtype)
-        view.storage.buffer = device.share(array) if shared else device.upload(array)
+        view.storage.buffer = (
+            device.share(array) if shared else device.upload_through(self._copier, array)
+        )
         return view
 
     def empty(self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None) -> View:

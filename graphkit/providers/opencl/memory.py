@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from graphkit.providers.opencl.programs import Entry
 from graphkit.providers.opencl.sources import KernelSource
 from graphkit.providers.opencl.targets import Target
 from graphkit.providers.opencl.views import Storage, View
@@ -47,16 +48,19 @@ class Arena:
         self._device = device
         self.lock = threading.Lock()
         self.buffers: list[Buffer] = []
-        self.kernels: dict[KernelSource, Kernel] = {}
+        self._entries: dict[KernelSource, Entry] = {}
+        self._kernels: dict[str, Kernel] = {}
         self.latest_plan: object = None
         """Identifies the plan whose arguments the kernels still have."""
 
-    def make_kernels(self, target: Target, sources: Iterable[KernelSource]) -> None:
-        """Have a kernel object for each of these built sources."""
-        with self._device.doing("prepare a kernel"):
-            for source in sources:
-                if source not in self.kernels:
-                    self.kernels[source] = self._device.kernel(target, source)
+    def kernel(self, target: Target, source: KernelSource) -> tuple[Kernel, Entry]:
+        """The session's kernel object for a built source, and how to call it."""
+        if source not in self._entries:
+            self._entries[source] = self._device.entry(target, source)
+        entry = self._entries[source]
+        if entry.kernel not in self._kernels:
+            self._kernels[entry.kernel] = self._device.kernel(target, source)
+        return self._kernels[entry.kernel], entry
 
     def reserve(self, sizes: Sequence[int]) -> None:
         """Make the buffers at least this large."""

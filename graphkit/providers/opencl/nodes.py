@@ -27,12 +27,12 @@ def tensor_of(outlet: Outlet | None) -> Tensor | None:
 
 def optional_input(node: Node, index: int) -> Outlet | None:
     """An input, or None if it is omitted."""
-    return node.inputs[index] if index < len(node.inputs) else None
+    return node.input(index)
 
 
 def input_of(node: Node, index: int = 0) -> Outlet:
     """A required input."""
-    return cast("Outlet", node.inputs[index])
+    return cast("Outlet", node.input(index))
 
 
 def output_of(node: Node, index: int = 0) -> Outlet:

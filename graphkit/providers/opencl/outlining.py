@@ -1,50 +1,99 @@
-"""Moves a kernel's body into a function of its own, which halves the time PoCL takes to build it.
+"""Turns CPU kernels into functions with one signature, so that one kernel can stand for many.
 
-PoCL generates code for a kernel three times, once for each way of launching it. A function that
-is not inlined is generated once, provided that it asks nothing about its work-item.
+PoCL compiles and links each kernel separately, with its own copy of every helper, and three times
+over, once for each way of launching it. Functions behind one kernel are compiled once, together,
+provided that they ask nothing about their work-item.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+
+import attrs
 
 _SIGNATURE = re.compile(r"__kernel[^{;]*?void KERNEL\((?P<parameters>[^{]*?)\)\s*\{")
 _LIST_MACRO = re.compile(r"^#define (\w+_PARAMETERS)\b((?:.*\\\n)*.*)", re.MULTILINE)
-_DIRECTIVE = re.compile(r"^(#.*\n)", re.MULTILINE)
-_QUERIES = ("get_global_id", "get_global_size", "get_group_id", "get_local_id", "get_num_groups")
+_DIRECTIVE = re.compile(r"^(#.*)$", re.MULTILINE)
+_GPU_ONLY = re.compile(r"^#ifdef FAMILY_GPU$.*?^#e(lse|ndif)", re.MULTILINE | re.DOTALL)
+_ANSWERS = {
+    "get_global_id": "given_grid[axis]",
+    "get_group_id": "given_grid[axis]",
+    "get_global_size": "given_grid[2 + (axis)]",
+    "get_num_groups": "given_grid[2 + (axis)]",
+    "get_local_id": "((size_t)0)",
+}
+_GRID = "get_global_id(0), get_global_id(1), get_global_size(0), get_global_size(1)"
 
 
-def outlined(text: str, headers: str) -> str:
-    """A kernel's text, which must end with the kernel, for a launch of one or two dimensions.
+@attrs.frozen
+class Function:
+    """A kernel as a function, and the most buffers and bytes of other arguments that it takes."""
+
+    text: str
+    buffers: int
+    scalar_bytes: int
+
+
+def outlined(text: str, headers: str) -> Function | None:
+    """A kernel for groups of one work-item in one or two dimensions, which must end its text.
 
     `headers` holds the macros that stand for parameters and are not defined in the text.
     """
     signature = _SIGNATURE.search(text)
     # Only a kernel itself may declare local memory.
-    if signature is None or "__local" in text:
-        return text
-    parameters = signature["parameters"]
-    answers = "".join(f"size_t {query}_0, size_t {query}_1, " for query in _QUERIES)
-    questions = "".join(f"{query}(0), {query}(1), " for query in _QUERIES)
+    if signature is None or "__local" in _GPU_ONLY.sub("", text):
+        return None
+    parameters = _parameters(signature["parameters"], headers + text)
+    scalars = [each for each in parameters if "*" not in each]
+    lines = [
+        text[: signature.start()],
+        "typedef struct __attribute__((packed)) {",
+        *[each if each.startswith("#") else f"{each};" for each in scalars],
+        "char end; } OWN(Scalars);",
+        *[f"#define {query}(axis) {answer}" for query, answer in _ANSWERS.items()],
+        "OUT_OF_LINE void KERNEL(const size_t *given_grid,",
+        "__global void *const *given_buffers, const void *given_scalars) {",
+        *map(_initialized, parameters),
+        text[signature.end() :],
+    ]
+    scalar_bytes = sum(32 if "int8" in each else 8 for each in scalars)
+    return Function("\n".join(lines), len(parameters) - len(scalars), scalar_bytes)
+
+
+def _parameters(listed: str, definitions: str) -> list[str]:
+    """Each parameter's declaration, and the preprocessor lines among them."""
+    for macro, expansion in _LIST_MACRO.findall(definitions):
+        listed = listed.replace(macro, expansion.replace("\\\n", " "))
+    parts: list[str] = []
+    for part in _DIRECTIVE.split(re.sub(r"//.*", "", listed)):
+        parts += [part] if part.startswith("#") else map(str.strip, part.split(","))
+    return [part for part in parts if part]
+
+
+def _initialized(parameter: str) -> str:
+    if parameter.startswith("#"):
+        return parameter
+    if "*" in parameter:
+        return f"{parameter} = *given_buffers++;"
+    return f"{parameter} = ((const OWN(Scalars) *)given_scalars)->{parameter.split()[-1]};"
+
+
+def dispatcher(name: str, functions: Sequence[str], buffers: int, scalar_bytes: int) -> str:
+    """A kernel that takes `buffers` buffers, then a function's number and its other arguments."""
+    names = [f"buffer{index}" for index in range(buffers)]
     return "\n".join(
         [
-            text[: signature.start()],
-            *[f"#define {query}(axis) {query}_##axis" for query in _QUERIES],
-            f"__attribute__((noinline)) void OWN(body)({answers}{parameters}) {{",
-            text[signature.end() :],
-            *[f"#undef {query}" for query in _QUERIES],
-            signature[0],
-            f"OWN(body)({questions}\n{_names(parameters, headers + text)});\n}}\n",
+            f"typedef struct {{ int function; char scalars[{scalar_bytes}]; }} {name}_Call;",
+            f"__kernel GROUP_OF(1) void {name}(",
+            "".join(f"__global void *{each}, " for each in names) + f"{name}_Call call) {{",
+            f"const size_t grid[] = {{{_GRID}}};",
+            f"__global void *const buffers[] = {{{', '.join(names)}}};",
+            "switch (call.function) {",
+            *[
+                f"case {number}: {function}(grid, buffers, call.scalars); break;"
+                for number, function in enumerate(functions)
+            ],
+            "}}\n",
         ]
     )
-
-
-def _names(parameters: str, definitions: str) -> str:
-    """A list of parameters as a list of arguments. Preprocessor lines stay where they are."""
-    for macro, expansion in _LIST_MACRO.findall(definitions):
-        parameters = parameters.replace(macro, expansion.replace("\\\n", " "))
-    parts = []
-    for part in _DIRECTIVE.split(re.sub(r"//.*", "", parameters)):
-        names = ["".join(re.findall(r"\w+", declared)[-1:]) for declared in part.split(",")]
-        parts.append(part if part.startswith("#") else ", ".join(names) + "\n")
-    return "".join(parts)

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 
     from graphkit.providers.opencl.driver import Device
 
-_Argument: TypeAlias = "Buffer | bytes | int"
+_Argument: TypeAlias = "Buffer | bytes | int | None"
 
 # Queued kernels cannot be cancelled, so a run stays at most two batches ahead of the device.
 _BATCH = 64
+_UNKNOWN = -1
 
 
 @attrs.frozen
@@ -63,8 +64,8 @@ class Plan(Executable):
         self._results = results
         self._flags = lowered.flags
         self._flag_messages = lowered.flag_messages
-        device.build(lowered.target, lowered.sources)
-        arena.make_kernels(lowered.target, [launch.source for launch in lowered.launches])
+        self._target = lowered.target
+        device.build(self._target, lowered.sources, {launch.source for launch in lowered.launches})
         places = self._place_storage(lowered.launches, reuse)
         self._steps = [self._step(launch, places) for launch in lowered.launches]
         self._repeat_steps = self._without_kept_arguments()
@@ -89,19 +90,19 @@ class Plan(Executable):
 
     def _step(self, launch: Launch, places: dict[Storage, int]) -> _Step:
         args: list[_Argument] = []
-        for arg in launch.args:
+        kernel, entry = self._arena.kernel(self._target, launch.source)
+        for arg in entry.arguments(launch.args):
             if isinstance(arg, Storage):
                 args.append(places[arg] if arg.buffer is None else arg.buffer)
             else:
                 args.append(arg)
-        kernel = self._arena.kernels[launch.source]
         return _Step(kernel, list(enumerate(args)), launch.global_size, launch.local_size)
 
     def _without_kept_arguments(self) -> list[_Step]:
         # A run's own buffers are new, so they are not kept from the run before.
         held = {
             id(step.kernel): [
-                None if isinstance(arg, int) and arg < len(self._own) else arg
+                _UNKNOWN if isinstance(arg, int) and arg < len(self._own) else arg
                 for _, arg in step.args
             ]
             for step in self._steps
@@ -213,7 +214,7 @@ def _lifetimes(launches: Sequence[Launch]) -> dict[Storage, range]:
     return lifetimes
 
 
-def _is_same(arg: _Argument, other: _Argument | None) -> bool:
+def _is_same(arg: _Argument, other: _Argument) -> bool:
     return arg is other or (
         isinstance(arg, int | bytes) and type(arg) is type(other) and arg == other
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -80,8 +81,9 @@ class OpenCLProvider(Provider):
             if (rule := claimed.get(node) or self._rule(node)) is None:
                 raise DeviceError(f"OpenCL has no kernel for node {node.label!r} ({node.op_type}).")
             rules[node] = rule
-        with self._device.doing("compile"), self._compile_lock:
-            ctx = Lowering(self._resources, region)
+        # Another thread packs the weights while this one lowers and builds.
+        with self._device.doing("compile"), self._compile_lock, ThreadPoolExecutor(1) as copier:
+            ctx = Lowering(self._resources, region, copier)
             ctx.lower_nodes(rules)
             return Plan(self._device, self._arena, ctx, _results(ctx, region), self._reuse)
 

@@ -1,18 +1,16 @@
-"""Instances of the files in kernels_cl/, and programs made of many of them."""
+"""Instances of the files in kernels_cl/."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from pathlib import Path
 
 import attrs
 import numpy as np
 
-from graphkit.providers.opencl.outlining import outlined
-from graphkit.providers.opencl.targets import Target
 from graphkit.types import FLOAT32, DType
 
 FLOAT16: DType = np.dtype(np.float16)
@@ -37,7 +35,6 @@ STORED_TYPES: dict[DType, str] = {
 }
 
 _INCLUDE = re.compile(r'^#include "([\w/]+\.cl)"$', re.MULTILINE)
-_DEFINED = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 
 
 def computed_dtype(dtype: DType) -> DType:
@@ -74,50 +71,45 @@ class KernelSource:
 
     name: str
     alone: bool
-    _body: str = attrs.field(eq=False, repr=False)
+    kind: str = attrs.field(eq=False)
+    """What it has in common with the instances that differ only in their chains."""
+    _text: str = attrs.field(eq=False, repr=False)
 
     def __init__(
         self, stem: str, text: str, defines: Mapping[str, object], alone: bool = False
     ) -> None:
-        lines = [
-            f"#define {macro} {int(value) if isinstance(value, bool) else value}\n"
-            for macro, value in defines.items()
-        ]
-        body = "".join(lines) + text
-        digest = hashlib.blake2b(body.encode(), digest_size=8).hexdigest()
-        self.__attrs_init__(f"{stem}_{digest}", alone, body)
+        chain, others = "", ""
+        for macro, value in defines.items():
+            line = f"#define {macro} {int(value) if isinstance(value, bool) else value}\n"
+            if macro.startswith("CHAIN_"):
+                chain += line
+            else:
+                others += line
+        digest = hashlib.blake2b((others + text).encode(), digest_size=8)
+        kind = f"{stem}_{digest.hexdigest()}"
+        digest.update(chain.encode())
+        self.__attrs_init__(f"{stem}_{digest.hexdigest()}", alone, kind, others + chain + text)
 
     @property
     def includes(self) -> list[str]:
         """The files that must come before it, once in a program."""
-        return _INCLUDE.findall(self._body)
+        return _INCLUDE.findall(self._text)
 
-    def text(self, target: Target) -> str:
-        """The instance, which leaves no macro defined."""
-        body = _INCLUDE.sub("", self._body)
-        if target.family == "cpu" and not self.alone:
-            body = outlined(body, "\n".join(map(read_file, self.includes)))
-        body = f"#define KERNEL {self.name}\n{body}"
-        macros = dict.fromkeys(_DEFINED.findall(body))
-        return body + "".join(f"\n#undef {macro}" for macro in macros) + "\n"
+    @property
+    def body(self) -> str:
+        """The macros and the text, less the lines that include files."""
+        return _INCLUDE.sub("", self._text)
 
 
-def kernel_source(file: str, /, **defines: object) -> KernelSource:
-    """An instance of a file under kernels_cl/ that holds one kernel, named KERNEL."""
-    return KernelSource(re.sub(r"\W", "_", file.removesuffix(".cl")), read_file(file), defines)
+def kernel_source(*files: str, **defines: object) -> KernelSource:
+    """An instance of files under kernels_cl/ that together hold one kernel, named KERNEL."""
+    return _instance(files, tuple(defines.items()))
 
 
-def programs(
-    target: Target, sources: Iterable[KernelSource]
-) -> Iterator[tuple[str, list[KernelSource]]]:
-    """The fewest programs that hold the kernels, each as its text and its kernels."""
-    # A fixed order lets a driver's cache recognise a program.
-    ordered = sorted(sources, key=lambda source: source.name)
-    yield from [(source.text(target), [source]) for source in ordered if source.alone]
-    if together := [source for source in ordered if not source.alone]:
-        headers = ["common.cl", "math.cl", *(file for s in together for file in s.includes)]
-        parts = [target.preamble, *map(read_file, dict.fromkeys(headers))]
-        yield "\n".join(parts + [source.text(target) for source in together]), together
+@lru_cache(maxsize=1024)
+def _instance(files: tuple[str, ...], defines: tuple[tuple[str, object], ...]) -> KernelSource:
+    stem = re.sub(r"\W", "_", files[0].removesuffix(".cl"))
+    return KernelSource(stem, "\n".join(map(read_file, files)), dict(defines))
 
 
 @cache
