@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from graphkit.providers.opencl.chains import bind_chain, loads_of
 from graphkit.providers.opencl.elementwise import widened
 from graphkit.providers.opencl.expressions import Expr
-from graphkit.providers.opencl.frames import Frame, blocks_in
-from graphkit.providers.opencl.lowering import Lowering
+from graphkit.providers.opencl.frames import Frame, blocks_in, round_up
+from graphkit.providers.opencl.lowering import Argument, Lowering
 from graphkit.providers.opencl.matmul import matmul
 from graphkit.providers.opencl.nodes import shape_of
 from graphkit.providers.opencl.rows import softmax
@@ -21,12 +21,13 @@ from graphkit.types import FLOAT32, DType
 if TYPE_CHECKING:
     from graphkit.ir import Outlet
 
-_CPU_MAX_DEPTH = 256
+_MAX_DEPTH = 256
 _CPU_QUERY_VECTORS = 8
 _CPU_FEW_QUERIES = 3
-_GPU_MAX_DEPTH = 128
-_GPU_KEY_BLOCK = 16
-_GPU_TEAM = 64
+# The sizes that kernels_cl/attention/gpu.cl is written for.
+_GPU_ACROSS, _GPU_KEYS, _GPU_STAGE_DEPTH = 8, 64, 32
+_GPU_DOWN = 16
+_GPU_ROWS = (4, 2, 1)
 
 
 def attention(
@@ -46,9 +47,18 @@ def attention(
 
 def has_kernel(target: Target, q: Sequence[int], v: Sequence[int], *dtypes: DType) -> bool:
     """Whether one kernel can attend over operands of these shapes and dtypes."""
-    most = _CPU_MAX_DEPTH if target.family == "cpu" else _GPU_MAX_DEPTH
     is_single = all(computed_dtype(dtype) == FLOAT32 for dtype in dtypes)
-    return is_single and v[-2] > 0 and max(q[-1], v[-1]) <= most
+    has_room = target.family == "cpu" or bool(_gpu_rows(target, q[-1]))
+    return is_single and v[-2] > 0 and max(q[-1], v[-1]) <= _MAX_DEPTH and has_room
+
+
+def _gpu_rows(target: Target, depth: int) -> list[int]:
+    """The queries that a work-item may take, most first, within the device's limits."""
+    query_floats = round_up(depth or 1, _GPU_STAGE_DEPTH) + 4 + _GPU_KEYS + 4 + _GPU_ACROSS
+    room = target.local_memory // 4 - _GPU_KEYS * (_GPU_STAGE_DEPTH + 4)
+    if target.group_size < _GPU_DOWN * _GPU_ACROSS:
+        return []
+    return [rows for rows in _GPU_ROWS if rows * _GPU_DOWN * query_floats <= room]
 
 
 def launch_attention(
@@ -76,23 +86,46 @@ def launch_attention(
 
     quotient = "((sum) * (1.0f / (total)))"
     defines = {
-        "MAX_DEPTH": max(16, 1 << (max(q.shape[-1], value_depth) - 1).bit_length()),
         "NORMALIZED(sum, total)": f"(total > 0 ? {quotient} : FLOATS(0))"
         if nan_as_zero
         else quotient,
         **type_defines("OUT", out.dtype),
         **chain.defines,
     }
-    team = min(target.group_size, _GPU_TEAM)
-    queries_each = _CPU_QUERY_VECTORS * target.width if lanes_are_queries else team
-    items = q_shape[-1] * blocks_in(queries, queries_each)
-    args = [*tensors, q_shape, v.shape[-2], value_depth, items, *chain.args]
+
+    def arguments(queries_each: int) -> tuple[list[Argument], int]:
+        items = q_shape[-1] * blocks_in(queries, queries_each)
+        return [*tensors, q_shape, v.shape[-2], value_depth, items, *chain.args], items
+
     if target.family == "gpu":
-        source = kernel_source("attention/gpu.cl", TEAM=team, KEY_BLOCK=_GPU_KEY_BLOCK, **defines)
-        ctx.launch(source, args, items, (team,))
+        _launch_on_gpu(ctx, q.shape[-1], value_depth, defines, arguments)
         return
+    depth = max(16, 1 << (max(q.shape[-1], value_depth) - 1).bit_length())
     sizes = {"ROWS": target.tiles.attention_rows, "QUERY_VECTORS": _CPU_QUERY_VECTORS}
-    many = kernel_source("attention/cpu.cl", **sizes, **defines)
-    few = kernel_source("attention/single.cl", **defines)
+    many = kernel_source("attention/cpu.cl", MAX_DEPTH=depth, **sizes, **defines)
+    few = kernel_source("attention/single.cl", MAX_DEPTH=depth, **defines)
     ctx.prepare(few if lanes_are_queries else many)
+    args, items = arguments(_CPU_QUERY_VECTORS * target.width if lanes_are_queries else 1)
     ctx.launch_items(many if lanes_are_queries else few, args, items)
+
+
+def _launch_on_gpu(
+    ctx: Lowering,
+    depth: int,
+    value_depth: int,
+    defines: Mapping[str, str],
+    arguments: Callable[[int], tuple[list[Argument], int]],
+) -> None:
+    """Groups take as many queries as fit, or few if there would be too few groups."""
+    sizes = {
+        "DOWN": _GPU_DOWN,
+        "KEY_STAGES": blocks_in(depth or 1, _GPU_STAGE_DEPTH),
+        "VALUE_STAGES": blocks_in(value_depth or 1, _GPU_STAGE_DEPTH),
+    }
+    most = _gpu_rows(ctx.target, depth)[0]
+    sources = {n: kernel_source("attention/gpu.cl", ROWS=n, **sizes, **defines) for n in (most, 1)}
+    for source in sources.values():
+        ctx.prepare(source)
+    many, few = (arguments(rows * _GPU_DOWN)[1] for rows in (most, 1))
+    rows = most if ctx.target.compute_units <= many <= few // 2 else 1
+    ctx.launch(sources[rows], *arguments(rows * _GPU_DOWN), [_GPU_DOWN * _GPU_ACROSS])

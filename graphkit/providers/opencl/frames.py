@@ -75,6 +75,13 @@ def round_up(total: int, size: int) -> int:
     return blocks_in(total, size) * size
 
 
+def reciprocals(divisors: Sequence[int]) -> list[tuple[int, ...]]:
+    """Multipliers, then shifts: n // divisor is (mul_hi(n, multiplier) + n) >> shift, for int n."""
+    shifts = tuple((divisor - 1).bit_length() for divisor in divisors)
+    unsigned = [(1 << 32 + s) // d - (1 << 32) + 1 for d, s in zip(divisors, shifts, strict=True)]
+    return [tuple(value - (value >> 31 << 32) for value in unsigned), shifts]
+
+
 def tiling(shape: Sequence[int], block_rows: int, block_cols: int) -> tuple[int, ...]:
     """Cut the matrices of a described shape into blocks. The last number is how many there are."""
     rows, cols, matrices = shape[-3:]

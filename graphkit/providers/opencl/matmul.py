@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from graphkit.providers.opencl.elementwise import copied, epilogue, framed, resh
 from graphkit.providers.opencl.expressions import Expr, result, scalar
 from graphkit.providers.opencl.formulas import apply
 from graphkit.providers.opencl.frames import Frame, blocks_in, round_up, streaming_tiling, tiling
+from graphkit.providers.opencl.gpu_products import GPU_PANEL, launch_product
 from graphkit.providers.opencl.lowering import Lowering
 from graphkit.providers.opencl.nodes import (
     dtype_of,
@@ -30,7 +30,6 @@ from graphkit.types import Array
 if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
 
-_GPU_STEP = 16
 _CPU_BLOCK_BYTES = 256 * 1024
 _CPU_TALL_BLOCK = 128
 _CPU_IMBALANCE = 1.06
@@ -113,31 +112,22 @@ def multiply(
     a_shape, operands = frame.describe(a, starts.broadcast_to(a.shape))
     chain = epilogue(ctx, into, frame.rows, frame.cols, value)
 
-    target, tiles = ctx.target, ctx.target.tiles
-    defines = {"ROWS": tiles.rows, "VECTORS": tiles.vectors, **type_defines("X", a.dtype)}
-    if pairs:
-        defines["X_MULADD(a, b, c)"] = "(pair_products(a, b) + (c))"
-    if target.family == "cpu":
-        blocks = _cpu_tiling(target, chain.shape, a.shape[-1] * a.dtype.itemsize)
-        source = kernel_source("matmul/cpu.cl", **defines, **chain.defines)
-        ctx.launch_items(source, [*operands, a_shape, blocks, *chain.args], blocks[-1])
-    else:
-        side = _gpu_side(target)
-        blocks = tiling(chain.shape, side * tiles.rows, panel_width(target))
-        source = kernel_source(
-            "matmul/gpu.cl", SIDE=side, STEP=_GPU_STEP, **defines, **chain.defines
-        )
-        ctx.launch(source, [*operands, a_shape, blocks, *chain.args], blocks[-1], (side * side,))
+    terms = {"X_MULADD(a, b, c)": "(pair_products(a, b) + (c))"} if pairs else {}
+    args, depth = [*operands, a_shape], a.shape[-1]
+    if ctx.target.family == "gpu":
+        launch_product(ctx, "matmul/gpu.cl", a.dtype, args, chain.shape, depth, chain, terms)
+        return chain.out
+    tiles = ctx.target.tiles
+    defines = type_defines("X", a.dtype) | terms | chain.defines
+    source = kernel_source("matmul/cpu.cl", ROWS=tiles.rows, VECTORS=tiles.vectors, **defines)
+    blocks = _cpu_tiling(ctx.target, chain.shape, depth * a.dtype.itemsize)
+    ctx.launch_items(source, [*args, blocks, *chain.args], blocks[-1])
     return chain.out
-
-
-def _gpu_side(target: Target) -> int:
-    return 1 << (math.isqrt(target.group_size).bit_length() - 1)
 
 
 def panel_width(target: Target) -> int:
     """How many columns a panel holds."""
-    return target.tiles.vectors * target.width * _gpu_side(target)
+    return GPU_PANEL if target.family == "gpu" else target.tiles.vectors * target.width
 
 
 def _cpu_tiling(target: Target, shape: Sequence[int], row_bytes: int) -> tuple[int, ...]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from graphkit.providers.opencl.conv.filters import Filters, zeros
-from graphkit.providers.opencl.conv.geometry import Sweep
-from graphkit.providers.opencl.frames import blocks_in
+from graphkit.providers.opencl.conv.geometry import Sweep, four
+from graphkit.providers.opencl.frames import blocks_in, reciprocals, round_up
+from graphkit.providers.opencl.gpu_products import GPU_PANEL, launch_product
 from graphkit.providers.opencl.sources import kernel_source, type_defines
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ _REGISTER_TILES = {"avx512": (7, 2), "avx2": (6, 2), "neon": (6, 4), "narrow": (
 _NARROW_TILE = (8, 1)
 _CACHED_WEIGHT_BYTES = 256 * 1024
 _ITEMS_PER_CORE = 32
-_GPU_ITEMS_ACROSS = 16
 
 
 def register_tile(target: Target) -> tuple[int, int]:
@@ -73,20 +73,14 @@ def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finis
 
 
 def _launch_on_gpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
-    across = min(_GPU_ITEMS_ACROSS, ctx.target.group_size)
-    down = ctx.target.group_size // across
-    weights = filters.panels(ctx, sweep.taps, across * 4)
-    panels = weights.shape[0] * weights.shape[1]
-    source = kernel_source(
-        "conv/direct_gpu.cl",
-        ACROSS=across,
-        DOWN=down,
-        **type_defines("X", x.dtype),
-        **finish.chain.defines,
-    )
-    arguments: list[Argument] = [x, weights.storage, *sweep.arguments(x.strides), sweep.first_row]
-    sizes = [filters.in_channels, filters.out_channels, panels]
-    groups = panels * blocks_in(sweep.pixel_count, down * 4)
-    ctx.launch(
-        source, [*arguments, *sizes, finish.interleaves, *finish.args], (groups, 1), (across, down)
-    )
+    tap_terms = round_up(filters.in_channels, 4)
+    weights = filters.panels(ctx, sweep.taps, GPU_PANEL, tap_terms)
+    taps = four((window.kernel for window in sweep.windows), 1)
+    positions = four((window.output_size for window in sweep.windows), 1)
+    args: list[Argument] = [x, weights.storage, *sweep.arguments(x.strides)]
+    args += reciprocals([tap_terms, *taps[:2], *positions[:3]])
+    args += [sweep.first_row, filters.in_channels, tap_terms, finish.interleaves]
+    shape = (filters.groups, 1, 1, 1, 1, sweep.pixel_count, filters.out_channels, filters.groups)
+    depth = sweep.tap_count * tap_terms
+    args += finish.parameters
+    launch_product(ctx, "conv/direct_gpu.cl", x.dtype, args, shape, depth, finish.chain)

@@ -48,15 +48,18 @@ class Filters:
         """Depthwise weights seen as one group, so that their channels are adjacent when packed."""
         return attrs.evolve(self, groups=1, out_channels=self.groups, is_transposed=False)
 
-    def panels(self, ctx: Lowering, taps: Sequence[range], width: int) -> View:
+    def panels(self, ctx: Lowering, taps: Sequence[range], width: int, inputs: int = 0) -> View:
         """The weights as [group][panel][*taps][input channel][`width` output channels].
 
-        Constants are packed once, and other weights in every run.
+        Zeros pad the input channels to `inputs`. Constants are packed once, and other weights in
+        every run.
         """
+        panels = blocks_in(self.out_channels, width)
+        shape = (self.groups, panels, *map(len, taps), max(inputs, self.in_channels), width)
         if self.outlet.tensor is not None:
-            key = ("filters", self._stored_shape, self.is_transposed, tuple(taps), width)
-            return ctx.packed(key, [self.outlet], lambda w: self._pack_on_host(w, taps, width))
-        packed = ctx.empty(self._packed_shape(taps, width), self.dtype)
+            key = ("filters", self._stored_shape, self.is_transposed, tuple(taps), shape)
+            return ctx.packed(key, [self.outlet], lambda w: self._pack_on_host(w, taps, shape))
+        packed = ctx.empty(shape, self.dtype)
         self._pack_on_device(ctx, taps, packed)
         return packed
 
@@ -71,23 +74,20 @@ class Filters:
         outputs, inputs = (2, 1) if self.is_transposed else (1, 2)
         return (0, outputs, *range(3, len(self._stored_shape)), inputs)
 
-    def _packed_shape(self, taps: Sequence[range], width: int) -> tuple[int, ...]:
-        panels = blocks_in(self.out_channels, width)
-        return (self.groups, panels, *map(len, taps), self.in_channels, width)
-
-    def _pack_on_host(self, weights: Array, taps: Sequence[range], width: int) -> Array:
+    def _pack_on_host(self, weights: Array, taps: Sequence[range], shape: Sequence[int]) -> Array:
+        *_, inputs, width = shape
         source = weights.reshape(self._stored_shape).transpose(self._outputs_first)
         # Each range runs to the end of its axis, forwards or backwards.
         chosen = [slice(each.start, None, each.step) for each in taps]
         source = source[(slice(None), slice(None), *chosen)]
-        if self.out_channels % width == 0:
+        if self.out_channels % width == 0 and inputs == self.in_channels:
             # Still a view, so that uploading it is the only copy.
             panels = source.reshape(self.groups, -1, width, *source.shape[2:])
             return np.moveaxis(panels, 2, -1).astype(self.dtype, copy=False)
-        packed = np.zeros(self._packed_shape(taps, width), self.dtype)
+        packed = np.zeros(shape, self.dtype)
         for panel, first in enumerate(range(0, self.out_channels, width)):
             part = np.moveaxis(source[:, first : first + width], 1, -1)
-            packed[:, panel, ..., : part.shape[-1]] = part
+            packed[:, panel, ..., : self.in_channels, : part.shape[-1]] = part
         return packed
 
     def _pack_on_device(self, ctx: Lowering, taps: Sequence[range], packed: View) -> None:
@@ -96,9 +96,9 @@ class Filters:
         for axis, chosen in enumerate(taps, start=2):
             source = source.sliced(axis, chosen.start, len(chosen), chosen.step)
         width, last = packed.shape[-1], packed.rank - 1
-        target = packed.transposed((0, 1, last, *range(2, last)))
+        target = packed.sliced(-2, 0, self.in_channels).transposed((0, 1, last, *range(2, last)))
         full_panels, rest = divmod(self.out_channels, width)
-        if rest:
+        if rest or packed.shape[-2] > self.in_channels:
             fill(ctx, packed, 0)
         for first, panels, lanes in ((0, full_panels, width), (full_panels, 1, rest)):
             if panels and lanes:
