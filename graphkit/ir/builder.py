@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphkit.errors import GraphError
 from graphkit.ir import imports, literals, mutations, ordering, scopes, wiring
 from graphkit.ir.clone import Cloner
+from graphkit.ir.collector import collect_young
 from graphkit.ir.evaluation import describe_call
 from graphkit.ir.node import Node
 from graphkit.ir.op_stubs import Operators
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 _GRAPH_KINDS = (AttrKind.GRAPH, AttrKind.GRAPHS)
+# From here on, a growing graph is what makes Python go over its whole heap.
+_LARGE_GRAPH_VALUES = 8192
 
 
 class OpBuilder(Operators):
@@ -185,6 +188,8 @@ class OpBuilder(Operators):
         outputs = [Outlet(scopes.fresh_name(graph, node._op_type)) for _ in range(count)]
         node._outputs = list(outputs)
         mutations.insert_node(graph, node)
+        if len(graph._names) > _LARGE_GRAPH_VALUES:
+            collect_young()
         if graph._owner is not None:
             for value in node.reads:
                 scopes.unshadow(graph, value)

@@ -41,7 +41,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def collect_young() -> None:
-    """For long work that calls the user's code, between its steps: collect just before Python does.
+    """For the steps of long work with the user's code in between: collect before Python does.
 
     Garbage is freed as usual, but only Python's own collections go on to older objects.
     """

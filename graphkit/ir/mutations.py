@@ -65,10 +65,10 @@ def set_input(node: Node, index: int, value: Outlet | None) -> None:
     old = node._inputs[index]
     node.graph._tree.record(set_input, node, index, old)
     if old is not None:
-        del old._uses[node, index]
+        old._drop_use(node, index)
     node._inputs[index] = value
     if value is not None:
-        value._uses[node, index] = None
+        value._add_use(node, index)
     mark_stale(node)
 
 
@@ -183,13 +183,13 @@ def _disconnect(node: Node) -> None:
 def _add_uses(node: Node) -> None:
     for index, value in enumerate(node._inputs):
         if value is not None:
-            value._uses[node, index] = None
+            value._add_use(node, index)
 
 
 def _drop_uses(node: Node) -> None:
     for index, value in enumerate(node._inputs):
         if value is not None:
-            del value._uses[node, index]
+            value._drop_use(node, index)
 
 
 def _claim_label(node: Node) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, overload
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, TypeAlias, overload
 
 import attrs
 
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from graphkit.ir.node import Node
     from graphkit.ir.tree import Tree
 
+Use: TypeAlias = tuple["Node", int]
+"""A node, and the position of one of its inputs."""
+
 
 @attrs.define(eq=False, repr=False, init=False)
 class Outlet(FluentOutlet, Annotated):
@@ -41,7 +44,10 @@ class Outlet(FluentOutlet, Annotated):
     _name: str
     _graph: Graph | None
     _producer: Node | None
-    _uses: dict[tuple[Node, int], None]
+    _sole_reader: Node | None
+    _sole_index: int
+    _several_uses: dict[Use, None] | None
+    """Made at the second use. Most values have one, and a table would double their size."""
     _output_of: tuple[Graph, ...]
     _is_input: bool
     _tensor: Tensor | SparseTensor | None
@@ -56,7 +62,8 @@ class Outlet(FluentOutlet, Annotated):
         Annotated.__init__(self)
         self._name = name
         self._graph = self._producer = self._tensor = self._declared = None
-        self._uses = {}
+        self._sole_reader = self._several_uses = None
+        self._sole_index = 0
         self._output_of = ()
         self._is_input = False
         self._inferred = self._fact = UNKNOWN
@@ -90,9 +97,8 @@ class Outlet(FluentOutlet, Annotated):
     @property
     def consumers(self) -> list[Node]:
         """The nodes that read the value, those inside subgraphs too, once each and in order."""
-        if len(self._uses) == 1:
-            ((node, _),) = self._uses
-            return [node]
+        if self._sole_reader is not None:
+            return [self._sole_reader]
         return sorted({node: None for node, _ in self._uses}, key=mutations.position)
 
     @property
@@ -108,7 +114,7 @@ class Outlet(FluentOutlet, Annotated):
     @property
     def is_used(self) -> bool:
         """Whether a node reads the value or it is an output."""
-        return bool(self._uses or self._output_of)
+        return bool(self._sole_reader or self._several_uses or self._output_of)
 
     @property
     def is_defined(self) -> bool:
@@ -190,6 +196,29 @@ class Outlet(FluentOutlet, Annotated):
     def insert_after(self, build: Callable[[Outlet], Outlet]) -> Outlet:
         """Put `build(self)` between this value and its present readers, and return it."""
         return edits.insert_after(self, build)
+
+    @property
+    def _uses(self) -> Collection[Use]:
+        """Each input that is this value, in the order in which they were wired."""
+        if self._sole_reader is not None:
+            return ((self._sole_reader, self._sole_index),)
+        return self._several_uses or ()
+
+    def _add_use(self, node: Node, index: int) -> None:
+        if self._several_uses is not None:
+            self._several_uses[node, index] = None
+        elif self._sole_reader is None:
+            self._sole_reader, self._sole_index = node, index
+        else:
+            self._several_uses = {(self._sole_reader, self._sole_index): None, (node, index): None}
+            self._sole_reader = None
+
+    def _drop_use(self, node: Node, index: int) -> None:
+        if self._several_uses is None:
+            assert (self._sole_reader, self._sole_index) == (node, index)
+            self._sole_reader = None
+        else:
+            del self._several_uses[node, index]
 
     def _find_tree(self) -> Tree | None:
         return None if self._graph is None else self._graph._tree

@@ -116,3 +116,20 @@ def test_a_users_provider_compiles_with_the_collector_on():
     observer = Observer()
     chain(1).into_session(providers=[observer]).run([np.ones(2, np.float32)])
     assert observer.saw
+
+
+def test_growing_a_large_graph_sets_off_no_pass_over_older_objects():
+    g = chain(5000).graph
+    value, generations = g.outputs[0], set()
+
+    def note(phase, info):
+        generations.add(info["generation"])
+
+    gc.collect()
+    gc.callbacks.append(note)
+    try:
+        for _ in range(5000):
+            value = value.relu()
+    finally:
+        gc.callbacks.remove(note)
+    assert generations == {0}

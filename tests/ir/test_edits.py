@@ -153,3 +153,15 @@ def test_a_copy_is_independent_and_shares_weights():
     twin.graph["w"].value = np.zeros(2, np.float32)
     twin.graph["y"].rename("out")
     assert (g["w"].value.tolist(), g.outputs[0].name) == ([1, 1], "y")
+
+
+def test_consumers_follow_a_value_from_one_use_to_several_and_back():
+    g = gk.Graph()
+    x, y = g.input("x", "float[2]"), g.input("y", "float[2]")
+    node = (y - x).producer
+    for inputs, readers in [([x, x], [node]), ([x, y], [node]), ([y, y], []), ([y, x], [node])]:
+        node.inputs = inputs
+        assert (x.consumers, x.is_used) == (readers, bool(readers))
+    x.replace_with(-y)
+    assert not x.is_used
+    assert y.consumers == [node.inputs[1].producer, node]
