@@ -53,6 +53,36 @@ def test_heads_folded_into_the_batch_and_a_guard_against_nan(family):
     assert len(launches(cases.model, cases.feeds)) == 1
 
 
+def test_scaled_queries_and_keys_need_no_launch_of_their_own(family):
+    cases = Cases()
+    for q, k in [
+        (cases.random(2, 5, 4) * 0.6, cases.random(2, 4, 7) * np.float32([0.7])),
+        (cases.random(2, 5, 4) / 3.0, cases.random(2, 4, 7)),
+        [cases.random(2, 7, 7) * 0.5] * 2,
+    ]:
+        cases.add(cases.op.Softmax(q @ k) @ cases.random(2, 7, 3))
+    cases.check()
+    assert len(launches(cases.model, cases.feeds)) == 3
+
+
+def test_scaling_that_cannot_move_to_the_scores():
+    cases = Cases()
+    huge = [cases.feed(sample(shape) * 1e25) * 1e-25 for shape in [(2, 5, 4), (2, 4, 7)]]
+    read_twice = cases.random(2, 5, 4) * 0.5
+    cases.add(-read_twice)
+    for q, k in [huge, (read_twice, cases.random(4, 7) * np.float32([[[0.5]]]))]:
+        cases.add(cases.op.Softmax(q @ k) @ cases.random(2, 7, 3))
+    cases.check()
+
+
+def test_deep_heads(family):
+    cases = Cases()
+    for depth, value_depth in [(40, 70), (256, 130)]:
+        cases.add(attend(cases, 70, 67, depth, value_depth, cases.random(67), heads=2)[0])
+    cases.check()
+    assert len(launches(cases.model, cases.feeds)) == 2
+
+
 def test_a_boolean_mask_in_float16():
     cases = Cases()
     q, k, v = (sample((2, 9, 8), "float16", seed) for seed in range(3))

@@ -1,8 +1,4 @@
 import gc
-import os
-import shutil
-import subprocess
-import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,9 +20,10 @@ from tests.opencl.support import (
     profile,
     programs_built,
     run_onnxruntime,
+    run_under_oclgrind,
     sample,
 )
-from tests.support import ROOT, placed_on
+from tests.support import placed_on
 
 
 @pytest.fixture(scope="module")
@@ -169,8 +166,4 @@ def test_a_weight_leaves_the_cache_with_its_tensor():
 
 @pytest.mark.parametrize("module", ["encoder", "conv.small_network"])
 def test_no_races_or_stray_accesses_under_oclgrind(family, module):
-    if not shutil.which("oclgrind"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("oclgrind is not installed")
-    command = ["oclgrind", "--data-races", sys.executable, "-m", f"tests.opencl.{module}"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stderr, done.stdout.strip()) == (0, "", "Oclgrind")
+    run_under_oclgrind(f"tests.opencl.{module}")

@@ -8,7 +8,8 @@ import attrs
 
 from graphkit.providers.opencl.absorption import chain_expression, following_nodes, loaded_by
 from graphkit.providers.opencl.attention import has_kernel, launch_attention
-from graphkit.providers.opencl.expressions import result
+from graphkit.providers.opencl.expressions import result, scalar
+from graphkit.providers.opencl.formulas import apply
 from graphkit.providers.opencl.lowering import Lowering
 from graphkit.providers.opencl.nodes import (
     constant_number,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet
 
 _MOST_RESHAPES = 4
+_LEAST_FACTOR = 2**-10
 
 
 @attrs.define
@@ -40,6 +42,27 @@ class _Path:
     def extend(self, *nodes: Node) -> None:
         self.nodes += nodes
         self.end = output_of(self.nodes[-1])
+
+
+@attrs.frozen
+class _Scaled:
+    """Queries or keys as `outlet` times `factor`. Exporters often scale both, not the scores."""
+
+    outlet: Outlet
+    factor: float = 1.0
+    nodes: tuple[Node, ...] = ()
+
+    @classmethod
+    def of(cls, ctx: Lowering, value: Outlet) -> _Scaled:
+        node = value.producer
+        if node is None or not is_op(node, "Mul", "Div") or ctx.is_taken(node):
+            return cls(value)
+        operand, factor = input_of(node), constant_number(input_of(node, 1))
+        if not factor or ctx.sole_consumer(value) is None or shape_of(operand) != shape_of(value):
+            return cls(value)
+        factor = factor if node.op_type == "Mul" else 1 / factor
+        # Another factor might be there to keep the product in range.
+        return cls(operand, factor, (node,)) if _LEAST_FACTOR <= factor <= 1 else cls(value)
 
 
 @fuses("MatMul")
@@ -62,15 +85,20 @@ def _find_attention(product: Node, ctx: Lowering) -> Fusion | None:
     if scores_shape is None:
         return None
 
+    left, right = _Scaled.of(ctx, q), _Scaled.of(ctx, k)
+    scalings = list(dict.fromkeys([*left.nodes, *right.nodes]))
+
     def emit(ctx: Lowering) -> None:
         value = result(dtype_of(logits))
+        if scalings:
+            value = apply("Mul", value, scalar(left.factor * right.factor, value.dtype))
         for start, run in path.runs:
             value = chain_expression(ctx, run, {start: value})
-        operands = [ctx.view(outlet) for outlet in (q, k, v)]
+        operands = [ctx.view(outlet) for outlet in (left.outlet, right.outlet, v)]
         out = ctx.destination(mixed)
         launch_attention(ctx, operands, value, scores_shape, out, path.nan_as_zero)
 
-    return Fusion(path.nodes, emit)
+    return Fusion([*scalings, *path.nodes], emit)
 
 
 def _reach_softmax(ctx: Lowering, path: _Path) -> bool:

@@ -80,6 +80,11 @@ def blockings(target: Target, itemsize: int) -> list[Blocking]:
     raise DeviceError(f"Matrix products need work-groups of {_MODEST_BLOCKING.threads} or more.")
 
 
+def best_blocking(target: Target, itemsize: int, shape: Sequence[int], depth: int) -> Blocking:
+    """The quickest for a result of this described shape, with `depth` terms in each sum."""
+    return min(blockings(target, itemsize), key=lambda each: each.cost(target, shape, depth))
+
+
 def launch_product(
     ctx: Lowering,
     file: str,
@@ -101,7 +106,7 @@ def launch_product(
     }
     for source in sources.values():
         ctx.prepare(source)
-    best = min(sources, key=lambda blocking: blocking.cost(ctx.target, shape, depth))
+    best = best_blocking(ctx.target, dtype.itemsize, shape, depth)
     blocks = tiling(shape, *best.block)
     ctx.launch(
         sources[best], [*args, depth, shape, blocks, *chain.args], blocks[-1], [best.threads]
