@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl import driver
+from graphkit.providers.opencl import OpenCLProvider, driver
 from graphkit.providers.opencl.discovery import open_device
 from graphkit.providers.opencl.memory import WeightCache, assign_slots
 from graphkit.providers.opencl.views import Storage, View
@@ -77,6 +77,30 @@ def test_a_small_gpu_with_memory_of_its_own(model, monkeypatch):
     session = gk.Session(cases.model, providers=["opencl", "numpy"])
     session.run(cases.feeds)
     assert placed_on(session) == {"numpy"}
+
+
+def test_a_gpu_reuses_the_buffers_of_feeds_and_results_but_hoards_none(monkeypatch):
+    monkeypatch.setattr(open_device(None)[1], "_shares_memory", False)
+    monkeypatch.setattr(driver, "_SPARE_POOL_BYTES", 0)
+    g = gk.Graph()
+    g.output(-g.input("x", "float[n]"), "y")
+    provider = OpenCLProvider()
+    session, pool = gk.Session(gk.Model(g), providers=[provider]), provider._arena.run_buffers._pool
+
+    binding = session.io_binding()
+    binding.bind_input("x", sample(4096))
+    binding.bind_output("y")
+    kept = session.run_bound(binding)["y"]
+    for seed in range(1, 5):
+        np.testing.assert_array_equal(
+            session.run([sample(4096, seed=seed)])["y"], -sample(4096, seed=seed)
+        )
+        assert pool.managed_bytes <= 3.2 * 4 * 4096
+    np.testing.assert_array_equal(kept.numpy(), -sample(4096))
+
+    for size in range(100, 4096, 100):
+        session.run([sample(size)])
+        assert pool.managed_bytes <= 8 * 4 * 4096
 
 
 def test_without_the_arena(model):

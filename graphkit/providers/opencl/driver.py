@@ -15,6 +15,7 @@ from typing import cast
 
 import numpy as np
 import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from graphkit.errors import DeviceError
 from graphkit.providers.opencl.discovery import FORK_MESSAGE
@@ -26,6 +27,7 @@ from graphkit.types import Array
 _ALIGNMENT = 128
 _SMALLEST_SHARED_BYTES = 1 << 14
 _SMALLEST_BACKGROUND_BYTES = 1 << 18
+_SPARE_POOL_BYTES = 1 << 24
 
 
 def list_devices() -> list[Device]:
@@ -199,6 +201,10 @@ class Device:
     def _wrap(self, memory: Array, access: int) -> cl.Buffer:
         return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
 
+    def run_buffers(self) -> RunBuffers:
+        """A new source of buffers for a session's feeds and results."""
+        return RunBuffers(self)
+
     def check_size(self, nbytes: int) -> None:
         """Raise DeviceError if no single buffer can be this large."""
         if nbytes > self.max_allocation:
@@ -223,7 +229,7 @@ class Device:
     def write(self, buffer: cl.Buffer, source: Array | cl.Buffer, nbytes: int) -> None:
         """Overwrite the start of a buffer, from a contiguous array or another buffer."""
         with self.doing("write a buffer"):
-            if nbytes and isinstance(source, cl.Buffer):
+            if nbytes and not isinstance(source, np.ndarray):
                 cl.enqueue_copy(self.queue, buffer, source, byte_count=nbytes).wait()
             elif nbytes:
                 cl.enqueue_copy(self.queue, buffer, source)
@@ -239,6 +245,35 @@ class Device:
         now = time.perf_counter_ns()
         marker.wait()
         return now - marker.profile.queued
+
+
+class RunBuffers:
+    """Buffers for one session's feeds and results. A GPU is slow to allocate, so it reuses them."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._pool = MemoryPool(ImmediateAllocator(device.queue))
+        self._most_in_use = 0
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        """A buffer with undefined contents, which returns here when it is garbage."""
+        if self._device._shares_memory:
+            return self._device.allocate(nbytes)
+        self._device.check_size(nbytes)
+        pool = self._pool
+        self._most_in_use = max(self._most_in_use, pool.active_bytes + nbytes)
+        # Changing shapes leave buffers that no run asks for again.
+        if pool.managed_bytes > _SPARE_POOL_BYTES + 2 * self._most_in_use:
+            pool.free_held()
+        return cast("cl.Buffer", pool.allocate(max(nbytes, 1)))
+
+    def fed(self, array: Array, is_written: bool = False) -> cl.Buffer:
+        """A buffer for an array that stays as it is until the run ends."""
+        if self._device._shares_memory:
+            return self._device.upload(array) if is_written else self._device.share(array)
+        buffer = self.allocate(array.nbytes)
+        self._device.write(buffer, np.ascontiguousarray(array), array.nbytes)
+        return buffer
 
 
 def _type_name(handle: cl.Device) -> str:

@@ -48,6 +48,7 @@ class Arena:
         self._device = device
         self.lock = threading.Lock()
         self.buffers: list[Buffer] = []
+        self.run_buffers = device.run_buffers()
         self._entries: dict[KernelSource, Entry] = {}
         self._kernels: dict[str, Kernel] = {}
         self.latest_plan: object = None

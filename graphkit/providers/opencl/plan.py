@@ -60,6 +60,7 @@ class Plan(Executable):
         self._device = device
         self._arena = arena
         self._identity = object()
+        self._allocate = arena.run_buffers.allocate if reuse else device.allocate
         self._inputs = lowered.inputs
         self._results = results
         self._flags = lowered.flags
@@ -118,12 +119,13 @@ class Plan(Executable):
     def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
         device = self._device
         with device.doing("run kernels"):
-            own = [device.allocate(storage.nbytes) for storage in self._fresh]
+            own = [self._allocate(storage.nbytes) for storage in self._fresh]
             for view, value, is_read in zip(self._inputs, inputs, self._read, strict=True):
                 if is_read:
                     own.append(self._fed(view, value, context.recorder))
             if self._flag_messages:
-                own.append(device.upload(np.zeros(len(self._flag_messages), FLAG_DTYPE)))
+                clear = np.zeros(len(self._flag_messages), FLAG_DTYPE)
+                own.append(self._arena.run_buffers.fed(clear, is_written=True))
             events = self._execute(own, context)
             if context.recorder is not None:
                 self._record(events, context.recorder)
@@ -144,7 +146,7 @@ class Plan(Executable):
                 f"OpenCL kernels for {view.dtype} {view.shape} were given "
                 f"{value.dtype} {value.shape}: a value does not have its declared type."
             )
-        buffer: Buffer = value.buffer if is_here else self._device.share(value)
+        buffer: Buffer = value.buffer if is_here else self._arena.run_buffers.fed(value)
         if recorder is not None and not is_here:
             elapsed = time.perf_counter_ns() - start
             recorder.record("transfer", "to device", start, elapsed, bytes=value.nbytes)
