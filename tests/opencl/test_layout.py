@@ -82,3 +82,36 @@ def test_an_index_out_of_range_names_its_node_and_spares_the_session(index):
     with pytest.raises(gk.RunError, match=r"lookup.*out of range"):
         session.run([np.array([0, index])])
     np.testing.assert_array_equal(*session.run([np.array([4, -5])]).values(), table[[4, 0]])
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["of all parts", "of the last result"])
+def test_a_growing_concatenation_copies_each_part_at_most_once(nested, family):
+    cases = Cases()
+    parts = [cases.random(2, 5, 3)]
+    joined = parts[0]
+    for width in range(1, 7):
+        parts.append(cases.weight(width, joined.shape[1]) @ joined.tanh())
+        joined = cases.op.Concat(*([joined, parts[-1]] if nested else parts), axis=-2)
+        cases.add(cases.op.ReduceMax(joined, [1]))
+    cases.check()
+    assert launches(cases.model, cases.feeds).count(["Concat"]) <= len(parts)
+
+
+def test_concatenations_that_start_alike_and_then_differ():
+    cases = Cases()
+    a, b, c, d = (-cases.random(3, 3) for _ in range(4))
+    pair = cases.op.Concat(a, b, axis=0)
+    cases.add(pair)
+    start = cases.op.Concat(b, a, axis=0)
+    for parts, axis in [
+        ([b, a, c, d], 0),
+        ([b, a, d], 0),
+        ([b, a, c], 1),
+        ([start, c], 0),
+        ([start, start], 0),
+        ([start, pair], 1),
+        ([pair, d], 0),
+        ([b], 0),
+    ]:
+        cases.add(cases.op.Reshape(cases.op.Concat(*parts, axis=axis), [-1]).abs())
+    cases.check()

@@ -107,13 +107,14 @@ def _lower_concat(ctx: Lowering, node: Node) -> None:
     parts = [ctx.view(outlet) for outlet in given_inputs(node)]
     outlet, axis = output_of(node), node.attrs["axis"]
     largest = max(parts, key=lambda part: part.size)
-    whole = ctx.destination(outlet, None if outlet.is_output else largest.order)
+    whole = ctx.joined(node, None if outlet.is_output else largest.order)
     prepare_copy(ctx, whole.dtype)
     start = 0
     for part in parts:
         if part.size:
             place = whole.sliced(axis, start, part.shape[axis])
-            if part != place:
+            if part != place and (part, place) not in ctx.copies:
+                ctx.copies.add((part, place))
                 copy(ctx, part, place)
             start += part.shape[axis]
 

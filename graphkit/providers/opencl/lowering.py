@@ -12,6 +12,7 @@ import numpy as np
 
 from graphkit.errors import DeviceError
 from graphkit.providers.base import blame
+from graphkit.providers.opencl.concatenation import axis_of, extension_of
 from graphkit.providers.opencl.frames import blocks_in
 from graphkit.providers.opencl.memory import WeightCache
 from graphkit.providers.opencl.nodes import (
@@ -74,6 +75,8 @@ class Lowering:
         self.flags = Storage(0)
         self.flag_messages: list[str] = []
         self.dynamic_shapes: dict[Outlet, View] = {}
+        self.copies: set[tuple[View, View]] = set()
+        """Each source and target that a Concat has copied."""
         self.position = {node: index for index, node in enumerate(region.nodes)}
         self.inputs = [self.empty(shape_of(v), dtype_of(v)) for v in region.inputs]
         self._resources = resources
@@ -232,15 +235,36 @@ class Lowering:
     def _part_of_concat(
         self, outlet: Outlet, concat: Node, order: Sequence[int], accept: Callable[[View], bool]
     ) -> View | None:
-        joined, parts = output_of(concat), given_inputs(concat)
-        whole = self._reserved.get(joined) or self.empty(shape_of(joined), dtype_of(joined), order)
-        axis = concat.attrs["axis"] % whole.rank
+        parts, axis = given_inputs(concat), axis_of(concat)
+        memory = self._memory_from(concat, order)
         start = sum(shape_of(part)[axis] for part in parts[: parts.index(outlet)])
-        part = whole.sliced(axis, start, shape_of(outlet)[axis])
+        part = memory[output_of(concat)].sliced(axis, start, shape_of(outlet)[axis])
         if not accept(part):
             return None
-        self._reserved[joined] = whole
+        self._reserved |= memory
         return part
+
+    def joined(self, concat: Node, order: Sequence[int] | None) -> View:
+        """`destination` for a Concat, which is the start of a longer one's memory if it can be."""
+        outlet = output_of(concat)
+        if extension_of(concat) is not None:
+            self._reserved |= self._memory_from(concat, order)
+        return self.destination(outlet, order)
+
+    def _memory_from(self, concat: Node, order: Sequence[int] | None) -> dict[Outlet, View]:
+        """Memory for the results of a Concat and of those that extend it in turn."""
+        results = [output_of(concat)]
+        if results[0] in self._reserved:
+            return {results[0]: self._reserved[results[0]]}
+        while (longer := extension_of(concat)) is not None:
+            if output_of(longer) in self._reserved or self.is_ready(output_of(longer)):
+                break
+            results.append(output_of(concat := longer))
+        whole, axis = (
+            self.empty(shape_of(results[-1]), dtype_of(results[-1]), order),
+            axis_of(concat),
+        )
+        return {each: whole.sliced(axis, 0, shape_of(each)[axis]) for each in results}
 
     def _before_transpose(
         self, outlet: Outlet, transpose: Node, order: Sequence[int], accept: Callable[[View], bool]
