@@ -22,6 +22,7 @@ _FREE = frozenset(
     )
 )
 _PRODUCTS = ("MatMul", "MatMulInteger", "QLinearMatMul", "Gemm")
+_RECURRENT = ("RNN", "GRU", "LSTM")
 _CONVOLUTION_WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 
 
@@ -50,6 +51,8 @@ def estimate_flops(
         return 2 * math.prod(first) * math.prod(shapes[1][1:])
     if op_type == "Attention" and first and shapes[1]:
         return 2 * (math.prod(first) + size) * shapes[1][-2]
+    if op_type in _RECURRENT and first and shapes[1] and shapes[2]:
+        return 2 * math.prod(first[:2]) * (math.prod(shapes[1]) + math.prod(shapes[2]))
     if op_type.startswith(("Gather", "Slice")):
         return size
     return max(size, math.prod(first or ()))

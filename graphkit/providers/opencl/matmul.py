@@ -58,15 +58,20 @@ def pack_weights(ctx: Lowering, weights: Sequence[Outlet], transposed: bool = Fa
     width = panel_width(ctx.target)
 
     def pack(*arrays: Array) -> Array:
-        parts = [array.swapaxes(-1, -2) if transposed else array for array in arrays]
-        spare = -sum(part.shape[-1] for part in parts) % width
-        if spare:
-            parts.append(np.zeros((*parts[0].shape[:-1], spare), parts[0].dtype))
-        whole = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-        panels = whole.reshape(*whole.shape[:-1], whole.shape[-1] // width, width).swapaxes(-2, -3)
-        return panels.astype(computed_dtype(panels.dtype), copy=False)
+        return in_panels([each.swapaxes(-1, -2) if transposed else each for each in arrays], width)
 
     return ctx.packed(("panels", width, transposed), weights, pack)
+
+
+def in_panels(matrices: Sequence[Array], width: int) -> Array:
+    """What `pack_weights` uploads."""
+    parts = list(matrices)
+    spare = -sum(part.shape[-1] for part in parts) % width
+    if spare:
+        parts.append(np.zeros((*parts[0].shape[:-1], spare), parts[0].dtype))
+    whole = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    panels = whole.reshape(*whole.shape[:-1], whole.shape[-1] // width, width).swapaxes(-2, -3)
+    return panels.astype(computed_dtype(panels.dtype), copy=False)
 
 
 def _pack_on_device(ctx: Lowering, b: View) -> View:

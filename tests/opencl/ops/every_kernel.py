@@ -5,6 +5,7 @@ import numpy as np
 import graphkit as gk
 from graphkit.providers.opencl.ops import quantization, reducer, searches
 from tests.opencl.ops.agreement import Agreement, ints
+from tests.opencl.ops.test_recurrent import layer
 from tests.opencl.support import opencl_session
 
 
@@ -39,13 +40,18 @@ def add_quantization(cases):
     cases.add(cases.op.MatMulInteger(y[:, :7], weights, zero_point))
 
 
+def add_recurrent(cases):
+    for op_type, attrs in [("GRU", {}), ("LSTM", {"direction": "bidirectional"})]:
+        cases.add_all(layer(cases, op_type, 3, 2, 19, lengths=[3, 0], **attrs))
+
+
 def main():
     # Small tensors must also be shared out between work-groups.
     reducer._CPU_LOADS_EACH, reducer._GPU_LOADS_EACH = 16, 1
     searches._CPU_ELEMENTS_EACH = quantization._CPU_ELEMENTS_EACH = 32
     quantization._GPU_VECTORS_EACH = 1
     cases = Agreement()
-    for add in (add_walks, add_indexing, add_quantization):
+    for add in (add_walks, add_indexing, add_quantization, add_recurrent):
         add(cases)
     cases.check()
 

@@ -7,6 +7,7 @@ from graphkit.providers.opencl.ops import (
     integer_matmul,
     normalizations,
     quantization,
+    recurrent,
     reductions,
     resampling,
     searches,
