@@ -123,9 +123,13 @@ def multiply(
         launch_product(ctx, "matmul/gpu.cl", a.dtype, args, chain.shape, depth, chain, terms)
         return chain.out
     tiles = ctx.target.tiles
+    rows_each = tiles.rows
+    # Pairs are multiplied and then added, which takes a register besides the tile and its operands.
+    if pairs and (tiles.rows + 1) * tiles.vectors + 2 > ctx.target.registers:
+        rows_each -= 1
     defines = type_defines("X", a.dtype) | terms | chain.defines
-    source = kernel_source("matmul/cpu.cl", ROWS=tiles.rows, VECTORS=tiles.vectors, **defines)
-    blocks = _cpu_tiling(ctx.target, chain.shape, depth * a.dtype.itemsize)
+    source = kernel_source("matmul/cpu.cl", ROWS=rows_each, VECTORS=tiles.vectors, **defines)
+    blocks = _cpu_tiling(ctx.target, chain.shape, depth * a.dtype.itemsize, rows_each)
     ctx.launch_items(source, [*args, blocks, *chain.args], blocks[-1])
     return chain.out
 
@@ -135,7 +139,9 @@ def panel_width(target: Target) -> int:
     return GPU_PANEL if target.family == "gpu" else target.tiles.vectors * target.width
 
 
-def _cpu_tiling(target: Target, shape: Sequence[int], row_bytes: int) -> tuple[int, ...]:
+def _cpu_tiling(
+    target: Target, shape: Sequence[int], row_bytes: int, tile_rows: int
+) -> tuple[int, ...]:
     """Blocks whose rows of A stay in the second-level cache, and that share out evenly.
 
     Each further band of rows reads all of B again, so there are as few as that allows.
@@ -146,7 +152,7 @@ def _cpu_tiling(target: Target, shape: Sequence[int], row_bytes: int) -> tuple[i
     bands = blocks_in(rows, max(_CPU_BLOCK_BYTES // max(row_bytes, 1), _CPU_TALL_BLOCK))
     while round_up(bands * panels, cores) > bands * panels * _CPU_IMBALANCE:
         bands += 1
-    return tiling(shape, round_up(blocks_in(rows, bands), target.tiles.rows), width)
+    return tiling(shape, round_up(blocks_in(rows, bands), tile_rows), width)
 
 
 @lowers("MatMul")
