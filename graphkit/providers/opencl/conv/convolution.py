@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphkit.providers.opencl.conv.channelwise import reduce_windows
+from graphkit.providers.opencl.conv.depthwise import convolve_depthwise
 from graphkit.providers.opencl.conv.direct import convolve_directly
 from graphkit.providers.opencl.conv.filters import Filters
 from graphkit.providers.opencl.conv.finishing import finish_of
 from graphkit.providers.opencl.conv.geometry import Sweep, transposed_sweeps
 from graphkit.providers.opencl.conv.images import reads_image, with_adjacent_channels
 from graphkit.providers.opencl.conv.winograd import convolve_by_winograd, winograd_pays
-from graphkit.providers.opencl.frames import blocks_in
 from graphkit.providers.opencl.nodes import shape_of
 from graphkit.providers.opencl.registry import lowers
 from graphkit.providers.opencl.sources import computed_dtype
@@ -75,11 +74,7 @@ def _filters(node: Node) -> Filters:
 
 def _convolve(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
     if filters.is_depthwise:
-        width = blocks_in(filters.groups, ctx.target.width) * ctx.target.width
-        weights = filters.side_by_side().panels(ctx, sweep.taps, width)
-        reduce_windows(
-            ctx, x, sweep, finish.chain, "DEPTHWISE", [weights.storage, *finish.parameters]
-        )
+        convolve_depthwise(ctx, x, filters, sweep, finish)
     elif winograd_pays(ctx, filters, sweep):
         convolve_by_winograd(ctx, x, filters, sweep, finish)
     else:
