@@ -11,8 +11,11 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define INLINE static inline __attribute__((always_inline))
-// For code off the fast path. A CPU driver then compiles one copy, and starts sooner.
-#ifdef FAMILY_CPU
+// A CPU driver then compiles one copy, and starts sooner.
+#if defined(FAMILY_CPU) && defined(__clang__) && defined(__AVX512F__)
+// Without this, a function that is passed no wide vector has its own split in halves.
+#define OUT_OF_LINE static __attribute__((noinline, min_vector_width(512)))
+#elif defined(FAMILY_CPU)
 #define OUT_OF_LINE static __attribute__((noinline))
 #else
 #define OUT_OF_LINE INLINE

@@ -1,0 +1,69 @@
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from graphkit.providers.opencl import driver
+from graphkit.providers.opencl.discovery import open_device
+from tests.opencl.conv.networks import Network
+from tests.opencl.support import opencl_session
+
+
+@pytest.fixture
+def texts(monkeypatch):
+    """The programs that a test builds, whatever other tests have built."""
+    seen, programs = [], driver.programs
+
+    def recording(*wanted):
+        for text, entries in programs(*wanted):
+            seen.append((text, entries))
+            yield text, entries
+
+    monkeypatch.setattr(open_device(None)[1], "_programs", {})
+    monkeypatch.setattr(driver, "programs", recording)
+    return seen
+
+
+def layers():
+    net = Network()
+    x = net.random(5, 7)
+    net.add(net.op.Softmax((x @ net.weight(7, 9)).tanh() @ net.weight(9, 4)))
+    net.add(net.conv(net.random(1, 3, 6, 6), (3, 1, 3, 3), group=3))
+    return net
+
+
+def test_a_cpu_compiles_what_it_launches_as_one_kernel(texts, monkeypatch):
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "cpu")
+    layers().check()
+    ((_, entries),) = texts
+    products = [source for source in entries if source.name.startswith("matmul")]
+    assert len(products) == 2
+    assert len({source.kind for source in products}) == 1
+    launched = [entry for source, entry in entries.items() if "elementwise" not in source.name]
+    assert len(launched) == 4
+    assert len({entry.kernel for entry in launched}) == 1
+
+
+def test_avx512_kernels_multiply_whole_vectors(texts, monkeypatch):
+    """Clang splits a function's 512-bit vectors in two unless something tells it not to."""
+    clang = shutil.which("clang") or shutil.which("clang-15")
+    if clang is None:
+        pytest.skip("clang is not installed")
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "avx512")
+    layers().check()
+    command = [clang, "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", "-w"]
+    command += ["--target=x86_64-linux-gnu", "-march=skylake-avx512", "-O2", "-S", "-o", "-", "-"]
+    done = subprocess.run(command, input=texts[0][0], capture_output=True, text=True, check=True)
+    assert set(re.findall(r"vfmadd\d+ps\s.*%(\wmm)\d+", done.stdout)) == {"zmm"}
+
+
+def test_weights_packed_in_the_background_are_whole_at_the_first_run():
+    net = Network()
+    x = np.ones((1, 1500), np.float32)
+    weights = np.arange(1500 * 2400, dtype=np.float32).reshape(1500, 2400) % 7
+    net.add(net.feed(x) @ weights)
+    for _ in range(3):
+        (y,) = opencl_session(net.model).run(net.feeds).values()
+        np.testing.assert_array_equal(y, x @ weights)
