@@ -36,7 +36,7 @@ class Blocking:
     step: int
     buffers: int
     speed: float = 1.0
-    """Its share of a device's arithmetic, on a product that fills the device."""
+    """Beside the largest's, estimated from how many of its loop's instructions multiply."""
 
     @property
     def threads(self) -> int:
@@ -63,21 +63,22 @@ class Blocking:
         return turns * rows * cols * round_up(depth or 1, self.slices * self.step) / self.speed
 
 
-_BLOCKINGS = (
-    Blocking(16, 8, 8, 2, slices=1, step=16, buffers=2, speed=0.7),
-    Blocking(8, 8, 8, 1, slices=4, step=8, buffers=2, speed=0.55),
-    Blocking(4, 8, 4, 1, slices=8, step=8, buffers=2, speed=0.35),
+_LARGE = Blocking(16, 8, 8, 2, slices=1, step=16, buffers=2)
+_SMALLER = (
+    Blocking(8, 8, 8, 1, slices=4, step=8, buffers=2, speed=0.8),
+    Blocking(4, 8, 4, 1, slices=8, step=8, buffers=2, speed=0.5),
 )
-_MODEST_BLOCKING = Blocking(4, 8, 4, 1, slices=1, step=16, buffers=1)
+_MODEST = Blocking(4, 8, 4, 1, slices=1, step=16, buffers=1)
 
 
 @functools.cache
 def blockings(target: Target, itemsize: int) -> list[Blocking]:
-    """Those that a device has room for."""
-    for listed in (_BLOCKINGS, [_MODEST_BLOCKING]):
+    """Those that a device has room for. The largest has the target's tile, which can be tuned."""
+    large = attrs.evolve(_LARGE, rows=target.tiles.rows, vectors=target.tiles.vectors)
+    for listed in ([large, *_SMALLER], [_MODEST]):
         if fitting := [blocking for blocking in listed if blocking.fits(target, itemsize)]:
             return fitting
-    raise DeviceError(f"Matrix products need work-groups of {_MODEST_BLOCKING.threads} or more.")
+    raise DeviceError(f"Matrix products need work-groups of {_MODEST.threads} or more.")
 
 
 def best_blocking(target: Target, itemsize: int, shape: Sequence[int], depth: int) -> Blocking:

@@ -68,7 +68,7 @@ _TARGETS = {
         Target("avx2", "cpu", width=8, registers=16, tiles=Tiles(4, 3)),
         Target("neon", "cpu", width=4, registers=32, tiles=Tiles(6, 4, attention_rows=8)),
         Target("narrow", "cpu", width=4, registers=16, tiles=Tiles(4, 2)),
-        Target("gpu", "gpu", width=4, registers=16, tiles=Tiles(4, 1)),
+        Target("gpu", "gpu", width=4, registers=16, tiles=Tiles(8, 2)),
     )
 }
 

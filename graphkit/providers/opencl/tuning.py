@@ -64,7 +64,7 @@ def tune(
     tiles, rows = product_tiles(table), attention_rows(table)
     contest = _Contest(info, len(forms) + len(tiles) + len(rows), progress)
 
-    products = _products()
+    products = _products(table)
     best, by_form = contest.run(products, [attrs.evolve(table, explicit_fma=f) for f in forms])
     best, by_tile = contest.run(products, [_with_tiles(best, rows=r, vectors=v) for r, v in tiles])
     best, by_rows = contest.run(_attentions(), [_with_tiles(best, attention_rows=r) for r in rows])
@@ -101,11 +101,12 @@ class _Workload:
         self.graph.output(outlet, f"y{len(self.expected)}")
 
 
-def _products() -> _Workload:
-    work = _Workload()
-    pairs = [
-        (work.sample(rows, depth), work.sample(depth, cols)) for rows, depth, cols in _PRODUCTS
-    ]
+def _products(target: Target) -> _Workload:
+    work, sizes = _Workload(), list(_PRODUCTS)
+    if target.family == "gpu":
+        # A GPU uses the tile only in products that give every compute unit several blocks.
+        sizes.insert(0, (128 * target.compute_units, 768, 768))
+    pairs = [(work.sample(rows, depth), work.sample(depth, cols)) for rows, depth, cols in sizes]
     # A tile must also fit the device with the widest elements.
     pairs.append(((pairs[-1][0] * 9).astype(np.int64), (pairs[-1][1] * 9).astype(np.int64)))
     for a, b in pairs:

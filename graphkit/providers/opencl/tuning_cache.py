@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from graphkit.providers.opencl.driver import Device
 
 CACHE_VARIABLE = "GRAPHKIT_CACHE_DIR"
-_VERSION = 1
-"""Raise it when kernels change so much that earlier choices no longer hold."""
+_VERSIONS = {"cpu": 1, "gpu": 2}
+"""Raise a family's when its kernels change so much that earlier choices no longer hold."""
 
 _PRODUCT_TILES = {
     ("cpu", 16): ((4, 3), (6, 2), (5, 2), (4, 2), (3, 4)),
     ("cpu", 32): ((6, 4), (8, 3), (12, 2), (8, 2), (4, 4)),
-    ("gpu", 16): ((4, 1), (8, 1), (4, 2), (8, 2), (2, 1)),
+    ("gpu", 16): ((8, 2), (4, 2), (8, 1), (4, 4), (4, 1)),
 }
 _ATTENTION_ROWS = {("cpu", 16): (4, 5, 6), ("cpu", 32): (8, 6, 12)}
 
@@ -87,4 +87,4 @@ def _path(device: Device, target: Target) -> Path:
         caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         folder = str(Path(caches) / "graphkit")
     digest = hashlib.blake2b(json.dumps(_identity(device, target)).encode(), digest_size=8)
-    return Path(folder) / f"tuning-v{_VERSION}" / f"{digest.hexdigest()}.json"
+    return Path(folder) / f"tuning-v{_VERSIONS[target.family]}" / f"{digest.hexdigest()}.json"
