@@ -91,19 +91,21 @@ def growth() -> Iterator[Row]:
         "save": (build, lambda model: model.save(io.BytesIO())),
     }
     for name, (prepare, work) in stages.items():
-        small, large = (_median_ms(prepare, work, size) for size in (10_000, 100_000))
+        # The sizes take turns, since the machine's speed drifts over seconds.
+        sizes = ([10_000] * 2 + [100_000] + [10_000] * 2) * 5
+        samples = [(size, _milliseconds(prepare(size), work)) for size in sizes]
+        small, large = (
+            float(np.median([ms for size, ms in samples if size == wanted]))
+            for wanted in (10_000, 100_000)
+        )
         yield Row(f"{name} 100,000 nodes", large, "10,000 nodes", small, target=15)
 
 
-def _median_ms(prepare: Callable[[int], object], work: Callable[..., object], size: int) -> float:
-    samples = []
-    for _ in range(3):
-        subject = prepare(size)
-        gc.collect()
-        start = time.perf_counter()
-        work(subject)
-        samples.append(1e3 * (time.perf_counter() - start))
-    return float(np.median(samples))
+def _milliseconds(subject: object, work: Callable[..., object]) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    work(subject)
+    return 1e3 * (time.perf_counter() - start)
 
 
 def long_service() -> Iterator[Row]:
