@@ -30,9 +30,14 @@ OUT_OF_LINE void OWN(stage)(
 {
     NO_UNROLL for (int n = 0; n < wanted; n++) {
         __global const float *row = first + min(n, rows - 1) * row_stride;
-        NO_UNROLL for (int d = 0; d < depth; d += W)
-            *(floatv *)(staged + n * MAX_DEPTH + d) =
-                load_float(row + d * stride, stride, min(W, depth - d));
+        floatv *copy = (floatv *)(staged + n * MAX_DEPTH);
+        if (stride == 1 && depth == MAX_DEPTH) {
+            UNROLL for (int d = 0; d < MAX_DEPTH; d += 16) PREFETCH(row + 16L * row_stride + d);
+            UNROLL for (int d = 0; d < MAX_DEPTH; d += W) copy[d / W] = VLOAD(row + d);
+        } else {
+            NO_UNROLL for (int d = 0; d < depth; d += W)
+                copy[d / W] = load_float(row + d * stride, stride, min(W, depth - d));
+        }
     }
 }
 
