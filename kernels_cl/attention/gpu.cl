@@ -17,21 +17,21 @@
 // A work-item's keys are neighbours, and neighbouring work-items read neighbouring rows.
 #define ROW_OF(key) ((key) % 4 * (KEYS / 4) + (key) / 4)
 
-#define FETCH(matrix, key_stride, stride, length, first_key, part)                            \
-    UNROLL for (int n = 0; n < LOADS; n++) {                                                  \
-        const int key = first_key + n * DOWN + down, d = ((part) * ACROSS + across) * 4;      \
-        next[n] = padded_float(matrix + (key * key_stride + d * stride), stride,              \
-                               key < keys ? length - d : 0);                                  \
+#define FETCH(matrix, key_stride, stride, length, first_key, part)                       \
+    UNROLL for (int n = 0; n < LOADS; n++) {                                             \
+        const int key = first_key + n * DOWN + down, d = ((part) * ACROSS + across) * 4; \
+        next[n] = padded_float(matrix + (key * key_stride + d * stride), stride,         \
+                               key < keys ? length - d : 0);                             \
     }
-#define FETCH_KEYS(first_key, part) \
+#define FETCH_KEYS(first_key, part)                                                     \
     FETCH(k_matrix, COL_STRIDE(k_layout), ROW_STRIDE(k_layout), depth, first_key, part)
-#define FETCH_VALUES(first_key, part) \
+#define FETCH_VALUES(first_key, part)                                                         \
     FETCH(v_matrix, ROW_STRIDE(v_layout), COL_STRIDE(v_layout), value_depth, first_key, part)
 
-#define STAGE_FETCHED()                                                                       \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                             \
-    UNROLL for (int n = 0; n < LOADS; n++)                                                    \
-        staged[ROW_OF(n * DOWN + down) * STAGE_PITCH + across] = next[n];                     \
+#define STAGE_FETCHED()                                                   \
+    barrier(CLK_LOCAL_MEM_FENCE);                                         \
+    UNROLL for (int n = 0; n < LOADS; n++)                                \
+        staged[ROW_OF(n * DOWN + down) * STAGE_PITCH + across] = next[n]; \
     barrier(CLK_LOCAL_MEM_FENCE)
 
 #define QUERY(i) ((i) * DOWN + down)
@@ -159,8 +159,9 @@ __kernel GROUP_OF(THREADS) void KERNEL(
         UNROLL for (int part = 0; part < VALUE_STAGES; part++) {
             const int d = (part * ACROSS + across) * 4;
             if (query <= last_query && d < value_depth)
-                OUT_STORE(NORMALIZED(mixed[i][part], total), ELEMENT(out_matrix, out_layout, query, d),
-                          COL_STRIDE(out_layout), min(4, value_depth - d));
+                OUT_STORE(NORMALIZED(mixed[i][part], total),
+                          ELEMENT(out_matrix, out_layout, query, d), COL_STRIDE(out_layout),
+                          min(4, value_depth - d));
         }
     }
 }

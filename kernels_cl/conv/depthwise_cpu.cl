@@ -83,8 +83,8 @@ __kernel GROUP_OF(1) void KERNEL(
             NO_UNROLL for (int y = 0; y < size.y; y++) {
                 SHARED(sum)(line, size.x, staged + y * window.stride.y * covered.x, covered.x,
                             &window, weights + panel * window.taps.w * VECTORS);
-                const int start =
-                    first_row + window_offset((int4)(first.x, first.y + y, 0, at.w), window.row_step);
+                const int4 position = (int4)(first.x, first.y + y, 0, at.w);
+                const int start = first_row + window_offset(position, window.row_step);
                 NO_UNROLL for (int j = 0; j * W < count; j++) {
                     const int column = channel + j * W, lanes = min(W, count - j * W);
                     NO_UNROLL for (int i = 0; i < size.x; i++) {

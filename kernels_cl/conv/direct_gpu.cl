@@ -8,7 +8,7 @@
 
 // Dividing is slow, so the host gives multipliers and shifts (see frames.reciprocals) for
 // tap_terms, the window's x and y, and the result's x, y and z.
-#define QUOTIENT(n, which) \
+#define QUOTIENT(n, which)                                                          \
     (int)((mul_hi((uint)(n), (uint)multipliers.which) + (uint)(n)) >> shifts.which)
 
 INLINE int4 OWN(position)(int pixel, int4 sizes, int8 multipliers, int8 shifts) {
@@ -27,30 +27,30 @@ INLINE X_VECTOR OWN(terms)(__global const X_TYPE *x, int offset, int4 corner, co
                                 1, is_read ? channels - channel : 0);
 }
 
-#define PRODUCT_PARAMETERS                                                                      \
+#define PRODUCT_PARAMETERS                                                                       \
     __global const X_TYPE *x, int x_offset, __global const X_VECTOR *weights, WINDOW_PARAMETERS, \
-        int8 multipliers, int8 shifts, int first_row, int in_channels, int tap_terms,           \
+        int8 multipliers, int8 shifts, int first_row, int in_channels, int tap_terms,            \
         int interleaves, FINISH_PARAMETERS
 
 #define POSITION(pixel) OWN(position)(pixel, window.output, multipliers, shifts)
 
-#define BEGIN_OPERANDS(group, pixel)                                                            \
-    const Window window = WINDOW_ARGUMENTS;                                                     \
-    const int4 corner = POSITION(pixel) * window.stride - window.pad;                           \
+#define BEGIN_OPERANDS(group, pixel)                                                              \
+    const Window window = WINDOW_ARGUMENTS;                                                       \
+    const int4 corner = POSITION(pixel) * window.stride - window.pad;                             \
     const int offset = x_offset + group * in_channels + window_offset(corner, window.input_step); \
-    const int out_channels = COL_COUNT(product_shape);                                          \
-    __global const X_VECTOR *panels =                                                           \
+    const int out_channels = COL_COUNT(product_shape);                                            \
+    __global const X_VECTOR *panels =                                                             \
         weights + (long)group * ((out_channels + PANEL - 1) / PANEL) * depth * (PANEL / 4)
 
-#define LEFT_TERMS(first) \
+#define LEFT_TERMS(first)                                                                      \
     OWN(terms)(x, offset, corner, &window, first, tap_terms, in_channels, multipliers, shifts)
 
-#define BEGIN_RESULTS(group) \
+#define BEGIN_RESULTS(group)                                                            \
     const int first_column = group * out_channels; CHAIN_BEGIN(interleaves ? group : 0)
 
-#define STORE_RESULT(value, pixel, channel, count)                                       \
-    do {                                                                                 \
-        const int row = first_row + window_offset(POSITION(pixel), window.row_step);     \
-        FINISH(value, row, first_column + channel, count);                               \
-        CHAIN_STORE(value, row, interleaves ? channel : first_column + channel, count);  \
+#define STORE_RESULT(value, pixel, channel, count)                                      \
+    do {                                                                                \
+        const int row = first_row + window_offset(POSITION(pixel), window.row_step);    \
+        FINISH(value, row, first_column + channel, count);                              \
+        CHAIN_STORE(value, row, interleaves ? channel : first_column + channel, count); \
     } while (0)

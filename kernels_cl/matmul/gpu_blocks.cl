@@ -3,7 +3,8 @@
 // A group computes one block of the result. It has SLICES teams of DOWN x ACROSS work-items, and
 // each work-item keeps ROWS x VECTORS vectors in registers. The group stages SLICES * STEP terms
 // in local memory at a time, and each team sums STEP of them, so that a small block still occupies
-// a compute unit. The right operand is packed in panels of PANEL columns, whatever the block.
+// a compute unit. With two BUFFERS, a stage is written while the last may still be read.
+// The right operand is packed in panels of PANEL columns, whatever the block.
 //
 // The file before this one defines:
 //   PRODUCT_PARAMETERS
@@ -22,6 +23,7 @@
 #define LEFT_PITCH (BLOCK_ROWS / 4 + 1)
 #define LEFT_SIZE (STAGE * LEFT_PITCH)
 #define STAGE_SIZE (LEFT_SIZE + STAGE * BLOCK_VECTORS)
+#define LOCAL_SIZE (BUFFERS * STAGE_SIZE > 4 * THREADS ? BUFFERS * STAGE_SIZE : 4 * THREADS)
 // Each work-item fetches from one row on the left and one column of vectors on the right.
 #define LEFT_STRIDE (4 * THREADS / BLOCK_ROWS)
 #define LEFT_LOADS (STAGE / LEFT_STRIDE)
@@ -33,19 +35,19 @@
 #define DOWN_OF(member) ((member) / (2 * ACROSS) * 2 + (member) % 2)
 #define ACROSS_OF(member) ((member) / 2 % ACROSS)
 
-#define FETCH(first)                                                                       \
-    UNROLL for (int n = 0; n < LEFT_LOADS; n++)                                            \
-        next_left[n] = LEFT_TERMS(first + left_term + n * LEFT_STRIDE);                    \
-    UNROLL for (int n = 0; n < RIGHT_LOADS; n++) {                                         \
-        const int term = first + right_term + n * RIGHT_STRIDE;                            \
-        next_right[n] = 0;                                                                 \
-        if (term < depth) next_right[n] = right[(long)term * PANEL_VECTORS];               \
+#define FETCH(first)                                                         \
+    UNROLL for (int n = 0; n < LEFT_LOADS; n++)                              \
+        next_left[n] = LEFT_TERMS(first + left_term + n * LEFT_STRIDE);      \
+    UNROLL for (int n = 0; n < RIGHT_LOADS; n++) {                           \
+        const int term = first + right_term + n * RIGHT_STRIDE;              \
+        next_right[n] = 0;                                                   \
+        if (term < depth) next_right[n] = right[(long)term * PANEL_VECTORS]; \
     }
 
 __kernel GROUP_OF(THREADS) void KERNEL(
     PRODUCT_PARAMETERS, int depth, int8 product_shape, int8 tiling CHAIN_PARAMETERS)
 {
-    __local X_VECTOR shared[BUFFERS * STAGE_SIZE > 4 * THREADS ? BUFFERS * STAGE_SIZE : 4 * THREADS];
+    __local X_VECTOR shared[LOCAL_SIZE];
 
     const uint me = get_local_id(0), slice = me / TEAM, member = me % TEAM;
     const Block block = block_at(get_group_id(0), tiling, product_shape);
@@ -54,7 +56,8 @@ __kernel GROUP_OF(THREADS) void KERNEL(
     const int right_term = me / BLOCK_VECTORS;
     // Past the edges, work-items repeat the last row and column.
     BEGIN_OPERANDS(block.outer, min(block.first_row + left_row, block.end_row - 1));
-    const uint vector = min(block.first_col / 4 + (int)(me % BLOCK_VECTORS), (block.end_col - 1) / 4);
+    const uint vector =
+        min(block.first_col / 4 + (int)(me % BLOCK_VECTORS), (block.end_col - 1) / 4);
     __global const X_VECTOR *right =
         panels + ((long)(vector / PANEL_VECTORS) * depth * PANEL_VECTORS + vector % PANEL_VECTORS);
 

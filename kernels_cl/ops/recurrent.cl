@@ -34,18 +34,18 @@ INLINE void OWN(multiply)(floatv results[ROWS][GATES], int rows, int first_gate,
         UNROLL for (int gate = 0; gate < GATES; gate++) results[i][gate] = sums[i][gate];
 }
 
-#define MULTIPLY_ROWS(rows, first_gate, end_gate, slot)                                       \
+#define MULTIPLY_ROWS(rows, first_gate, end_gate, slot)                                         \
     OWN(multiply)(sums, rows, first_gate, end_gate, states + (slot) * vectors, SLOTS * vectors, \
                   count, weights + v * weight_steps.s1, weight_steps.s23, hidden)
-#define MULTIPLY(first_gate, end_gate, slot)                          \
-    floatv sums[ROWS][GATES];                                         \
+#define MULTIPLY(first_gate, end_gate, slot)                                   \
+    floatv sums[ROWS][GATES];                                                  \
     if (ROWS == 1 || count == 1) MULTIPLY_ROWS(1, first_gate, end_gate, slot); \
     else MULTIPLY_ROWS(ROWS, first_gate, end_gate, slot)
 
 #define FOR_EACH_VECTOR_OF_UNITS NO_UNROLL for (int v = get_local_id(0); v < vectors; v += GROUP)
 #define FOR_EACH_SEQUENCE NO_UNROLL for (int i = 0; i < count; i++)
 #define STATE(slot) states[(i * SLOTS + (slot)) * vectors + v]
-#define GIVEN(gate) \
+#define GIVEN(gate)                                                                                \
     projected[(((time * batch + first + i) * directions + direction) * vectors + v) * GATES + gate]
 #define SUM(gate) (sums[i][gate] + GIVEN(gate))
 #define LENGTH (has_lengths ? lengths[lengths_offset + first + i] : steps)
@@ -60,7 +60,8 @@ __kernel GROUP_OF(GROUP) void KERNEL(
     int first_is_backward, int rows_each)
 {
     const int vectors = (hidden + W - 1) / W, direction = get_group_id(0) % directions;
-    const int first = get_group_id(0) / directions * rows_each, count = min(rows_each, batch - first);
+    const int first = get_group_id(0) / directions * rows_each;
+    const int count = min(rows_each, batch - first);
     weights += direction * weight_steps.s0;
     states += (direction * batch + first) * SLOTS * vectors;
     y += y_offset + direction * y_steps.s1 + first * y_steps.s2;

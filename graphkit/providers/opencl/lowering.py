@@ -260,10 +260,8 @@ class Lowering:
             if output_of(longer) in self._reserved or self.is_ready(output_of(longer)):
                 break
             results.append(output_of(concat := longer))
-        whole, axis = (
-            self.empty(shape_of(results[-1]), dtype_of(results[-1]), order),
-            axis_of(concat),
-        )
+        whole = self.empty(shape_of(results[-1]), dtype_of(results[-1]), order)
+        axis = axis_of(concat)
         return {each: whole.sliced(axis, 0, shape_of(each)[axis]) for each in results}
 
     def _before_transpose(

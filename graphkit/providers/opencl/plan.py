@@ -26,6 +26,7 @@ _Argument: TypeAlias = "Buffer | bytes | int | None"
 
 # Queued kernels cannot be cancelled, so a run stays at most two batches ahead of the device.
 _BATCH = 64
+# Equals no argument, so the one that follows is always set.
 _UNKNOWN = -1
 
 
@@ -50,7 +51,7 @@ class _Step:
 class Plan(Executable):
     """Runs a region's launches and waits for them, so that failures surface where they happen.
 
-    A session has one kernel object for each source, because making one costs a hundred launches.
+    A session has one object for each kernel, because making one costs a hundred launches.
     A repeat run sets only the arguments that differ from those that a kernel already has.
     """
 
