@@ -7,9 +7,12 @@ they also need torchvision and transformers.
 from __future__ import annotations
 
 import importlib.util
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 import graphkit as gk
 from benchmarks.inference import Run, check
@@ -40,7 +43,7 @@ def replayed_run(network: Module, feeds: Feeds) -> Run:
     with torch.cuda.graph(graph):
         output = network(*placed)
 
-    def run():
+    def run() -> np.ndarray:
         for place, tensor in zip(placed, inputs, strict=True):
             place.copy_(tensor)
         graph.replay()
@@ -53,6 +56,7 @@ def measure(name: str) -> Iterator[Row]:
     import torch
 
     if not torch.cuda.is_available():
+        print(f"Skipping {name} on a GPU: PyTorch finds no CUDA device.", file=sys.stderr)
         return
     torch.set_grad_enabled(False)
     # By default its convolutions round their operands to ten bits.
