@@ -56,7 +56,7 @@ def measure(name: str) -> Iterator[Row]:
     if importlib.util.find_spec("openvino"):
         rivals["OpenVINO"] = openvino_run(path, feeds)
     check(name, "graphkit", rivals["graphkit"](), rivals["ONNX Runtime"]())
-    seconds = compare(rivals, blocks=7, block_seconds=0.5, rest_seconds=0.15)
+    seconds = compare(rivals, blocks=30, block_seconds=0.2, rest_seconds=0.12)
     for peer in list(rivals)[1:]:
         target = TARGETS[name] if peer == "ONNX Runtime" else None
         yield Row(name, 1e3 * seconds["graphkit"], peer, 1e3 * seconds[peer], target=target)
