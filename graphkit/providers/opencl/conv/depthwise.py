@@ -32,7 +32,9 @@ def convolve_depthwise(
     ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish
 ) -> None:
     """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
-    patch = _patch(sweep) if ctx.target.family == "cpu" else None
+    vertical, horizontal = (_ONE_LINE, *sweep.windows)[-2:]
+    is_staged = ctx.target.family == "cpu" and len(sweep.windows) <= 2
+    patch = _patch(horizontal, vertical) if is_staged else None
     if patch is None:
         width = round_up(filters.groups, ctx.target.width)
         weights = filters.side_by_side().panels(ctx, sweep.taps, width)
@@ -42,8 +44,7 @@ def convolve_depthwise(
 
     vectors = min(_LINE_FLOATS // ctx.target.width, 2)
     weights = filters.side_by_side().panels(ctx, sweep.taps, vectors * ctx.target.width)
-    sizes = [window.output_size for window in (_ONE_LINE, *sweep.windows)[:-3:-1]]
-    across, down = map(blocks_in, sizes, patch)
+    across, down = map(blocks_in, (horizontal.output_size, vertical.output_size), patch)
     places, panels = sweep.batch * across * down, weights.shape[1]
     panels_each = blocks_in(panels, blocks_in(_ITEMS_PER_CORE * ctx.target.compute_units, places))
     items = places * blocks_in(panels, panels_each)
@@ -61,11 +62,8 @@ def convolve_depthwise(
     ctx.launch_items(source, args, items)
 
 
-def _patch(sweep: Sweep) -> tuple[int, int] | None:
+def _patch(x: Window, y: Window) -> tuple[int, int] | None:
     """The width and height that stage the fewest pixels, if the kernel has room for any."""
-    if len(sweep.windows) > 2:
-        return None
-    y, x = (_ONE_LINE, *sweep.windows)[-2:]
     staged = {}
     for width in range(_WIDEST_PATCH, 0, -_TILE_PIXELS):
         tallest = (_STAGED_PIXELS // _covered(x, width) - _covered(y, 1)) // y.stride + 1
