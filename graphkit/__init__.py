@@ -3,8 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from graphkit.analysis import Comparison, Difference, compare, diff, generate_feeds
+from graphkit import moved  # noqa: F401
+from graphkit.analysis.compare.comparison import Comparison, compare
+from graphkit.analysis.diff.difference import Difference, diff
 from graphkit.analysis.drawing import Drawing
+from graphkit.analysis.feeds.generation import generate_feeds
 from graphkit.analysis.summary import Summary
 from graphkit.errors import DeviceError, FeedError, GraphError, GraphkitError, LoadError, RunError
 from graphkit.formats import (
@@ -18,9 +21,9 @@ from graphkit.formats import (
 from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.matching import Match
 from graphkit.model import Model, compose, load, parse
+from graphkit.ops import ONNX_DOMAIN, Opset, Registry
 from graphkit.providers.base import DeviceArray, Executable, Provider, RunContext
 from graphkit.runtime import IOBinding, RunOptions, SessionOptions
-from graphkit.schema import ONNX_DOMAIN, Opset, Registry
 from graphkit.session import Session
 from graphkit.types import (
     MapType,

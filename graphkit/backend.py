@@ -12,7 +12,7 @@ import onnx
 from onnx.backend import base
 
 from graphkit.errors import DeviceError, FeedError
-from graphkit.schema import newest_version, normalize_domain
+from graphkit.ops import newest_version, normalize_domain
 from graphkit.session import Session
 
 __all__ = [

@@ -9,18 +9,18 @@ from typing import Any, BinaryIO, Self, TypeAlias
 import onnx
 
 from graphkit import edit, formats
-from graphkit.analysis import verified
+from graphkit.analysis.compare.verification import verified
 from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
-from graphkit.analysis.feeds import Feeds
+from graphkit.analysis.feeds.generation import Feeds
 from graphkit.analysis.summary import Summary, summarize
 from graphkit.formats.pickling import reduce_module
-from graphkit.formats.python_source import module_to_python
+from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
+from graphkit.ops import Registry
 from graphkit.passes import Pass, inline_functions, optimize, prune
 from graphkit.passes.conversions import convert_opset, set_batch, set_input_shapes, to_float16
 from graphkit.passes.conversions.float16.convert import Keep
 from graphkit.runtime import ProviderList, SessionOptions
-from graphkit.schema import Registry
 from graphkit.session import Session
 from graphkit.types import Dim
 

@@ -8,8 +8,8 @@ from graphkit import formats
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module
 from graphkit.ir.collector import collector_paused
+from graphkit.ops import Registry
 from graphkit.runtime import Engine, ProviderList, SessionOptions
-from graphkit.schema import Registry
 
 
 class Session(Engine):

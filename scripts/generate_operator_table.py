@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from graphkit.kernels import find_kernel
+from graphkit.ops import CONTROL_FLOW_OPS, newest_version, standard_names, standard_schema
+from graphkit.ops.kernels import find_kernel
 from graphkit.providers.opencl import operators as _registers_the_rules  # noqa: F401
-from graphkit.providers.opencl.registry import RULES
-from graphkit.schema import CONTROL_FLOW_OPS, newest_version, standard_names, standard_schema
+from graphkit.providers.opencl.lowering.registry import RULES
 
 TARGET = Path(__file__).parent.parent / "docs" / "operators.md"
 HEADER = """\

@@ -9,10 +9,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphkit.formats.external import Unresolved
-from graphkit.formats.tensors import external_origin, loaded_reference
+from graphkit.formats.binary.tensors import external_origin, loaded_reference
+from graphkit.formats.external.data_files import Unresolved
 from graphkit.ir import Node
-from graphkit.schema import AttrRef, Body
+from graphkit.ops import AttrRef, Body
 from graphkit.types import STRING, Array, SparseTensor, Tensor
 
 

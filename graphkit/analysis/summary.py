@@ -14,11 +14,11 @@ import numpy as np
 from graphkit.analysis.plain_text import counted, printable, scaled, table
 from graphkit.errors import GraphError, suggest
 from graphkit.formats import ir_version_of
-from graphkit.formats.tensors import raw_size
+from graphkit.formats.binary.tensors import raw_size
 from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.ops.cost import estimate_flops
 from graphkit.passes import inline_functions
-from graphkit.passes.conversions import set_input_shapes, survey
-from graphkit.schema.cost import estimate_flops
+from graphkit.passes.conversions import set_input_shapes, whole_model
 from graphkit.types import SparseTensor, Tensor, shape_of, static_shape
 
 __all__ = ["Summary", "summarize"]
@@ -119,7 +119,7 @@ def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
     try:
         if flat.functions:
             inline_functions(flat)
-        survey.settle(flat)
+        whole_model.settle(flat)
     except GraphError:
         pass  # A broken model is described as far as it can be.
     graph, stored = flat.graph, list(_stored_tensors(module))

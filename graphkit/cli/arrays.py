@@ -12,10 +12,10 @@ import onnx
 from onnx import numpy_helper
 
 import graphkit as gk
-from graphkit.analysis.feed_shapes import required_inputs
-from graphkit.analysis.feeds import complete_feeds
+from graphkit.analysis.feeds.generation import complete_feeds
+from graphkit.analysis.feeds.shapes import required_inputs
 from graphkit.errors import suggest
-from graphkit.formats.staging import write_whole
+from graphkit.formats.external.staging import write_whole
 from graphkit.types import STRING, Array, shape_of
 
 _NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK")

@@ -13,7 +13,7 @@ from graphkit.cli import options
 from graphkit.cli.console import Report, command, working
 from graphkit.cli.files import check_output
 from graphkit.cli.options import Dims, Shapes
-from graphkit.formats.staging import write_whole
+from graphkit.formats.external.staging import write_whole
 from graphkit.passes.optimize import DEFAULT_PASSES
 
 _MAX_EMBEDDED_BYTES = 100_000

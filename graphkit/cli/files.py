@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 import graphkit as gk
-from graphkit.formats.external import Region
-from graphkit.formats.tensors import external_origin
+from graphkit.formats.binary.tensors import external_origin
+from graphkit.formats.external.data_files import Region
 from graphkit.types import Tensor
 
 

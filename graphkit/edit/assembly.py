@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from graphkit.ir import Function, Graph, Module, Outlet, check, imports, inference
-from graphkit.ir.clone import Cloner
-from graphkit.schema import Registry
+from graphkit.ir import Function, Graph, Module, Outlet
+from graphkit.ir.building.clone import Cloner
+from graphkit.ir.changes import check, imports
+from graphkit.ir.inference import propagation
+from graphkit.ops import Registry
 
 AnyModule = TypeVar("AnyModule", bound=Module)
 
@@ -15,7 +17,7 @@ AnyModule = TypeVar("AnyModule", bound=Module)
 def settle(module: Module) -> None:
     """Sort a model's nodes and bring its declared types up to date, so that they can be copied."""
     check.resolve(module.graph)
-    inference.refresh(module.graph)
+    propagation.refresh(module.graph)
 
 
 def empty_model(

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 from graphkit.edit import reconciling
 from graphkit.edit.assembly import AnyModule, define_once, empty_model, settle
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Graph, Module, Node, Outlet, mutations
-from graphkit.ir.clone import Cloner
+from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.ir.building.clone import Cloner
+from graphkit.ir.core import mutations
 from graphkit.types import fill_gaps, types_conflict
 
 Connections: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]]

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from graphkit.edit.assembly import AnyModule, define_once, empty_model, settle
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Function, Graph, Module, Node, Outlet, mutations
-from graphkit.ir.clone import Cloner
-from graphkit.schema import RANDOM_OPS
+from graphkit.ir import Function, Graph, Module, Node, Outlet
+from graphkit.ir.building.clone import Cloner
+from graphkit.ir.core import mutations
+from graphkit.ops import RANDOM_OPS
 
 _Item = TypeVar("_Item", Node, Outlet)
 _SCOPE_SEPARATORS = "/._"

@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from graphkit.errors import GraphError
-from graphkit.ir import Graph, Module, Node, Outlet, mutations
-from graphkit.ir.tree import FunctionKey
-from graphkit.schema import ONNX_DOMAIN, Registry, describe_domain, standard_schema
+from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.ir.core import mutations
+from graphkit.ir.core.tree import FunctionKey
+from graphkit.ops import ONNX_DOMAIN, Registry, describe_domain, standard_schema
 from graphkit.types import Dim, shape_of, with_shape
 
 Upgrade = Callable[[Module, int], object]

@@ -8,10 +8,13 @@ from typing import Any
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ir import Graph, Node, Outlet, edits, inference, mutations, scopes
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.changes import edits
+from graphkit.ir.core import mutations, naming
+from graphkit.ir.inference import propagation
 from graphkit.ir.matching import Callback, Match
 from graphkit.ir.matching.callbacks import building_in, main_graph_of, undone
-from graphkit.schema import ONNX_DOMAIN, newest_version, standard_names
+from graphkit.ops import ONNX_DOMAIN, newest_version, standard_names
 from graphkit.types import types_conflict
 
 
@@ -150,7 +153,7 @@ def _operators_at(version: int, replacement: Callback, found: Match) -> list[str
     """The standard operators that a replacement would add at an opset, or why it fails there."""
     tree = found.graph._tree
     # With nothing left to infer, no old node is read by the wrong opset's rules.
-    inference.refresh(tree.root)
+    propagation.refresh(tree.root)
     with undone(tree, main_graph_of(found.graph)._tree):
         tree.set(tree, "opsets", {**tree.opsets, ONNX_DOMAIN: version})
         try:
@@ -162,7 +165,7 @@ def _operators_at(version: int, replacement: Callback, found: Match) -> list[str
 
 def _inherit(producer: Node, name: str, old: Outlet, new: Outlet) -> None:
     """Give a new value and its node the names and notes of those that they replace."""
-    if old._graph is None and not new.is_output and not scopes.is_taken(new.graph, name):
+    if old._graph is None and not new.is_output and not naming.is_taken(new.graph, name):
         new.rename(name)
     if old.doc or old.metadata:
         new.doc, new.metadata = new.doc or old.doc, {**old.metadata, **new.metadata}

@@ -8,11 +8,12 @@ from typing import Any
 
 from graphkit.edit import replacing
 from graphkit.errors import GraphError
-from graphkit.ir import Graph, Module, Node, check
+from graphkit.ir import Graph, Module, Node
+from graphkit.ir.changes import check
 from graphkit.ir.collector import collect_young
+from graphkit.ir.core.tree import Atomic
 from graphkit.ir.matching import Callback, Match, Pattern
 from graphkit.ir.matching.callbacks import UndoError, main_graph_of
-from graphkit.ir.tree import Atomic
 
 
 def rewrite(

@@ -1,6 +1,13 @@
 """Reads and writes models: binary, text and external data."""
 
-from graphkit.formats.fragments import (
+from graphkit.formats.binary.name_references import mentioned_values
+from graphkit.formats.binary.portable import check_portable
+from graphkit.formats.binary.reader import function_from_proto
+from graphkit.formats.binary.versions import ir_version_of
+from graphkit.formats.binary.writer import module_to_proto, node_to_proto
+from graphkit.formats.loading import ModelSource, load_module, parse_module
+from graphkit.formats.saving import save_module
+from graphkit.formats.text.fragments import (
     parse_attribute,
     parse_function,
     parse_graph,
@@ -8,14 +15,7 @@ from graphkit.formats.fragments import (
     parse_nodes,
     parse_tensor,
 )
-from graphkit.formats.loading import ModelSource, load_module, parse_module
-from graphkit.formats.mentions import mentioned_values
-from graphkit.formats.portable import check_portable
-from graphkit.formats.reader import function_from_proto
-from graphkit.formats.saving import save_module
-from graphkit.formats.text_printer import module_to_text
-from graphkit.formats.versions import ir_version_of
-from graphkit.formats.writer import module_to_proto, node_to_proto
+from graphkit.formats.text.printer import module_to_text
 
 __all__ = [
     "ModelSource",

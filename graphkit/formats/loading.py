@@ -12,14 +12,16 @@ import onnx
 from google.protobuf import json_format, text_format
 
 from graphkit.errors import LoadError, suggest
-from graphkit.formats import sniffing, text_parser, wire
-from graphkit.formats.external import DataFolder
-from graphkit.formats.reader import Reader, as_load_errors
-from graphkit.formats.scanner import scan_model
+from graphkit.formats import sniffing
+from graphkit.formats.binary import wire
+from graphkit.formats.binary.reader import Reader, as_load_errors
+from graphkit.formats.binary.scanner import scan_model
+from graphkit.formats.external.data_files import DataFolder
 from graphkit.formats.sniffing import Format
+from graphkit.formats.text import parser
 from graphkit.ir import Module
 from graphkit.ir.collector import collector_paused
-from graphkit.schema import Registry
+from graphkit.ops import Registry
 
 ModelSource: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | onnx.ModelProto
@@ -40,13 +42,13 @@ def load_module(source: ModelSource, registry: Registry | None = None) -> Module
 def parse_module(text: str, registry: Registry | None = None) -> Module:
     """Read a model in ONNX text syntax."""
     with as_load_errors():
-        return Reader(DataFolder(None, may_defer=True)).model(text_parser.model(text), registry)
+        return Reader(DataFolder(None, may_defer=True)).model(parser.model(text), registry)
 
 
 def parse_message(text: str, format: Format) -> onnx.ModelProto:
     """The message for a model in one of the text formats."""
     if format == Format.TEXT:
-        return text_parser.model(text)
+        return parser.model(text)
     message = onnx.ModelProto()
     try:
         if format == Format.JSON:

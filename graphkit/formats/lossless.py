@@ -10,11 +10,12 @@ from google.protobuf import json_format, text_format
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphkit.errors import GraphError, LoadError
-from graphkit.formats import text_printer, wire
+from graphkit.formats.binary import wire
+from graphkit.formats.binary.tensors import NUMERIC_FIELDS, raw_contents
+from graphkit.formats.binary.writer import proto_of
 from graphkit.formats.loading import parse_message
 from graphkit.formats.sniffing import Format
-from graphkit.formats.tensors import NUMERIC_FIELDS, raw_contents
-from graphkit.formats.writer import proto_of
+from graphkit.formats.text import printer
 
 _Pair = tuple[str, Any, Any]
 
@@ -38,7 +39,7 @@ def render(model: wire.Chunks, format: Format) -> bytes:
 
 def _print(message: onnx.ModelProto, format: Format) -> str:
     if format == Format.TEXT:
-        return text_printer.model(message)
+        return printer.model(message)
     if format == Format.JSON:
         return str(json_format.MessageToJson(message, preserving_proto_field_name=True)) + "\n"
     return str(text_format.MessageToString(message))

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from graphkit.ir import Function, Graph, Module, Node, Outlet, inference, mutations
-from graphkit.ir.annotated import Annotated
+from graphkit.ir import Function, Graph, Module, Node, Outlet
+from graphkit.ir.core import mutations
+from graphkit.ir.core.annotated import Annotated
+from graphkit.ir.inference import propagation
 from graphkit.ir.module import _HEADER
-from graphkit.schema import AttrKind, AttrList, Registry
+from graphkit.ops import AttrKind, AttrList, Registry
 from graphkit.types import SparseTensor, Tensor, ValueType
 
 __all__ = ["reduce_module"]
@@ -99,7 +101,7 @@ class _Packer:
         tree = root._tree
         if tree.has_baseline:
             # Declared types that edits have outdated go only when inference reaches them.
-            inference.refresh(root)
+            propagation.refresh(root)
         graph = self._graph(root)
         signature = None
         if isinstance(root, Function):

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from graphkit.errors import GraphError
-from graphkit.formats import wire
-from graphkit.formats.external import hub_blobs
-from graphkit.formats.layout import Layout, plan_layout
+from graphkit.formats.binary import wire
+from graphkit.formats.binary.writer import Writer, check_size
+from graphkit.formats.data_layout import Layout, plan_layout
+from graphkit.formats.external.data_files import hub_blobs
+from graphkit.formats.external.staging import Staging
 from graphkit.formats.loading import file_name
 from graphkit.formats.lossless import render
 from graphkit.formats.sniffing import Format, format_for_suffix
-from graphkit.formats.staging import Staging
-from graphkit.formats.writer import Writer, check_size
 from graphkit.ir import Module
 
 

@@ -7,12 +7,13 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import imports, mutations
+from graphkit.ir.changes import imports
+from graphkit.ir.core import mutations
+from graphkit.ir.core.tree import Atomic, FunctionKey
 from graphkit.ir.fluent.base import builder_for
 from graphkit.ir.graph import Graph
 from graphkit.ir.outlet import Outlet
-from graphkit.ir.tree import Atomic, FunctionKey
-from graphkit.schema import (
+from graphkit.ops import (
     ONNX_DOMAIN,
     AttrKind,
     AttrRef,

@@ -10,25 +10,19 @@ from typing import Any, Self
 import attrs
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import (
-    clone,
-    control_flow,
-    edits,
-    imports,
-    literals,
-    matching,
-    mutations,
-    scopes,
-    wiring,
-)
-from graphkit.ir.annotated import Annotated, Recorded
-from graphkit.ir.builder import OpBuilder
+from graphkit.ir import matching
+from graphkit.ir.building import clone, control_flow, wiring
+from graphkit.ir.building.builder import OpBuilder
+from graphkit.ir.changes import edits, imports
+from graphkit.ir.changes.transaction import transaction
+from graphkit.ir.core import mutations, naming
+from graphkit.ir.core.annotated import Annotated, Recorded
+from graphkit.ir.core.node_list import NodeList
+from graphkit.ir.core.tree import Atomic, Tree
+from graphkit.ir.fluent import literals
 from graphkit.ir.node import Node
-from graphkit.ir.node_list import NodeList
 from graphkit.ir.outlet import Outlet, OutletList, describe_interface
-from graphkit.ir.transaction import transaction
-from graphkit.ir.tree import Atomic, Tree
-from graphkit.schema import ONNX_DOMAIN, Body, Opset, OpsetLike, Registry, opset_versions
+from graphkit.ops import ONNX_DOMAIN, Body, Opset, OpsetLike, Registry, opset_versions
 from graphkit.types import Dim, DTypeLike, TypeLike, as_dtype
 
 
@@ -131,7 +125,7 @@ class Graph(Annotated, Body):
 
     def __getitem__(self, name: str) -> Outlet:
         """The value of that name, here or in a graph around this one."""
-        value = scopes.lookup(self, name)
+        value = naming.lookup(self, name)
         if value is None:
             raise GraphError(
                 f"The graph has no value named {name!r}.{suggest(str(name), self._names)}"
@@ -140,7 +134,7 @@ class Graph(Annotated, Body):
 
     def __contains__(self, name: object) -> bool:
         """Whether a value has that name."""
-        return isinstance(name, str) and scopes.lookup(self, name) is not None
+        return isinstance(name, str) and naming.lookup(self, name) is not None
 
     __iter__ = None
 
@@ -352,8 +346,8 @@ class Graph(Annotated, Body):
 
     def _new_subgraph(self, name: str) -> Graph:
         """An empty graph that sees this one's values, for a node of this one to hold."""
-        if sum(1 for _ in scopes.enclosing(self)) > scopes.MAX_GRAPH_DEPTH:
-            raise GraphError(f"Subgraphs nest more than {scopes.MAX_GRAPH_DEPTH} deep.")
+        if sum(1 for _ in naming.enclosing(self)) > naming.MAX_GRAPH_DEPTH:
+            raise GraphError(f"Subgraphs nest more than {naming.MAX_GRAPH_DEPTH} deep.")
         subgraph = Graph(name)
         subgraph._tree, subgraph._parent = self._tree, self
         return subgraph
@@ -361,7 +355,7 @@ class Graph(Annotated, Body):
     def _define(self, value: Outlet) -> Outlet:
         awaited = self._names.get(value._name)
         if awaited is None or awaited.is_defined:
-            scopes.check_free(self, value._name)
+            naming.check_free(self, value._name)
         return wiring.define(self, value)
 
     @property

@@ -9,12 +9,12 @@ from typing import Self
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ir import check, imports
-from graphkit.ir.annotated import Annotated, Recorded
+from graphkit.ir.changes import check, imports
+from graphkit.ir.core.annotated import Annotated, Recorded
+from graphkit.ir.core.tree import Atomic, Tree
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
-from graphkit.ir.tree import Atomic, Tree
-from graphkit.schema import Opset, OpsetLike, Registry, opset_versions
+from graphkit.ops import Opset, OpsetLike, Registry, opset_versions
 
 _HEADER = ("_producer_name", "_producer_version", "_domain", "_model_version", "_ir_version")
 

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import attrs as attrs_module
 
 from graphkit.errors import GraphError
-from graphkit.ir import edits, mutations
-from graphkit.ir.annotated import Annotated
+from graphkit.ir.changes import edits
+from graphkit.ir.core import mutations
+from graphkit.ir.core.annotated import Annotated
 from graphkit.ir.outlet import Outlet
-from graphkit.schema import ONNX_DOMAIN, OpSchema, as_attributes, normalize_domain, plain_attribute
+from graphkit.ops import ONNX_DOMAIN, OpSchema, as_attributes, normalize_domain, plain_attribute
 
 if TYPE_CHECKING:
+    from graphkit.ir.core.tree import Tree
     from graphkit.ir.function import Function
     from graphkit.ir.graph import Graph
-    from graphkit.ir.inference import Basis
-    from graphkit.ir.tree import Tree
+    from graphkit.ir.inference.propagation import Basis
 
 
 @attrs_module.define(eq=False, repr=False, init=False)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, TypeAlias,
 import attrs
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import edits, inference, mutations
-from graphkit.ir.annotated import Annotated
+from graphkit.ir.changes import edits
+from graphkit.ir.core import mutations
+from graphkit.ir.core.annotated import Annotated
 from graphkit.ir.fluent import FluentOutlet
-from graphkit.schema import UNKNOWN, Fact
+from graphkit.ir.inference import propagation
+from graphkit.ops import UNKNOWN, Fact
 from graphkit.types import (
     Array,
     Dim,
@@ -25,9 +27,9 @@ from graphkit.types import (
 )
 
 if TYPE_CHECKING:
+    from graphkit.ir.core.tree import Tree
     from graphkit.ir.graph import Graph
     from graphkit.ir.node import Node
-    from graphkit.ir.tree import Tree
 
 Use: TypeAlias = tuple["Node", int]
 """A node, and the position of one of its inputs."""
@@ -126,7 +128,7 @@ class Outlet(FluentOutlet, Annotated):
         """All that is known of the value without running the model."""
         graph = self._graph
         if graph is not None and (graph._nodes._stale or graph._parent is not None):
-            inference.refresh_value(self)
+            propagation.refresh_value(self)
         return self._fact
 
     @property
@@ -148,7 +150,7 @@ class Outlet(FluentOutlet, Annotated):
     def declared_type(self) -> ValueType | None:
         """The type that a file or the user stated, until an edit outdates it."""
         if self._graph is not None and self._graph._tree.has_baseline:
-            inference.refresh_value(self)
+            propagation.refresh_value(self)
         return self._declared
 
     @declared_type.setter

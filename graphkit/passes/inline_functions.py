@@ -7,20 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from graphkit.errors import GraphError
-from graphkit.ir import (
-    Function,
-    Graph,
-    Module,
-    Node,
-    Outlet,
-    edits,
-    imports,
-    mutations,
-    ordering,
-    scopes,
-)
-from graphkit.ir.clone import Cloner
-from graphkit.schema import AttrRef, describe_domain
+from graphkit.ir import Function, Graph, Module, Node, Outlet
+from graphkit.ir.building.clone import Cloner
+from graphkit.ir.changes import edits, imports
+from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ops import AttrRef, describe_domain
 from graphkit.types import shape_of, with_shape
 
 MAX_INLINED_NODES = 1_000_000
@@ -138,7 +129,7 @@ def _inline(call: Node) -> list[Node]:
     for node in (*copies, *inner):
         _loosen_declarations(node)
         for value in node.inputs:
-            scopes.unshadow(node.graph, value)
+            naming.unshadow(node.graph, value)
     for old, formal in zip(call.outputs, function.outputs, strict=False):
         if old is not None:
             _hand_over(call, old, cloner.value(formal), copies)
@@ -148,7 +139,7 @@ def _inline(call: Node) -> list[Node]:
 
 def _captured(graph: Graph, value: Outlet) -> Outlet:
     """A value that a graph attribute of the call reads from around the call."""
-    scopes.check_visible(graph, value)
+    naming.check_visible(graph, value)
     return value
 
 
@@ -174,8 +165,8 @@ def _hand_over(call: Node, old: Outlet, new: Outlet | None, copies: list[Node]) 
     takes_name = not old.is_output and not new.is_output and new.producer in copies
     old.replace_with(new)
     if takes_name:
-        mutations.set_name(old, scopes.fresh_name(call.graph, name))
-        if not scopes.is_taken(call.graph, name):
+        mutations.set_name(old, naming.fresh_name(call.graph, name))
+        if not naming.is_taken(call.graph, name):
             mutations.set_name(new, name)
 
 

@@ -8,8 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Module, inference, mutations
+from graphkit.ir import Module
 from graphkit.ir.collector import collector_paused
+from graphkit.ir.core import mutations
+from graphkit.ir.inference import propagation
 from graphkit.passes.optimizations import (
     casts,
     common_subexpressions,
@@ -122,7 +124,7 @@ def _keeping_output_types(module: Module) -> Iterator[None]:
     graph = module.graph
     before = [(value.declared_type, value.type) for value in graph.outputs]
     yield
-    inference.refresh(graph)
+    propagation.refresh(graph)
     for value, (declared, inferred) in zip(graph.outputs, before, strict=True):
         if declared is None and not refines(value.type, inferred):
             declared = inferred

@@ -6,8 +6,10 @@ import contextlib
 from collections.abc import Iterator
 
 from graphkit.edit.replacing import remove_unused
-from graphkit.formats.mentions import mentioned_values
-from graphkit.ir import Function, Graph, Module, Outlet, check, mutations
+from graphkit.formats.binary.name_references import mentioned_values
+from graphkit.ir import Function, Graph, Module, Outlet
+from graphkit.ir.changes import check
+from graphkit.ir.core import mutations
 
 
 def prune(module: Module) -> None:

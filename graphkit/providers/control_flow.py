@@ -15,8 +15,8 @@ import numpy as np
 
 from graphkit.errors import RunError
 from graphkit.ir import Graph, Node
+from graphkit.ops import CONTROL_FLOW_OPS, Body
 from graphkit.providers.base import Executable, RunContext, Value, blame, to_host
-from graphkit.schema import CONTROL_FLOW_OPS, Body
 from graphkit.types import Array, TensorType, ValueType
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphkit.ir import Node
-from graphkit.kernels import Kernel, bind_kernel, find_kernel
+from graphkit.ops import OpSchema, plain_attribute
+from graphkit.ops.kernels import Kernel, bind_kernel, find_kernel
 from graphkit.providers.base import Value
 from graphkit.providers.control_flow import is_control_flow
 from graphkit.providers.host import HostProvider, NodeFunction
 from graphkit.providers.results import checked_results
-from graphkit.schema import OpSchema, plain_attribute
 
 
 class NumpyProvider(HostProvider):

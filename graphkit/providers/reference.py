@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 
 from graphkit.ir import Node
-from graphkit.kernels import bind_kernel
-from graphkit.kernels.ml import MISSING_FROM_REFERENCE
+from graphkit.ops import Body
+from graphkit.ops.kernels import bind_kernel
+from graphkit.ops.kernels.ml import MISSING_FROM_REFERENCE
+from graphkit.ops.schema.attribute_proto import write_attribute
 from graphkit.providers.base import Value
 from graphkit.providers.control_flow import is_control_flow
 from graphkit.providers.host import HostProvider, NodeFunction
-from graphkit.schema import Body
-from graphkit.schema.attribute_proto import write_attribute
 from graphkit.types import TensorType, ValueType
 from graphkit.types.proto import type_to_proto
 

@@ -4,7 +4,7 @@ from graphkit.runtime.binding import HostArray, IOBinding
 from graphkit.runtime.engine import Engine
 from graphkit.runtime.feeds import Feeds
 from graphkit.runtime.options import RunOptions, SessionOptions
-from graphkit.runtime.roster import ProviderList
+from graphkit.runtime.provider_order import ProviderList
 from graphkit.runtime.snapshot import ModelMetadata
 
 __all__ = [

@@ -13,6 +13,7 @@ import numpy as np
 from graphkit.errors import DeviceError, FeedError, GraphError, RunError
 from graphkit.ir import Module, Outlet, OutletList
 from graphkit.ir.outlet import describe_interface
+from graphkit.ops import Registry
 from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device, to_host
 from graphkit.runtime.binding import HostArray, IOBinding
 from graphkit.runtime.context import Placement, SessionContext
@@ -21,11 +22,10 @@ from graphkit.runtime.logs import Log
 from graphkit.runtime.options import RunOptions, SessionOptions
 from graphkit.runtime.profiling import Profiler
 from graphkit.runtime.program import Slot, needed_ops
+from graphkit.runtime.provider_order import ProviderList, Roster
 from graphkit.runtime.results import Buffer, Handover, check_buffer
-from graphkit.runtime.roster import ProviderList, Roster
 from graphkit.runtime.runner import Runner
 from graphkit.runtime.snapshot import ModelMetadata, Snapshot, take_snapshot
-from graphkit.schema import Registry
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl import DeviceInfo

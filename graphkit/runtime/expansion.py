@@ -8,10 +8,11 @@ from typing import Any
 import onnx
 
 from graphkit.formats import function_from_proto, node_to_proto
-from graphkit.ir import Function, Node, imports
-from graphkit.ir.check import resolve
-from graphkit.schema import OpSchema
-from graphkit.schema.attribute_proto import write_attribute
+from graphkit.ir import Function, Node
+from graphkit.ir.changes import imports
+from graphkit.ir.changes.check import resolve
+from graphkit.ops import OpSchema
+from graphkit.ops.schema.attribute_proto import write_attribute
 from graphkit.types import ValueType
 from graphkit.types.proto import type_to_proto
 

@@ -10,11 +10,11 @@ import attrs
 
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Node, Outlet
-from graphkit.ir.evaluation import bind_references
+from graphkit.ir.inference.node_facts import bind_references
+from graphkit.ops import Fact, OpSchema, constant_fact, infer_node
 from graphkit.runtime.expansion import function_body
 from graphkit.runtime.program import Op, Program, Slot, external_inputs
-from graphkit.runtime.roster import Roster
-from graphkit.schema import Fact, OpSchema, constant_fact, infer_node
+from graphkit.runtime.provider_order import Roster
 from graphkit.types import SparseTensor
 
 Slots = MutableMapping[Outlet, Slot | None]

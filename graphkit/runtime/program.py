@@ -7,7 +7,7 @@ from typing import Any, final
 
 import attrs
 
-from graphkit.schema import DATA_DEPENDENT_OPS, Body, Fact, OpSchema
+from graphkit.ops import DATA_DEPENDENT_OPS, Body, Fact, OpSchema
 
 
 @final

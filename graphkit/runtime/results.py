@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit.errors import FeedError
 from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device
-from graphkit.runtime.plan import download
+from graphkit.runtime.planning.plan import download
 from graphkit.types import Array
 
 Buffer = Array | DeviceArray

@@ -18,11 +18,11 @@ from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
 from graphkit.runtime.context import SessionContext, note_placement
 from graphkit.runtime.logs import Log
-from graphkit.runtime.plan import PLANNED, Plan, download
-from graphkit.runtime.planner import Planner
+from graphkit.runtime.planning.plan import PLANNED, Plan, download
+from graphkit.runtime.planning.planner import Planner
+from graphkit.runtime.planning.schedule import Stage, split_stages
 from graphkit.runtime.program import Program, Slot, external_inputs, needed_ops
-from graphkit.runtime.roster import Roster
-from graphkit.runtime.schedule import Stage, split_stages
+from graphkit.runtime.provider_order import Roster
 from graphkit.types import Tensor
 
 

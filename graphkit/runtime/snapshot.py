@@ -9,14 +9,15 @@ from typing import Any
 import attrs
 
 from graphkit.errors import FeedError, suggest
-from graphkit.ir import Module, Outlet, imports
+from graphkit.ir import Module, Outlet
+from graphkit.ir.changes import imports
+from graphkit.ops import Registry
 from graphkit.passes.inline_functions import check_expansion
 from graphkit.providers.base import ARRAYS, Value
 from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.flatten import Flattener, Slots
 from graphkit.runtime.program import Program, Slot
-from graphkit.runtime.roster import Roster
-from graphkit.schema import Registry
+from graphkit.runtime.provider_order import Roster
 from graphkit.types import OptionalType, ValueType
 
 # Reading a model infers its types, so threads that make sessions of one model take turns.

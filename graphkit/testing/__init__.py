@@ -7,7 +7,7 @@ None of it needs pytest, whose plugin adds the fixtures `gk_provider` and `gk_sn
 import importlib
 from typing import TYPE_CHECKING
 
-from graphkit.analysis import generate_feeds
+from graphkit.analysis.feeds.generation import generate_feeds
 from graphkit.testing._assertions import assert_equivalent, assert_same_structure
 from graphkit.testing._cases import export_test_case, load_test_case
 from graphkit.testing._minimize import minimize

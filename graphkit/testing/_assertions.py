@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from graphkit.analysis import compare, diff
+from graphkit.analysis.compare.comparison import compare
+from graphkit.analysis.diff.difference import diff
 from graphkit.analysis.sources import ModelLike
 from graphkit.runtime import Feeds, ProviderList
 

@@ -13,13 +13,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from graphkit.analysis import generate_feeds
+from graphkit.analysis.feeds.generation import generate_feeds
 from graphkit.errors import FeedError, GraphError, LoadError
 from graphkit.ir import Outlet
 from graphkit.model import Model, load
+from graphkit.ops import Registry
 from graphkit.runtime import ProviderList
 from graphkit.runtime.feeds import FeedChecker
-from graphkit.schema import Registry
 from graphkit.types import (
     MapType,
     OptionalType,

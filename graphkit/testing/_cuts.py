@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from graphkit.edit.assembly import empty_model
-from graphkit.ir import Graph, Node, Outlet, mutations
-from graphkit.ir.clone import Cloner
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.building.clone import Cloner
+from graphkit.ir.core import mutations
 from graphkit.model import Model
 from graphkit.types import Tensor, is_float
 

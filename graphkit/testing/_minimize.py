@@ -14,10 +14,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphkit import passes
-from graphkit.analysis.feeds import complete_feeds, named_feeds
+from graphkit.analysis.feeds.generation import complete_feeds, named_feeds
 from graphkit.edit.replacing import remove_unused
 from graphkit.errors import GraphError, GraphkitError
-from graphkit.ir import Node, check, imports, mutations, ordering, scopes
+from graphkit.ir import Node
+from graphkit.ir.changes import check, imports
+from graphkit.ir.core import mutations, naming, ordering
 from graphkit.model import Model
 from graphkit.runtime import Feeds, SessionOptions
 from graphkit.testing._cuts import StandIn, cut
@@ -118,7 +120,7 @@ class _Search:
         computed = [value for value in graph.outputs if value.producer is not None]
         names = [value.name for value in computed]
         for value in computed:
-            mutations.set_name(value, scopes.fresh_name(graph, "output"))
+            mutations.set_name(value, naming.fresh_name(graph, "output"))
         needs_true_names = not self._accepts(renamed)
         self._best = original
         if needs_true_names:

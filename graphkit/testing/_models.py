@@ -6,7 +6,7 @@ from typing import Any
 
 from graphkit.ir import Graph, Outlet
 from graphkit.model import Model
-from graphkit.schema import ONNX_DOMAIN, OpsetLike, Registry
+from graphkit.ops import ONNX_DOMAIN, OpsetLike, Registry
 from graphkit.types import ValueType
 
 

@@ -8,7 +8,8 @@ import os
 from pathlib import Path
 
 from graphkit import formats
-from graphkit.ir import Module, mutations
+from graphkit.ir import Module
+from graphkit.ir.core import mutations
 from graphkit.types import STRING, Tensor
 
 _MAX_SPELLED_ELEMENTS = 64

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.analysis import verified
+from graphkit.analysis.compare.verification import verified
 from tests.passes.oracle import parse
 
 HEAD = """g (float[N,4] x) => (float[N,4] y)

@@ -8,7 +8,7 @@ import pytest
 
 from graphkit.formats import module_to_proto
 from graphkit.ir import Graph, Module
-from graphkit.schema import newest_version
+from graphkit.ops import newest_version
 from graphkit.types import shapes_conflict
 
 NEWEST = newest_version("")

@@ -18,7 +18,7 @@ import pytest
 from onnx import TensorProto
 
 import graphkit as gk
-from graphkit.formats import wire
+from graphkit.formats.binary import wire
 from tests.formats import samples
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 16000\n"

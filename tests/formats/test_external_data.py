@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import graphkit as gk
-from graphkit.formats import wire
+from graphkit.formats.binary import wire
 from graphkit.types import Tensor
 from tests.formats import samples
 from tests.formats.samples import layers, names_in, weights_in

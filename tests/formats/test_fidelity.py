@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 import graphkit as gk
 from benchmarks.workloads import LIGHT, NAMES, workload
 from graphkit import formats
-from graphkit.ir import mutations
+from graphkit.ir.core import mutations
 from tests.formats import samples
 from tests.support import ROOT, node_cases, run_onnxruntime
 

@@ -6,7 +6,7 @@ import pytest
 
 import graphkit as gk
 from benchmarks.workloads import LIGHT, workload
-from graphkit.schema import AttrKind, AttrList
+from graphkit.ops import AttrKind, AttrList
 from graphkit.testing import assert_same_structure
 from graphkit.types.dtypes import DTYPES_BY_NAME
 from tests.support import assert_close, cases, node_cases

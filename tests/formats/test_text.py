@@ -9,7 +9,7 @@ from onnx import TensorProto, numpy_helper
 
 import graphkit as gk
 from graphkit import formats
-from graphkit.schema import AttrKind, AttrRef
+from graphkit.ops import AttrKind, AttrRef
 from tests.formats import samples
 from tests.support import node_cases, run_onnxruntime
 

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 from onnx import defs, helper, numpy_helper
 
-from graphkit.kernels import bind_kernel, find_kernel
+from graphkit.ops.kernels import bind_kernel, find_kernel
 
 
 def _plain(value):

@@ -9,9 +9,9 @@ import attrs
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl import gpu_products
-from graphkit.providers.opencl.discovery import open_device
-from graphkit.providers.opencl.targets import choose_target
+from graphkit.providers.opencl.codegen.targets import choose_target
+from graphkit.providers.opencl.device.discovery import open_device
+from graphkit.providers.opencl.ops.products import gpu_blocking
 from tests.opencl.conv.networks import Network
 from tests.opencl.support import Cases
 
@@ -20,8 +20,8 @@ def check_products(patch):
     device = open_device(None)[1]
     target = choose_target(device.capabilities)
     smallest = attrs.evolve(target, group_size=32)
-    for blocking in itertools.chain(*(gpu_products.blockings(t, 4) for t in (target, smallest))):
-        patch.setattr(gpu_products, "blockings", lambda *_, only=blocking: [only])
+    for blocking in itertools.chain(*(gpu_blocking.blockings(t, 4) for t in (target, smallest))):
+        patch.setattr(gpu_blocking, "blockings", lambda *_, only=blocking: [only])
         rows, cols = (size + 3 for size in blocking.block)
         depth = blocking.slices * blocking.step + 5
         net = Network()

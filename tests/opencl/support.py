@@ -14,7 +14,7 @@ import onnxruntime
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl.discovery import open_device
+from graphkit.providers.opencl.device.discovery import open_device
 from tests.support import ROOT
 
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-9}

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl import OpenCLProvider, discovery, driver
-from graphkit.providers.opencl.discovery import open_device
+from graphkit.providers.opencl import OpenCLProvider
+from graphkit.providers.opencl.device import discovery, driver
+from graphkit.providers.opencl.device.discovery import open_device
 from tests.opencl.support import Cases, assert_close, opencl_session
 from tests.support import ROOT, placed_on
 

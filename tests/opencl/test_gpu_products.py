@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl.frames import reciprocals
-from graphkit.providers.opencl.gpu_products import best_blocking, blockings
-from graphkit.providers.opencl.targets import Capabilities, choose_target
+from graphkit.providers.opencl.codegen.matrix_stacks import reciprocals
+from graphkit.providers.opencl.codegen.targets import Capabilities, choose_target
+from graphkit.providers.opencl.ops.products.gpu_blocking import best_blocking, blockings
 from tests.opencl import every_blocking
 from tests.opencl.support import run_under_oclgrind
 

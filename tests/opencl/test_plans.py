@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl import OpenCLProvider, driver
-from graphkit.providers.opencl.discovery import open_device
-from graphkit.providers.opencl.memory import WeightCache, assign_slots
-from graphkit.providers.opencl.views import Storage, View
+from graphkit.providers.opencl import OpenCLProvider
+from graphkit.providers.opencl.codegen.views import Storage, View
+from graphkit.providers.opencl.device import driver
+from graphkit.providers.opencl.device.discovery import open_device
+from graphkit.providers.opencl.device.memory import WeightCache, assign_slots
 from graphkit.types import FLOAT32, Tensor
 from tests.opencl.encoder import encoder, tokens
 from tests.opencl.support import (

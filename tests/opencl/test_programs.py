@@ -5,8 +5,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from graphkit.providers.opencl import driver
-from graphkit.providers.opencl.discovery import open_device
+from graphkit.providers.opencl.device import driver
+from graphkit.providers.opencl.device.discovery import open_device
 from tests.opencl.conv.networks import Network
 from tests.opencl.support import opencl_session
 

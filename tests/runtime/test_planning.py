@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.runtime import folding
+from graphkit.runtime.planning import folding
 
 
 def test_repeated_shape_arithmetic_is_done_once_and_only_where_it_is_the_same(monkeypatch):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphkit.schema import Fact, as_attributes, constant_fact, infer_node, standard_schema
+from graphkit.ops import Fact, as_attributes, constant_fact, infer_node, standard_schema
 from graphkit.types import INT64, Tensor, TensorType, parse_type
 
 

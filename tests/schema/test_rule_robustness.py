@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphkit.errors import GraphError
-from graphkit.schema import (
+from graphkit.ops import (
     CONTROL_FLOW_OPS,
     AttrKind,
     Fact,
@@ -14,8 +14,8 @@ from graphkit.schema import (
     standard_names,
     standard_schema,
 )
-from graphkit.schema.infer import parse_signature
-from graphkit.schema.rules import find_rule
+from graphkit.ops.infer import parse_signature
+from graphkit.ops.rules import find_rule
 from graphkit.types import TensorType
 from tests.schema.nodes import infer
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphkit.errors import GraphError
-from graphkit.schema import Fact
+from graphkit.ops import Fact
 from graphkit.types import INT64, TensorType
 from tests.schema.nodes import infer
 

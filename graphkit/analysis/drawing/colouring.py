@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 
-from graphkit.analysis.difference import Difference, diff
+from graphkit.analysis.diff.difference import Difference, diff
 from graphkit.analysis.drawing.scene import Arrow, Box, Scene, computed_inputs, node_box
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Module, Node, Outlet
-from graphkit.passes.conversions import survey
+from graphkit.passes.conversions import whole_model
 
 _PROVIDERS = {"opencl": "#b7e4c7", "numpy": "#bcd9f5", "reference": "#ffd6a5", "plan": "#e3e3e3"}
 _OTHER_PROVIDERS = ("#dcc9f2", "#fff3a3", "#f9c6dd", "#b5ecec")
@@ -51,12 +51,14 @@ def colour_by_change(scene: Scene, before: Module, after: Module) -> dict[Node, 
 def _changed_calls(difference: Difference, after: Module) -> list[Node]:
     """The calls of functions that changed, themselves or in what they call."""
     nodes = [node for change in difference for node in (change.before, change.after) if node]
-    keys = {root.key for root in map(survey.root_of, nodes) if isinstance(root, Function)}
+    keys = {root.key for root in map(whole_model.root_of, nodes) if isinstance(root, Function)}
     found = []
-    for function, calls in reversed(survey.calls_by_function(after).items()):
+    for function, calls in reversed(whole_model.calls_by_function(after).items()):
         if function.key in keys:
             found += calls
-            keys |= {root.key for root in map(survey.root_of, calls) if isinstance(root, Function)}
+            keys |= {
+                root.key for root in map(whole_model.root_of, calls) if isinstance(root, Function)
+            }
     return found
 
 
@@ -74,12 +76,12 @@ def _mark_interface(scene: Scene, before: Module) -> None:
 
 def _add_ghosts(scene: Scene, difference: Difference) -> dict[Node, Box]:
     graphs = list(scene.main.all_graphs())
-    values = {value.name: value for graph in graphs for value in survey.defined_values(graph)}
+    values = {value.name: value for graph in graphs for value in whole_model.defined_values(graph)}
     partners = dict(difference.changed)
     homes = {old.graph: new.graph for old, new in partners.items()}
     ghosts: dict[Node, Box] = {}
     for node in difference.removed:
-        if not node.is_op("Constant") and not isinstance(survey.root_of(node), Function):
+        if not node.is_op("Constant") and not isinstance(whole_model.root_of(node), Function):
             ghosts[node] = box = scene.add(node_box(node, homes.get(node.graph, scene.main)))
             box.fill, box.is_ghost = _CHANGES["removed"], True
 

@@ -14,9 +14,9 @@ from graphkit.analysis.drawing.dot import scene_to_dot
 from graphkit.analysis.drawing.scene import Box, Scene
 from graphkit.analysis.summary import summarize
 from graphkit.errors import GraphError, suggest
-from graphkit.formats.staging import write_whole
+from graphkit.formats.external.staging import write_whole
 from graphkit.ir import Module, Node, Outlet
-from graphkit.passes.conversions import survey
+from graphkit.passes.conversions import whole_model
 from graphkit.runtime import Engine
 
 _SOURCE_FORMATS = ("dot", "gv")
@@ -99,7 +99,7 @@ def draw(
     # Names are resolved in a copy, which has the same labels, so that drawing changes nothing.
     module = module.copy()
     with contextlib.suppress(GraphError):
-        survey.settle(module)
+        whole_model.settle(module)
     scene = Scene(module.graph)
     if placement is not None:
         colour_by_provider(
@@ -132,7 +132,7 @@ def notebook_bundle(module: Module) -> dict[str, str]:
 def _centre(scene: Scene, ghosts: Mapping[Node, Box], around: str | Node | Outlet) -> list[Box]:
     """The boxes that stand for a node or value; for a constant, those of its readers."""
     graphs = reversed(list(scene.main.all_graphs()))
-    values = {value.name: value for graph in graphs for value in survey.defined_values(graph)}
+    values = {value.name: value for graph in graphs for value in whole_model.defined_values(graph)}
     nodes = {node.label: node for node in (*ghosts, *scene.main.all_nodes())}
     named: dict[str, Node | Outlet] = {**values, **nodes}
     if isinstance(around, Outlet):

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphkit.analysis.summary import operator_name
 from graphkit.ir import Graph, Node, Outlet
-from graphkit.schema import AttrRef
+from graphkit.ops import AttrRef
 from graphkit.types import SparseTensor, Tensor, TensorType, is_float
 
 _MAX_DETAILS = 6

@@ -11,8 +11,8 @@ import numpy as np
 from graphkit.errors import GraphError
 from graphkit.ir.fluent.base import constant, in_pattern, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit
-from graphkit.schema import AttrKind, AttrRef
-from graphkit.schema.rules.dims import checked_axis
+from graphkit.ops import AttrKind, AttrRef
+from graphkit.ops.rules.dims import checked_axis
 from graphkit.types import INT64, Array, is_integer
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from graphkit.ir.fluent.base import (
     transaction,
 )
 from graphkit.ir.fluent.emit import emit, has_operator
-from graphkit.schema import AttrRef
+from graphkit.ops import AttrRef
 from graphkit.types import FLOAT32
 
 if TYPE_CHECKING:

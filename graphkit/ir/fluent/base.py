@@ -10,13 +10,13 @@ import numpy as np
 import numpy.typing as npt
 
 from graphkit.errors import GraphError
-from graphkit.ir import literals
-from graphkit.ir.tree import Atomic
-from graphkit.schema import AttrRef
+from graphkit.ir.core.tree import Atomic
+from graphkit.ir.fluent import literals
+from graphkit.ops import AttrRef
 from graphkit.types import BOOL, Array, DType, Tensor, as_dtype, dtype_name, is_float, is_integer
 
 if TYPE_CHECKING:
-    from graphkit.ir.builder import OpBuilder
+    from graphkit.ir.building.builder import OpBuilder
     from graphkit.ir.outlet import Outlet
 
 Operand: TypeAlias = "Outlet | npt.ArrayLike | AttrRef"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from graphkit.errors import GraphError, suggest
 from graphkit.ir.fluent.base import OutletMixin, builder_for, opset_of
 from graphkit.ir.fluent.emit import place_options
-from graphkit.schema import ONNX_DOMAIN, standard_names, standard_schema
+from graphkit.ops import ONNX_DOMAIN, standard_names, standard_schema
 
 if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet

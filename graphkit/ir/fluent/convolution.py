@@ -10,7 +10,7 @@ from graphkit.errors import GraphError
 from graphkit.ir.fluent.arguments import Axes, as_ints, flag
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, like
 from graphkit.ir.fluent.emit import emit
-from graphkit.schema import AttrRef
+from graphkit.ops import AttrRef
 
 if TYPE_CHECKING:
     from graphkit.ir.outlet import Outlet

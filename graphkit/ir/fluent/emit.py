@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkit.errors import GraphError
 from graphkit.ir.fluent.base import add_node, is_outlet, like, opset_of, transaction
-from graphkit.schema import ONNX_DOMAIN, OpSchema, newest_version, standard_schema
+from graphkit.ops import ONNX_DOMAIN, OpSchema, newest_version, standard_schema
 from graphkit.types import BOOL, FLOAT32, INT64, DType, TensorType, is_integer
 
 if TYPE_CHECKING:

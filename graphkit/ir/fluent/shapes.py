@@ -23,7 +23,7 @@ from graphkit.ir.fluent.arguments import (
 )
 from graphkit.ir.fluent.base import OutletMixin, atomic, constant, in_pattern, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit, has_operator
-from graphkit.schema import AttrRef
+from graphkit.ops import AttrRef
 from graphkit.types import BOOL, Array, DTypeLike, as_dtype, dtype_code
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir.tree import Atomic, Tree
+from graphkit.ir.core.tree import Atomic, Tree
 
 if TYPE_CHECKING:
     from graphkit.ir.graph import Graph

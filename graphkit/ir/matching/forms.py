@@ -13,7 +13,7 @@ from graphkit.ir.matching.callbacks import Callback
 from graphkit.ir.matching.slots import has_old_meaning
 from graphkit.ir.matching.terms import Argument, Capture, Form, Literal, Step, steps_of
 from graphkit.ir.matching.tracing import trace
-from graphkit.schema import ONNX_DOMAIN, newest_version
+from graphkit.ops import ONNX_DOMAIN, newest_version
 from graphkit.types import FLOAT32, INT64, TensorType, as_dtype
 
 if TYPE_CHECKING:

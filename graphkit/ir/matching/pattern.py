@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ir import check
+from graphkit.ir.changes import check
 from graphkit.ir.matching.callbacks import Callback, main_graph_of, parameters_of
 from graphkit.ir.matching.forms import trace_forms
 from graphkit.ir.matching.match import Match
 from graphkit.ir.matching.search import Search
 from graphkit.ir.matching.terms import Argument, Capture, Form
-from graphkit.schema import DEFAULT_OPSET
+from graphkit.ops import DEFAULT_OPSET
 
 if TYPE_CHECKING:
     from graphkit.ir.graph import Graph

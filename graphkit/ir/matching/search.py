@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from graphkit.ir import mutations, ordering
+from graphkit.ir.core import mutations, ordering
 from graphkit.ir.matching import slots
 from graphkit.ir.matching.match import Match
 from graphkit.ir.matching.terms import (
@@ -26,7 +26,7 @@ from graphkit.ir.matching.terms import (
     Term,
 )
 from graphkit.ir.outlet import Outlet
-from graphkit.schema import RANDOM_OPS, AttrRef, constant_fact
+from graphkit.ops import RANDOM_OPS, AttrRef, constant_fact
 from graphkit.types import INT64, Tensor, dtype_code, is_float, is_integer
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphkit.ir.matching.terms import Slot
-from graphkit.schema import OpSchema, plain_attribute
+from graphkit.ops import OpSchema, plain_attribute
 from graphkit.types import FLOAT32, INT64, Array, convert_literal
 
 if TYPE_CHECKING:

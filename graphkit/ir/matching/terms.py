@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from graphkit.schema import OpSchema
+from graphkit.ops import OpSchema
 from graphkit.types import TensorType
 
 if TYPE_CHECKING:

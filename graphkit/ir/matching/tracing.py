@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphkit.errors import GraphError
-from graphkit.ir import literals, scopes
-from graphkit.ir.builder import OpBuilder
+from graphkit.ir.building.builder import OpBuilder
+from graphkit.ir.core import naming
+from graphkit.ir.fluent import literals
 from graphkit.ir.matching.callbacks import Callback, building_in, undone
 from graphkit.ir.matching.slots import read_slots
 from graphkit.ir.matching.terms import (
@@ -23,7 +24,7 @@ from graphkit.ir.matching.terms import (
     steps_of,
 )
 from graphkit.ir.outlet import Outlet
-from graphkit.schema import ONNX_DOMAIN, AttrRef, newest_version, standard_schema
+from graphkit.ops import ONNX_DOMAIN, AttrRef, newest_version, standard_schema
 
 if TYPE_CHECKING:
     from graphkit.ir.graph import Graph
@@ -70,7 +71,7 @@ class _Tracer(OpBuilder):
     def leaf(self, term: Term) -> Outlet:
         """A value that stands for a term."""
         name, guise = (term.name, term.guise) if isinstance(term, Argument) else ("operand", None)
-        value = self._graph.input(scopes.free_name(self._graph, name), guise)
+        value = self._graph.input(naming.free_name(self._graph, name), guise)
         self._terms[value] = term
         return value
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Module, Outlet, mutations
-from graphkit.passes.conversions import survey
+from graphkit.ir import Module, Outlet
+from graphkit.ir.core import mutations
+from graphkit.passes.conversions import whole_model
 from graphkit.types import Dim, Shape, as_shape, shape_of, shapes_conflict, with_shape
 
 
@@ -21,10 +22,10 @@ def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> Non
             f"Shapes map input names to dimensions, as in {{'x': [1, 3]}}, not {shapes!r}."
         )
     with module.edit():
-        faulty = survey.settle(module)
+        faulty = whole_model.settle(module)
         given = {_input(module, name): as_shape(dims) for name, dims in shapes.items()}
         assign_shapes(module, given)
-        if fault := survey.first_new_fault(module, faulty):
+        if fault := whole_model.first_new_fault(module, faulty):
             raise GraphError(
                 f"The model cannot take these shapes. {fault[1]} "
                 "If only the batch size differs, use set_batch."
@@ -37,15 +38,15 @@ def assign_shapes(module: Module, shapes: Mapping[Outlet, Shape]) -> None:
     sizes: dict[Dim, Dim] = {old: new for old, new in bindings.items() if isinstance(new, int)}
     if sizes:
         _substitute(module, sizes)
-        survey.settle(module)
+        whole_model.settle(module)
     renames: dict[Dim, Dim] = {
         old: new for old, new in bindings.items() if isinstance(new, str) and new != old
     }
     if renames:
         # A new name outdates nothing, so what was declared and cannot be inferred survives it.
         _substitute(module, renames)
-        survey.trust_declarations(module)
-        survey.settle(module)
+        whole_model.trust_declarations(module)
+        whole_model.settle(module)
     for value, shape in shapes.items():
         default = value.initializer
         if default is not None and shapes_conflict(default.shape, shape):
@@ -65,7 +66,7 @@ def declare_shape(value: Outlet, shape: Shape | None) -> None:
 
 def _substitute(module: Module, bindings: Mapping[Dim, Dim]) -> None:
     for graph in module.graph.all_graphs():
-        for value in survey.defined_values(graph):
+        for value in whole_model.defined_values(graph):
             if (old := shape_of(value._declared)) is not None:
                 declare_shape(value, tuple(bindings.get(dim, dim) for dim in old))
 

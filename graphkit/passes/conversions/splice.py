@@ -11,8 +11,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphkit.ir import Graph, Node, Outlet, edits, mutations, scopes
-from graphkit.schema import ONNX_DOMAIN, as_attributes
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.changes import edits
+from graphkit.ir.core import mutations, naming
+from graphkit.ops import ONNX_DOMAIN, as_attributes
 from graphkit.types import Tensor
 
 Operand = Any
@@ -30,7 +32,7 @@ def add_node(
     """Insert a standard node with one output, which is new unless given."""
     inputs = [_outlet(graph, before, operand) for operand in operands]
     if output is None:
-        output = Outlet(scopes.fresh_name(graph, op_type))
+        output = Outlet(naming.fresh_name(graph, op_type))
     node = Node._wired(op_type, ONNX_DOMAIN, "", inputs, [output], as_attributes(None, attributes))
     mutations.insert_node(graph, node, before)
     return output
@@ -113,7 +115,7 @@ class Splice:
         Returns the new outlet between the two.
         """
         graph, outputs = self.node.graph, self.node.outputs
-        result, inner = outputs[index], Outlet(scopes.fresh_name(graph, self.node.op_type))
+        result, inner = outputs[index], Outlet(naming.fresh_name(graph, self.node.op_type))
         outputs[index] = inner
         self.set_outputs(outputs)
         was_sorted = graph.nodes.is_sorted

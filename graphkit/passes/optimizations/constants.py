@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit.errors import GraphkitError
 from graphkit.ir import Node
-from graphkit.kernels import bind_kernel, find_kernel
+from graphkit.ops.kernels import bind_kernel, find_kernel
 from graphkit.passes.optimizations.purity import is_deterministic
 from graphkit.passes.optimizations.rewriter import Rewriter, rule
 from graphkit.types import Array, Tensor, TensorType, shapes_conflict, static_shape

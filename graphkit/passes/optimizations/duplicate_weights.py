@@ -7,8 +7,9 @@ from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from graphkit.formats.tensors import PACKED_BITS, stored_form
-from graphkit.ir import Graph, Outlet, mutations, scopes
+from graphkit.formats.binary.tensors import PACKED_BITS, stored_form
+from graphkit.ir import Graph, Outlet
+from graphkit.ir.core import mutations, naming
 from graphkit.passes.optimizations.rewriter import redirect
 from graphkit.types import STRING, Array, Tensor
 
@@ -73,7 +74,7 @@ def _merge(equal: list[Outlet]) -> int:
     """Merge each initializer into the first that its graph can see; outer ones come first."""
     kept: dict[Graph, Outlet] = {}
     for value in equal:
-        first = next((kept[g] for g in scopes.enclosing(value.graph) if g in kept), None)
+        first = next((kept[g] for g in naming.enclosing(value.graph) if g in kept), None)
         if first is None:
             kept[value.graph] = value
         else:

@@ -12,8 +12,8 @@ from typing import Any
 
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Node, Outlet
-from graphkit.ir.evaluation import Evaluation
-from graphkit.schema import UNKNOWN, Fact, constant_fact
+from graphkit.ir.inference.node_facts import Evaluation
+from graphkit.ops import UNKNOWN, Fact, constant_fact
 from graphkit.types import Dim, Shape, Tensor, TensorType, ValueType, with_shape
 
 # Exporters use these for any unknown size, so two of them need not be equal.

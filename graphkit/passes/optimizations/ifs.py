@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from graphkit.edit.replacing import remove_unused
-from graphkit.ir import Graph, Node, Outlet, mutations
-from graphkit.ir.clone import Cloner
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.building.clone import Cloner
+from graphkit.ir.core import mutations
+from graphkit.ops import ONNX_DOMAIN
 from graphkit.passes.optimizations.rewriter import Rewriter, allows, rule
-from graphkit.schema import ONNX_DOMAIN
 from graphkit.types import BOOL, OptionalType, Tensor
 
 

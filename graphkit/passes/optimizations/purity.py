@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
+from graphkit.ops import RANDOM_OPS
 from graphkit.passes.optimizations.rewriter import Rewriter
-from graphkit.schema import RANDOM_OPS
 
 
 def is_deterministic(rewriter: Rewriter, node: Node) -> bool:

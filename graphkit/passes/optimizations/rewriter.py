@@ -13,9 +13,11 @@ import attrs
 import numpy as np
 
 from graphkit.edit.replacing import remove_unused
-from graphkit.ir import Graph, Node, Outlet, edits, mutations, scopes
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.changes import edits
+from graphkit.ir.core import mutations, naming
+from graphkit.ops import ONNX_DOMAIN, AttrRef, as_attributes
 from graphkit.passes.optimizations.facts import Facts
-from graphkit.schema import ONNX_DOMAIN, AttrRef, as_attributes
 from graphkit.types import Array, DType, Shape, Tensor, ValueType
 
 MAX_GROWTH = 64 * 1024
@@ -154,7 +156,7 @@ class Rewriter:
         other = self._seen.get(key)
         if other is None or other is node:
             return None
-        return other if any(other._graph is g for g in scopes.enclosing(node.graph)) else None
+        return other if any(other._graph is g for g in naming.enclosing(node.graph)) else None
 
     def note(self, key: Hashable, node: Node) -> None:
         """Remember a node for `earlier`."""
@@ -175,7 +177,7 @@ class Rewriter:
 
     def constant(self, graph: Graph, before: Node | None, tensor: Tensor, name: str) -> Outlet:
         """Add an initializer, or in a function a Constant node."""
-        value = Outlet(scopes.free_name(graph, name))
+        value = Outlet(naming.free_name(graph, name))
         if graph._accepts_initializers:
             mutations.enter(graph, value)
             mutations.set_initializer(value, tensor)
@@ -212,7 +214,7 @@ class Rewriter:
         mutations.set_inputs(node, inputs)
         mutations.set_attributes(node, as_attributes(schema, attributes or {}))
         for value in inputs if graph.parent is not None else ():
-            scopes.unshadow(graph, value)
+            naming.unshadow(graph, value)
         remove_unused(read)
         if named_after is not None and named_after._graph is None:
             mutations.set_node_name(node, named_after.name, named_after.label)
@@ -274,7 +276,7 @@ class Rewriter:
         places[new] = places.pop(old)
         for index in places[new]:
             mutations.splice_outputs(graph, index, index + 1, [new])
-        mutations.set_name(old, scopes.fresh_name(graph, name))
+        mutations.set_name(old, naming.fresh_name(graph, name))
         mutations.set_name(new, name)
         mutations.set_declared(new, old._declared)
         for field in ("_doc", "_metadata", "_extras"):
@@ -286,7 +288,7 @@ def redirect(old: Outlet, new: Outlet) -> None:
     for node, index in list(old._uses):
         mutations.set_input(node, index, new)
         if node._graph is not new._graph:
-            scopes.unshadow(node.graph, new)
+            naming.unshadow(node.graph, new)
 
 
 def is_read_only_by(value: Outlet, reader: Node) -> bool:

@@ -14,18 +14,18 @@ from graphkit.errors import DeviceError
 from graphkit.providers.base import DeviceArray, Executable, Provider, Value
 from graphkit.providers.control_flow import compile_control_flow, is_control_flow
 from graphkit.providers.opencl import operators as operators
-from graphkit.providers.opencl.arrays import OpenCLArray
-from graphkit.providers.opencl.discovery import DeviceChoice, open_device
-from graphkit.providers.opencl.elementwise import copy, prepare_copy
-from graphkit.providers.opencl.lowering import Lowering, Resources
-from graphkit.providers.opencl.memory import Arena
-from graphkit.providers.opencl.nodes import given_inputs, given_outputs
+from graphkit.providers.opencl.codegen.sources import FLOAT64, STORED_TYPES
+from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
+from graphkit.providers.opencl.device.arrays import OpenCLArray
+from graphkit.providers.opencl.device.discovery import DeviceChoice, open_device
+from graphkit.providers.opencl.device.memory import Arena
+from graphkit.providers.opencl.device.tuning_cache import tuned_target
+from graphkit.providers.opencl.lowering.context import Lowering, Resources
+from graphkit.providers.opencl.lowering.launches import Plan, Result
+from graphkit.providers.opencl.lowering.nodes import given_inputs, given_outputs
+from graphkit.providers.opencl.lowering.registry import RULES, Rule
 from graphkit.providers.opencl.ops.custom import CUSTOM_RULE
-from graphkit.providers.opencl.plan import Plan, Result
-from graphkit.providers.opencl.registry import RULES, Rule
-from graphkit.providers.opencl.sources import FLOAT64, STORED_TYPES
-from graphkit.providers.opencl.tuning_cache import tuned_target
-from graphkit.providers.opencl.views import MAX_ELEMENTS
+from graphkit.providers.opencl.ops.elementwise import copy, prepare_copy
 from graphkit.types import Array, DType, TensorType, static_shape
 
 if TYPE_CHECKING:

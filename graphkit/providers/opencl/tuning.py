@@ -13,13 +13,13 @@ import numpy as np
 
 from graphkit.errors import DeviceError
 from graphkit.ir import Graph
-from graphkit.kernels.softmax import softmax
+from graphkit.ops.kernels.softmax import softmax
 from graphkit.providers.base import Executable, RunContext
-from graphkit.providers.opencl.discovery import DeviceChoice, DeviceInfo, open_device
-from graphkit.providers.opencl.lowering import Resources
+from graphkit.providers.opencl.codegen.targets import Target, choose_target
+from graphkit.providers.opencl.device.discovery import DeviceChoice, DeviceInfo, open_device
+from graphkit.providers.opencl.device.tuning_cache import attention_rows, product_tiles, save_target
+from graphkit.providers.opencl.lowering.context import Resources
 from graphkit.providers.opencl.provider import OpenCLProvider
-from graphkit.providers.opencl.targets import Target, choose_target
-from graphkit.providers.opencl.tuning_cache import attention_rows, product_tiles, save_target
 from graphkit.types import Array
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphkit.kernels.nn.resize import resize_tables
+from graphkit.ops.kernels.nn.resize import resize_tables
 from tests.kernels.oracle import check, ints, run_kernel, sample
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}

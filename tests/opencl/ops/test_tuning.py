@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from graphkit.providers.opencl import tuning
-from graphkit.providers.opencl.discovery import open_device
-from graphkit.providers.opencl.targets import choose_target
-from graphkit.providers.opencl.tuning_cache import product_tiles, save_target, tuned_target
+from graphkit.providers.opencl.codegen.targets import choose_target
+from graphkit.providers.opencl.device.discovery import open_device
+from graphkit.providers.opencl.device.tuning_cache import product_tiles, save_target, tuned_target
 from tests.opencl.support import Cases, profile
 
 

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphkit.errors import GraphError
-from graphkit.ir import Module, Node, Outlet, edits
-from graphkit.passes.conversions import survey
+from graphkit.ir import Module, Node, Outlet
+from graphkit.ir.changes import edits
+from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.batch.inputs import find_batch
 from graphkit.passes.conversions.batch.probe import PROBE_SIZE, Probe
 from graphkit.passes.conversions.batch.repairs import repair
@@ -28,7 +29,7 @@ def set_batch(module: Module, batch: int | str) -> None:
     """
     batch = _checked_batch(batch)
     with module.edit():
-        faulty = set(survey.settle(module))
+        faulty = set(whole_model.settle(module))
         old, axes = find_batch(module.graph)
         _check_name_is_free(module, batch, old)
         if old == batch:
@@ -76,7 +77,7 @@ class _UndoError(Exception):
 def _accepts(module: Module, axes: Mapping[Outlet, int], size: int, faulty: set[Node]) -> bool:
     with contextlib.suppress(_UndoError), module.edit():
         _assign(module, axes, size)
-        fault = survey.first_new_fault(module, faulty)
+        fault = whole_model.first_new_fault(module, faulty)
         raise _UndoError
     return fault is None
 
@@ -92,14 +93,14 @@ def _replace_fixed_batch(
     outputs = [value for value in module.graph.outputs if value in probe.dependent]
     shapes = {value: _output_shape(probe, value, batch) for value in outputs}
     _assign(module, axes, batch)
-    survey.settle(module)
+    whole_model.settle(module)
     for value, shape in shapes.items():
         if not value.is_input:
             declare_shape(value, _completed(value.shape, shape))
     if isinstance(batch, int):
         for node, index in probe.rebuilt:
             _freeze(node, index)
-    survey.trust_declarations(module)
+    whole_model.trust_declarations(module)
 
 
 def _output_shape(probe: Probe, value: Outlet, batch: int | str) -> Shape | None:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet
-from graphkit.schema import structural_inputs
+from graphkit.ops import structural_inputs
 from graphkit.types import Dim, is_integer
 
 RECURRENT_OPS = ("GRU", "LSTM", "RNN")

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ir import Graph, Node, Outlet, mutations
-from graphkit.passes.conversions import survey
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.core import mutations
+from graphkit.ops import UNKNOWN, Fact
+from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.splice import Splice
-from graphkit.schema import UNKNOWN, Fact
 from graphkit.types import Shape, shape_of, with_shape
 
 PROBE_SIZE = 7919
@@ -34,7 +35,7 @@ class Probe:
     @classmethod
     def start(cls, root: Graph, batch: int, sources: Iterable[Outlet]) -> Probe:
         """Record a graph's facts, and forget the declared sizes that another batch outdates."""
-        values = [v for graph in root.all_graphs() for v in survey.defined_values(graph)]
+        values = [v for graph in root.all_graphs() for v in whole_model.defined_values(graph)]
         probe = cls(root, batch, {value: value.fact for value in values}, set(sources))
         for node in in_program_order(root, holders_first=True):
             if any(value in probe.dependent for value in node.reads):

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphkit.ir import Function, Node, Outlet, mutations
-from graphkit.ir.transaction import failure
+from graphkit.ir import Function, Node, Outlet
+from graphkit.ir.changes.transaction import failure
+from graphkit.ir.core import mutations
 from graphkit.passes.conversions.batch.gathers import repair_gather, repair_gather_nd
 from graphkit.passes.conversions.batch.inputs import RECURRENT_OPS, recurrent_batch_axis
 from graphkit.passes.conversions.batch.probe import PROBE_SIZE, Probe, in_program_order, refusal

@@ -11,11 +11,13 @@ import attrs
 import numpy as np
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Graph, Module, Node, Outlet, imports, mutations
-from graphkit.passes.conversions import survey
-from graphkit.passes.conversions.float16.plan import FLOAT16, Plan, make_plan
+from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.ir.changes import imports
+from graphkit.ir.core import mutations
+from graphkit.ops import DEFAULT_OPSET, ONNX_DOMAIN, standard_names
+from graphkit.passes.conversions import whole_model
+from graphkit.passes.conversions.float16.precisions import FLOAT16, Plan, make_plan
 from graphkit.passes.conversions.splice import Splice, add_constant, add_node
-from graphkit.schema import DEFAULT_OPSET, ONNX_DOMAIN, standard_names
 from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype
 
 Keep: TypeAlias = str | Node | Iterable[str | Node] | Callable[[Node], bool]
@@ -36,14 +38,14 @@ def to_float16(module: Module, keep_io: bool = True, keep: Keep = ()) -> None:
     clamped to float16's range.
     """
     with module.edit():
-        faulty = survey.settle(module)
+        faulty = whole_model.settle(module)
         is_kept = _selector(module, keep)
-        with survey.typed_functions(module):
+        with whole_model.typed_functions(module):
             conversion = _Conversion(module.graph, make_plan(module, keep_io, is_kept))
             conversion.run()
             _import_cast(module)
-            survey.trust_declarations(module)
-        if fault := survey.first_new_fault(module, faulty):
+            whole_model.trust_declarations(module)
+        if fault := whole_model.first_new_fault(module, faulty):
             raise GraphError(f"Cannot convert to float16. {fault[1]} Name that node in keep=.")
         if conversion.clamped:
             warnings.warn(_describe_clamping(conversion.clamped), stacklevel=3)
@@ -51,7 +53,7 @@ def to_float16(module: Module, keep_io: bool = True, keep: Keep = ()) -> None:
 
 def _import_cast(module: Module) -> None:
     """Import the standard domain wherever a Cast is now its first operator."""
-    for root in survey.roots(module):
+    for root in whole_model.roots(module):
         if not root.opset and root.find("Cast", domain=ONNX_DOMAIN, subgraphs=True):
             version = module.opset or DEFAULT_OPSET
             imports.set_opsets(root._tree, {**root._tree.opsets, ONNX_DOMAIN: version})
@@ -60,7 +62,7 @@ def _import_cast(module: Module) -> None:
 def _selector(module: Module, keep: Keep) -> Callable[[Node], bool]:
     if callable(keep):
         return keep
-    nodes = [node for root in survey.roots(module) for node in root.all_nodes()]
+    nodes = [node for root in whole_model.roots(module) for node in root.all_nodes()]
     selected: set[Node] = set()
     for item in keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]:
         found = [node for node in nodes if _selects(item, node)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from graphkit.ir import Graph, Node, Outlet, mutations
-from graphkit.schema import RANDOM_OPS
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.core import mutations
+from graphkit.ops import RANDOM_OPS
 
 _WIDE_RANGE_OPS = (
     "ConvInteger", "CumProd", "CumSum", "DFT", "DynamicQuantizeLinear", "Exp", "Expm1",

@@ -10,12 +10,10 @@ from typing import Any
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ir import Function, Graph, Module, Node, imports
-from graphkit.ir.tree import Atomic
-from graphkit.passes.conversions import survey
-from graphkit.passes.conversions.opset.expansion import expand
-from graphkit.passes.conversions.opset.site import DOWNGRADES, UPGRADES, ObstacleError, Site
-from graphkit.schema import (
+from graphkit.ir import Function, Graph, Module, Node
+from graphkit.ir.changes import imports
+from graphkit.ir.core.tree import Atomic
+from graphkit.ops import (
     ONNX_DOMAIN,
     AttrRef,
     OpSchema,
@@ -23,6 +21,9 @@ from graphkit.schema import (
     plain_attribute,
     standard_schema,
 )
+from graphkit.passes.conversions import whole_model
+from graphkit.passes.conversions.opset.adapters import DOWNGRADES, UPGRADES, ObstacleError, Site
+from graphkit.passes.conversions.opset.expansion import expand
 
 OLDEST_DOWNGRADE = 7
 
@@ -35,12 +36,12 @@ def convert_opset(module: Module, version: int) -> None:
     """
     version = _checked_version(module, version)
     with module.edit():
-        conversion = _Conversion(module, version, set(survey.settle(module)))
+        conversion = _Conversion(module, version, set(whole_model.settle(module)))
         if version < module.opset and (module._ir_version or 0) > 4:
             # A runtime that needs the older opset is unlikely to know the newer IR version.
             module._assign("_ir_version", None)
-        with survey.typed_functions(module):
-            for root in survey.roots(module):
+        with whole_model.typed_functions(module):
+            for root in whole_model.roots(module):
                 conversion.convert(root)
 
 
@@ -120,14 +121,14 @@ class _Conversion:
 
     def _declare(self, root: Graph, version: int) -> None:
         imports.set_opsets(root._tree, {**root._tree.opsets, ONNX_DOMAIN: version})
-        survey.trust_declarations(self.module)
+        whole_model.trust_declarations(self.module)
 
     def _check(self) -> None:
-        if fault := survey.first_new_fault(self.module, self.faulty):
+        if fault := whole_model.first_new_fault(self.module, self.faulty):
             raise GraphError(f"Cannot convert to opset {self.target}. {fault[1]}")
 
     def _refusal(self, node: Node, reason: str) -> GraphError:
-        root = survey.root_of(node)
+        root = whole_model.root_of(node)
         place = f" in function {root.name!r}" if isinstance(root, Function) else ""
         return GraphError(
             f"Cannot convert node {node.label!r} ({node.op_type}){place} to opset {self.target}: "
@@ -136,7 +137,7 @@ class _Conversion:
 
     def _references(self, root: Graph, reference: AttrRef) -> list[Any]:
         """What the calls of a function give one of its attributes; None where it stays unset."""
-        calls = survey.calls_by_function(self.module)
+        calls = whole_model.calls_by_function(self.module)
         values = []
         pending = [(root, reference.name)]
         for function, name in pending:
@@ -147,7 +148,7 @@ class _Conversion:
             for call, value in zip(calls[function], given, strict=True):
                 if not isinstance(value, AttrRef):
                     values.append(plain_attribute(value))
-                elif (outer := (survey.root_of(call), value.name)) not in pending:
+                elif (outer := (whole_model.root_of(call), value.name)) not in pending:
                     pending.append(outer)
             if not given:
                 values.append(plain_attribute(default))

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from graphkit.ir import edits
-from graphkit.passes.conversions.opset.site import (
+from graphkit.ir.changes import edits
+from graphkit.passes.conversions.opset.adapters import (
     OLD_HAMMING_COEFFICIENTS,
     REDUCTIONS_BESIDES_SUM,
     SOFTMAXES,

@@ -7,12 +7,13 @@ from typing import Any
 import onnx
 
 from graphkit.formats import function_from_proto
-from graphkit.ir import Function, Outlet, mutations
-from graphkit.ir.clone import Cloner
-from graphkit.passes.conversions.opset.site import ObstacleError, Site
+from graphkit.ir import Function, Outlet
+from graphkit.ir.building.clone import Cloner
+from graphkit.ir.core import mutations
+from graphkit.ops import as_attributes
+from graphkit.ops.schema.attribute_proto import write_attribute
+from graphkit.passes.conversions.opset.adapters import ObstacleError, Site
 from graphkit.passes.conversions.splice import add_node
-from graphkit.schema import as_attributes
-from graphkit.schema.attribute_proto import write_attribute
 from graphkit.types.proto import type_to_proto
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphkit.passes.conversions.opset.site import ObstacleError, Site, downgrade, upgrade
+from graphkit.passes.conversions.opset.adapters import ObstacleError, Site, downgrade, upgrade
 from graphkit.passes.conversions.splice import Operand
 from graphkit.types import Array, static_shape
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.passes.conversions.opset.site import (
+from graphkit.ops import AttrKind, AttrRef
+from graphkit.passes.conversions.opset.adapters import (
     OLD_HAMMING_COEFFICIENTS,
     REDUCTIONS_BESIDES_SUM,
     SOFTMAXES,
@@ -15,7 +16,6 @@ from graphkit.passes.conversions.opset.site import (
     upgrade,
 )
 from graphkit.passes.conversions.splice import Operand
-from graphkit.schema import AttrKind, AttrRef
 from graphkit.types import as_dtype
 
 

@@ -4,7 +4,6 @@
 from graphkit.providers.opencl.ops import (
     generators,
     indexing,
-    integer_matmul,
     normalizations,
     quantization,
     recurrent,
@@ -13,3 +12,4 @@ from graphkit.providers.opencl.ops import (
     searches,
     transformers,
 )
+from graphkit.providers.opencl.ops.products import integer_matmul

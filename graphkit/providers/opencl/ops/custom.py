@@ -12,15 +12,15 @@ import attrs
 import numpy as np
 
 from graphkit.errors import GraphError
-from graphkit.providers.opencl.elementwise import copied, dense
-from graphkit.providers.opencl.frames import blocks_in
-from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.nodes import dtype_of, given_outputs, shape_of
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
+from graphkit.providers.opencl.codegen.sources import FLOAT64, STORED_TYPES, KernelSource
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.nodes import dtype_of, given_outputs, shape_of
+from graphkit.providers.opencl.lowering.registry import Rule
+from graphkit.providers.opencl.ops.elementwise import copied, dense
 from graphkit.providers.opencl.ops.support import naming_node
-from graphkit.providers.opencl.registry import Rule
-from graphkit.providers.opencl.sources import FLOAT64, STORED_TYPES, KernelSource
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import MAX_ELEMENTS, Storage
 
 if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet

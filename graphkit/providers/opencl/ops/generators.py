@@ -7,13 +7,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphkit.kernels.support import checked_axis
-from graphkit.providers.opencl.elementwise import compute, epilogue
-from graphkit.providers.opencl.expressions import Expr, code, load, result, scalar
-from graphkit.providers.opencl.formulas import apply, cast
-from graphkit.providers.opencl.frames import blocks_in, streaming_tiling
-from graphkit.providers.opencl.lowering import Lowering
-from graphkit.providers.opencl.nodes import dtype_of, input_of, integers, output_of, shape_of
+from graphkit.ops.kernels.support import checked_axis
+from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
+from graphkit.providers.opencl.codegen.formulas import apply, cast
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, streaming_tiling
+from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.nodes import (
+    dtype_of,
+    input_of,
+    integers,
+    output_of,
+    shape_of,
+)
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import compute, epilogue
 from graphkit.providers.opencl.ops.support import (
     INT32,
     naming_node,
@@ -21,10 +31,6 @@ from graphkit.providers.opencl.ops.support import (
     single_value,
     with_constant_structure,
 )
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import computed_dtype, kernel_source
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View
 from graphkit.types import FLOAT32, INT64, Array
 
 if TYPE_CHECKING:

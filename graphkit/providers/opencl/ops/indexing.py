@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from graphkit.providers.opencl.elementwise import (
+from graphkit.providers.opencl.codegen.expressions import load, result
+from graphkit.providers.opencl.codegen.formulas import cast
+from graphkit.providers.opencl.codegen.matrix_stacks import (
+    MAX_OUTER_AXES,
+    Frame,
+    streaming_tiling,
+    tiling,
+)
+from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import (
     compute,
     copy,
     dense,
@@ -16,16 +30,7 @@ from graphkit.providers.opencl.elementwise import (
     raw,
     widened,
 )
-from graphkit.providers.opencl.expressions import load, result
-from graphkit.providers.opencl.formulas import cast
-from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, streaming_tiling, tiling
-from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
 from graphkit.providers.opencl.ops.support import INT32, matrix_frame, naming_node, shape_into
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View
 
 if TYPE_CHECKING:
     from graphkit.ir import Node, Outlet

@@ -6,18 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from graphkit.kernels.support import checked_axes
-from graphkit.providers.opencl.elementwise import compute, reshape
-from graphkit.providers.opencl.expressions import Expr, code, load, result, scalar
-from graphkit.providers.opencl.formulas import apply, cast
-from graphkit.providers.opencl.lowering import Lowering
-from graphkit.providers.opencl.nodes import input_of, output_of, shape_of, version_of
+from graphkit.ops.kernels.support import checked_axes
+from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
+from graphkit.providers.opencl.codegen.formulas import apply, cast
+from graphkit.providers.opencl.codegen.sources import computed_dtype
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of, version_of
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import compute, reshape
 from graphkit.providers.opencl.ops.reducer import Reducer, reduce, statistic
+from graphkit.providers.opencl.ops.rows import normalize
 from graphkit.providers.opencl.ops.support import naming_node, regrouped
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.rows import normalize
-from graphkit.providers.opencl.sources import computed_dtype
-from graphkit.providers.opencl.views import View
 
 if TYPE_CHECKING:
     from graphkit.ir import Node

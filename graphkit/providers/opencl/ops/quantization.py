@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphkit.kernels.support import checked_axis
-from graphkit.providers.opencl.elementwise import compute, dense
-from graphkit.providers.opencl.expressions import Expr, code, load
-from graphkit.providers.opencl.formulas import apply, cast
-from graphkit.providers.opencl.frames import blocks_in, round_up
-from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.nodes import (
+from graphkit.ops.kernels.support import checked_axis
+from graphkit.providers.opencl.codegen.expressions import Expr, code, load
+from graphkit.providers.opencl.codegen.formulas import apply, cast
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
+from graphkit.providers.opencl.codegen.sources import FLOAT16, FLOAT64, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     input_of,
     is_op,
@@ -20,11 +21,10 @@ from graphkit.providers.opencl.nodes import (
     output_of,
     shape_of,
 )
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import compute, dense
 from graphkit.providers.opencl.ops.resampling import picking, resample
 from graphkit.providers.opencl.ops.support import naming_node, regrouped, single_value
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import FLOAT16, FLOAT64, kernel_source, type_defines
-from graphkit.providers.opencl.targets import Target
 from graphkit.types import FLOAT32, DType, as_dtype
 
 if TYPE_CHECKING:

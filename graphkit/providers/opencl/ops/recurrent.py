@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import attrs
 import numpy as np
 
-from graphkit.providers.opencl.elementwise import copy, dense, fill
-from graphkit.providers.opencl.expressions import load, result
-from graphkit.providers.opencl.formulas import apply
-from graphkit.providers.opencl.frames import blocks_in
-from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.matmul import in_panels, multiply, panel_width
-from graphkit.providers.opencl.nodes import dtype_of, input_of, optional_input, shape_of
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import kernel_source
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View
+from graphkit.providers.opencl.codegen.expressions import load, result
+from graphkit.providers.opencl.codegen.formulas import apply
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
+from graphkit.providers.opencl.codegen.sources import kernel_source
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, optional_input, shape_of
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import copy, dense, fill
+from graphkit.providers.opencl.ops.products.matmul import in_panels, multiply, panel_width
 from graphkit.types import FLOAT32, Array
 
 if TYPE_CHECKING:

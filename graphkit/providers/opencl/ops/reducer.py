@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import attrs
 import numpy as np
 
-from graphkit.providers.opencl.elementwise import copied, epilogue, prepare_copy
-from graphkit.providers.opencl.expressions import Expr, result
-from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, blocks_in
-from graphkit.providers.opencl.lowering import Argument, Lowering
+from graphkit.providers.opencl.codegen.expressions import Expr, result
+from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, Frame, blocks_in
+from graphkit.providers.opencl.codegen.sources import kernel_source, scalar_type, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View, merge_axes
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.ops.elementwise import copied, epilogue, prepare_copy
 from graphkit.providers.opencl.ops.support import launch_teams, shape_into
-from graphkit.providers.opencl.sources import kernel_source, scalar_type, type_defines
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View, merge_axes
 from graphkit.types import DType
 
 if TYPE_CHECKING:

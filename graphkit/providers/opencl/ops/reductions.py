@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphkit.providers.opencl.elementwise import compute
-from graphkit.providers.opencl.expressions import Expr, code, load, result, scalar
-from graphkit.providers.opencl.formulas import apply, cast
-from graphkit.providers.opencl.lowering import Lowering
-from graphkit.providers.opencl.nodes import (
+from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
+from graphkit.providers.opencl.codegen.formulas import apply, cast
+from graphkit.providers.opencl.codegen.sources import FLOAT64, computed_dtype
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     input_of,
     integers,
     output_of,
     shape_of,
 )
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import compute
 from graphkit.providers.opencl.ops.reducer import Reducer, reduce, statistic
 from graphkit.providers.opencl.ops.support import regrouped, with_constant_structure
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import FLOAT64, computed_dtype
-from graphkit.providers.opencl.targets import Target
 from graphkit.types import INT64, DType
 
 if TYPE_CHECKING:

@@ -7,14 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphkit.kernels.nn.resize import AxisTable, resize_tables, upsample_tables
-from graphkit.kernels.support import check_choice
-from graphkit.providers.opencl.elementwise import epilogue
-from graphkit.providers.opencl.expressions import Expr, code, result
-from graphkit.providers.opencl.formulas import cast
-from graphkit.providers.opencl.frames import streaming_tiling
-from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.nodes import (
+from graphkit.ops.kernels.nn.resize import AxisTable, resize_tables, upsample_tables
+from graphkit.ops.kernels.support import check_choice
+from graphkit.providers.opencl.codegen.expressions import Expr, code, result
+from graphkit.providers.opencl.codegen.formulas import cast
+from graphkit.providers.opencl.codegen.matrix_stacks import streaming_tiling
+from graphkit.providers.opencl.codegen.sources import (
+    FLOAT64,
+    STORED_TYPES,
+    computed_dtype,
+    kernel_source,
+    type_defines,
+)
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     input_of,
     integers,
@@ -23,6 +31,8 @@ from graphkit.providers.opencl.nodes import (
     shape_of,
     version_of,
 )
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import epilogue
 from graphkit.providers.opencl.ops.support import (
     mask_type,
     matrix_frame,
@@ -31,16 +41,6 @@ from graphkit.providers.opencl.ops.support import (
     single_value,
     with_constant_structure,
 )
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import (
-    FLOAT64,
-    STORED_TYPES,
-    computed_dtype,
-    kernel_source,
-    type_defines,
-)
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View
 from graphkit.types import FLOAT32, Array, DType
 
 if TYPE_CHECKING:

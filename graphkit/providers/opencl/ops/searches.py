@@ -5,23 +5,23 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from graphkit.kernels.support import as_scalar, checked_axis
-from graphkit.providers.opencl.elementwise import dense, epilogue
-from graphkit.providers.opencl.expressions import result
-from graphkit.providers.opencl.formulas import cast
-from graphkit.providers.opencl.frames import MAX_OUTER_AXES, Frame, blocks_in
-from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.nodes import input_of, output_of, shape_of
+from graphkit.ops.kernels.support import as_scalar, checked_axis
+from graphkit.providers.opencl.codegen.expressions import result
+from graphkit.providers.opencl.codegen.formulas import cast
+from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, Frame, blocks_in
+from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.elementwise import dense, epilogue
 from graphkit.providers.opencl.ops.support import (
     INT32,
     launch_teams,
     naming_node,
     with_constant_structure,
 )
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.sources import computed_dtype, kernel_source, type_defines
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import MAX_ELEMENTS
 from graphkit.types import INT64
 
 if TYPE_CHECKING:

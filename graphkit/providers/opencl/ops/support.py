@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphkit.errors import RunError
-from graphkit.providers.opencl.frames import Frame, blocks_in
-from graphkit.providers.opencl.lowering import Argument, Lowering
-from graphkit.providers.opencl.nodes import optional_input, shape_of
-from graphkit.providers.opencl.sources import KernelSource, computed_dtype, scalar_type
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View
-from graphkit.schema.traits import structural_inputs
+from graphkit.ops.traits import structural_inputs
+from graphkit.providers.opencl.codegen.matrix_stacks import Frame, blocks_in
+from graphkit.providers.opencl.codegen.sources import KernelSource, computed_dtype, scalar_type
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.nodes import optional_input, shape_of
 from graphkit.types import DType
 
 if TYPE_CHECKING:

@@ -8,22 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphkit.providers.opencl.attention import attention
-from graphkit.providers.opencl.elementwise import compute, copy, dense, fill, prepare_copy
-from graphkit.providers.opencl.expressions import Expr, code, load, result, scalar
-from graphkit.providers.opencl.formulas import apply, cast
-from graphkit.providers.opencl.lowering import Lowering
-from graphkit.providers.opencl.matmul import matmul
-from graphkit.providers.opencl.nodes import dtype_of, input_of, optional_input, output_of, shape_of
+from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
+from graphkit.providers.opencl.codegen.formulas import apply, cast
+from graphkit.providers.opencl.codegen.sources import computed_dtype
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.nodes import (
+    dtype_of,
+    input_of,
+    optional_input,
+    output_of,
+    shape_of,
+)
+from graphkit.providers.opencl.lowering.registry import lowers
+from graphkit.providers.opencl.ops.attention import attention
+from graphkit.providers.opencl.ops.elementwise import compute, copy, dense, fill, prepare_copy
 from graphkit.providers.opencl.ops.generators import by_diagonal, diagonals
 from graphkit.providers.opencl.ops.indexing import Addressing, take
+from graphkit.providers.opencl.ops.products.matmul import matmul
 from graphkit.providers.opencl.ops.reducer import Reducer, reduce, statistic
+from graphkit.providers.opencl.ops.rows import softmax
 from graphkit.providers.opencl.ops.support import naming_node, regrouped
-from graphkit.providers.opencl.registry import lowers
-from graphkit.providers.opencl.rows import softmax
-from graphkit.providers.opencl.sources import computed_dtype
-from graphkit.providers.opencl.targets import Target
-from graphkit.providers.opencl.views import View
 from graphkit.types import BOOL, INT64, DType
 
 if TYPE_CHECKING:

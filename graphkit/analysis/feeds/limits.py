@@ -1,0 +1,139 @@
+"""Works out which values an input may hold from how the model uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import attrs
+
+from graphkit.ir import Node, Outlet
+from graphkit.ops import structural_inputs
+from graphkit.types import Dim
+
+_MOVE_FIRST_INPUT = (
+    "Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "OptionalGetElement", "Reshape",
+    "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
+)  # fmt: skip
+_POSITIVE = {
+    "BatchNormalization": (4,), "DequantizeLinear": (1,), "Div": (1,), "Log": (0,), "Loop": (0,),
+    "Mod": (1,), "NonMaxSuppression": (2,), "Pow": (0, 1), "QuantizeLinear": (1,),
+    "Reciprocal": (0,), "ReduceLogSum": (0,), "Sqrt": (0,),
+}  # fmt: skip
+_FRACTION = {"Acos": 0, "Asin": 0, "Atanh": 0, "Bernoulli": 0, "Dropout": 1, "NonMaxSuppression": 3}
+_INDEXED_ALONG_AXIS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
+_CLASSIFYING = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+
+
+@attrs.define
+class Limits:
+    """What the readers of an input ask of its elements."""
+
+    below: int | None = None
+    """For indices, the size of the smallest table that they index."""
+    length: int | None = None
+    """For lengths of sequences, the longest that there can be."""
+    positive: bool = False
+    fraction: bool = False
+    exactly: list[int] | None = None
+    """For shapes, axes and counts, elements that are safe; they repeat to fill the input."""
+
+
+def find_limits(source: Outlet) -> Limits:
+    """Follow an input, through whatever only moves its elements, to the nodes that use them."""
+    limits = Limits()
+    offsets = {source: 0}
+    pending = [source]
+    for value in pending:
+        for node, index in value._uses:
+            if node.is_op(node.op_type):
+                _note_use(limits, node, index, offsets[value])
+            for later, added in _carriers(node, index):
+                if later not in offsets:
+                    offsets[later] = offsets[value] + added
+                    pending.append(later)
+    return limits
+
+
+def _carriers(node: Node, index: int) -> Iterator[tuple[Outlet, int]]:
+    """The values in which the elements of an input live on, and what was added to them."""
+    if node.function is not None:
+        yield from ((formal, 0) for formal in node.function.inputs[index : index + 1])
+    elif node.is_op("Loop", "Scan", "SequenceMap"):
+        yield from ((formal, 0) for formal in node.subgraphs[0].inputs[index : index + 1])
+    elif node.is_op("Concat", "Where") or (index == 0 and node.is_op(*_MOVE_FIRST_INPUT)):
+        yield from ((value, 0) for value in node.outputs if value is not None)
+    elif node.is_op("Add") and (other := node.inputs[1 - index].fact.elements):
+        yield node.outputs[0], max([0, *(each for each in other if isinstance(each, int))])
+
+
+def _note_use(limits: Limits, node: Node, index: int, offset: int) -> None:
+    limits.positive |= index in _POSITIVE.get(node.op_type, ())
+    limits.fraction |= index == _FRACTION.get(node.op_type)
+    for size in _table_sizes(node, index):
+        # A table of unknown size is sure only of its first row.
+        room = max(size - offset, 1) if isinstance(size, int) else 1
+        limits.below = min(room, limits.below or room)
+    steps = _sequence_length(node, index)
+    if isinstance(steps, int):
+        limits.length = min(steps, limits.length or steps)
+    if index in structural_inputs(node.schema):
+        limits.positive = True
+        limits.exactly = limits.exactly or _safe_structure(node, index)
+
+
+def _table_sizes(node: Node, index: int) -> list[Dim]:
+    if node.op_type == "OneHot" and index == 0:
+        depth = node.inputs[1].value
+        return [None if depth is None else int(depth.item())]
+    if node.op_type == "RotaryEmbedding" and index == 3:
+        return [_dim(node.input(1), 0)]
+    if node.op_type == "RoiAlign" and index == 2:
+        return [_dim(node.input(0), 0)]
+    if node.op_type == "TensorScatter" and index == 2:
+        return [None]
+    if index != 1:
+        return []
+    table = node.input(0)
+    if node.op_type in _INDEXED_ALONG_AXIS:
+        return [_dim(table, node.attrs.get("axis", 0))]
+    if node.op_type in _CLASSIFYING:
+        return [_dim(table, 1)]
+    if node.op_type in ("GatherND", "ScatterND"):
+        depth, first = _dim(node.input(1), -1), node.attrs.get("batch_dims", 0)
+        count = depth if isinstance(depth, int) and isinstance(first, int) else 0
+        return [_dim(table, first + axis) for axis in range(count)] or [None]
+    return [None] if node.op_type in ("SequenceAt", "SequenceErase") else []
+
+
+def _sequence_length(node: Node, index: int) -> Dim:
+    if node.op_type in ("GRU", "LSTM", "RNN") and index == 4:
+        return _dim(node.input(0), node.attrs.get("layout", 0))
+    if node.op_type == "ReverseSequence" and index == 1:
+        return _dim(node.input(0), node.attrs.get("time_axis", 0))
+    return None
+
+
+def _safe_structure(node: Node, index: int) -> list[int] | None:
+    assert node.schema is not None
+    role = node.schema.input_at(index).name
+    count, shape = _dim(node.input(index), 0), node.inputs[0].shape or ()
+    count = count if isinstance(count, int) else 1
+    if role in ("axes", "axis"):
+        ones = [axis for axis, dim in enumerate(shape) if dim == 1]
+        return ones if node.op_type == "Squeeze" and ones else list(range(count))
+    if node.op_type == "Reshape":
+        return [1] * (count - 1) + [-1]
+    if node.op_type == "Split" and isinstance(
+        total := _dim(node.input(0), node.attrs.get("axis", 0)), int
+    ):
+        return [total // count + (part < total % count) for part in range(count)]
+    if role in ("starts", "start"):
+        return [0]
+    return [1] if role in ("K", "steps", "delta") or node.op_type == "Expand" else None
+
+
+def _dim(value: Outlet | None, axis: object) -> Dim:
+    shape = None if value is None else value.shape
+    if shape is None or not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+        return None
+    return shape[axis]

@@ -1,0 +1,1 @@
+"""ONNX's protobuf messages, to and from the IR."""

@@ -1,0 +1,136 @@
+"""Chooses the IR version that a model is saved with."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+
+from graphkit.formats.binary.extras import NEW_MODEL
+from graphkit.formats.binary.headers import NODE_DEVICES
+from graphkit.ir import Function, Graph, Module, Outlet
+from graphkit.ops import ML_DOMAIN, ONNX_DOMAIN, AttrKind, AttrList
+from graphkit.types import (
+    OptionalType,
+    SparseTensor,
+    SparseTensorType,
+    Tensor,
+    ValueType,
+    as_dtype,
+)
+
+FREE_INITIALIZERS = 4
+"""Before this version, initializers are constants that are listed among the inputs."""
+
+_SPARSE_TENSORS = 6
+_FUNCTIONS = _OPTIONAL_AND_SPARSE_TYPES = 8
+_ATTRIBUTE_DEFAULTS = 9
+_METADATA = _OVERLOADS = _FUNCTION_VALUE_INFO = 10
+_DEVICE_CONFIGURATIONS = 11
+_DTYPES = {
+    as_dtype(name): version
+    for version, names in {
+        4: ("bfloat16",),
+        9: ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"),
+        10: ("int4", "uint4"),
+        11: ("float4e2m1",),
+        12: ("float8e8m0",),
+        13: ("int2", "uint2"),
+        14: ("float6e2m3", "float6e3m2"),
+    }.items()
+    for name in names
+}
+_OPSET_COLUMNS = {ONNX_DOMAIN: 2, ML_DOMAIN: 3}
+_PLAIN_ATTRIBUTES = frozenset([int, float, str, bytes])
+_PLAIN_LISTS = frozenset([AttrKind.INTS, AttrKind.FLOATS, AttrKind.STRINGS])
+
+
+def ir_version_of(module: Module) -> int:
+    """The IR version that saving would write.
+
+    A new model gets the lowest, 4 or above, that its opsets and contents allow. A loaded one keeps
+    its own unless an edit needs more, and one that the user states yields only to the contents.
+    """
+    stated, extras = module._ir_version, module._extras or NEW_MODEL
+    if stated is None:
+        return max({FREE_INITIALIZERS} | needed_versions(module))
+    needs = needed_versions(module) if stated == extras.ir_version else _content_needs(module)
+    return max({stated} | (needs - extras.needs))
+
+
+def needed_versions(module: Module) -> frozenset[int]:
+    """The IR versions that brought the opsets and features that a model uses."""
+    opsets = module._graph._tree.opsets.items()
+    return _content_needs(module) | {_opset_need(domain, version) for domain, version in opsets}
+
+
+@functools.lru_cache(maxsize=256)
+def _opset_need(domain: str, version: int) -> int:
+    if domain not in _OPSET_COLUMNS:
+        return 0
+    releases: list[Any] = onnx.helper.VERSION_TABLE
+    knowing = (row[1] for row in releases if row[_OPSET_COLUMNS[domain]] >= version)
+    return int(next(knowing, onnx.IR_VERSION))
+
+
+def _content_needs(module: Module) -> frozenset[int]:
+    return frozenset(need for graph in module.all_graphs() for need in _graph_needs(graph))
+
+
+def _graph_needs(graph: Graph) -> Iterator[int]:
+    if isinstance(graph, Function):
+        yield from _function_needs(graph)
+    if graph._metadata:
+        yield _METADATA
+    for value in graph._names.values():
+        if value._declared or value._tensor or value._metadata:
+            yield from _value_needs(value)
+    for node in graph._nodes._as_list():
+        if node._metadata:
+            yield _METADATA
+        if node._overload:
+            yield _OVERLOADS
+        if node._extras is not None and NODE_DEVICES in node._extras.kept:
+            yield _DEVICE_CONFIGURATIONS
+        for attribute in node._attrs.values():
+            if type(attribute) not in _PLAIN_ATTRIBUTES:
+                yield from _attribute_needs(attribute)
+
+
+def _function_needs(function: Function) -> Iterator[int]:
+    yield _FUNCTIONS
+    if function._overload:
+        yield _OVERLOADS
+    if any(value._declared or value._doc for value in function._names.values()):
+        yield _FUNCTION_VALUE_INFO
+    for default in function._attrs.values():
+        if default is not None:
+            yield _ATTRIBUTE_DEFAULTS
+            yield from _attribute_needs(default)
+
+
+def _value_needs(value: Outlet) -> Iterator[int]:
+    if value._metadata:
+        yield _METADATA
+    if value._tensor is not None and value._is_input:
+        yield FREE_INITIALIZERS
+    yield from _attribute_needs(value._tensor)
+    yield from _attribute_needs(value._declared)
+
+
+def _attribute_needs(value: object) -> Iterator[int]:
+    if isinstance(value, AttrList):
+        for item in () if value.kind in _PLAIN_LISTS else value:
+            yield from _attribute_needs(item)
+    elif isinstance(value, Tensor):
+        yield _DTYPES.get(value.dtype, 0)
+    elif isinstance(value, SparseTensor):
+        yield max(_SPARSE_TENSORS, _DTYPES.get(value.dtype, 0))
+    while isinstance(value, ValueType):
+        if isinstance(value, OptionalType | SparseTensorType):
+            yield _OPTIONAL_AND_SPARSE_TYPES
+        if hasattr(value, "dtype"):
+            yield _DTYPES.get(value.dtype, 0)
+        value = getattr(value, "element", None)

@@ -1,0 +1,1 @@
+"""Python source that builds a model."""

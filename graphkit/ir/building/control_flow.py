@@ -1,0 +1,149 @@
+"""Builds If, Loop and Scan from Python callables, which may close over outer values."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphkit.errors import GraphError
+from graphkit.ir.core import mutations, naming
+from graphkit.ir.core.tree import Atomic
+from graphkit.ir.outlet import Outlet
+from graphkit.types import BOOL, INT64, TensorType, ValueType, widen
+
+if TYPE_CHECKING:
+    from graphkit.ir.graph import Graph
+
+
+def build_if(
+    graph: Graph, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any], name: str
+) -> Any:
+    """An If node."""
+    with Atomic(graph._tree):
+        branches = {
+            "then_branch": _Body(graph, "then", then, []),
+            "else_branch": _Body(graph, "else", otherwise, []),
+        }
+        first, second = branches.values()
+        if len(first.results) != len(second.results):
+            raise GraphError(
+                f"One branch of if_ gives {len(first.results)} results "
+                f"and the other {len(second.results)}."
+            )
+        # Each branch's literals take their dtypes from the other branch.
+        first.finish(second.results)
+        second.finish(first.graph._outputs)
+        bodies = {key: body.graph for key, body in branches.items()}
+        return _unwrap(graph.op._add("If", [condition], bodies, None, name=name))
+
+
+def build_loop(
+    graph: Graph, build: Callable[..., Any], state: Sequence[Any], trips: Any, cond: Any, name: str
+) -> Any:
+    """A Loop node."""
+    with Atomic(graph._tree):
+        initial = _outlets(graph, state, "state")
+        # With no condition ONNX would ignore the one that the body returns.
+        cond = True if cond is None else cond
+        flag = (
+            cond.type if isinstance(cond, Outlet) and cond.dtype == BOOL else TensorType(BOOL, ())
+        )
+        body = _Body(
+            graph, "loop", build, [TensorType(INT64, ()), flag, *(v.type for v in initial)]
+        )
+        if len(body.results) < max(1 + len(initial), 2):
+            raise GraphError(
+                f"A loop's body returns the condition, its {len(initial)} state values and any to "
+                f"scan, at least two in all; this one returned {len(body.results)}."
+            )
+        body.finish(body.graph._inputs[1:])
+        _widen_state(body.graph._inputs[2:], body.graph._outputs[1:])
+        return _unwrap(
+            graph.op._add("Loop", [trips, cond, *initial], {"body": body.graph}, None, name=name)
+        )
+
+
+def build_scan(
+    graph: Graph, build: Callable[..., Any], state: Sequence[Any], inputs: Sequence[Any], name: str
+) -> Any:
+    """A Scan node, over the first axis of each input."""
+    if graph.opset < 9:
+        raise GraphError(f"scan needs opset 9 or later, and the graph is at {graph.opset}.")
+    with Atomic(graph._tree):
+        initial, scanned = _outlets(graph, state, "state"), _outlets(graph, inputs, "inputs")
+        slices = [v.dtype and TensorType(v.dtype, v.shape and v.shape[1:]) for v in scanned]
+        body = _Body(graph, "scan", build, [*(value.type for value in initial), *slices])
+        body.finish(body.graph._inputs[: len(initial)])
+        attributes = {"body": body.graph, "num_scan_inputs": len(scanned)}
+        return _unwrap(graph.op._add("Scan", [*initial, *scanned], attributes, None, name=name))
+
+
+class _Body:
+    """A subgraph filled by running a callable."""
+
+    def __init__(
+        self, parent: Graph, name: str, build: Callable[..., Any], types: Sequence[ValueType | None]
+    ) -> None:
+        _check_parameters(name, build, len(types))
+        self.graph = graph = parent._new_subgraph(name)
+        arguments = [
+            graph.input(naming.fresh_name(graph, f"{name}_input"), type_) for type_ in types
+        ]
+        tree = parent._tree
+        outer, tree.building = tree.building, graph
+        try:
+            returned = build(*arguments)
+        finally:
+            tree.building = outer
+        self.results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if not self.results or any(result is None for result in self.results):
+            raise GraphError(
+                f"The {name} body must return outlets, arrays or scalars, not {returned!r}."
+            )
+
+    def finish(self, likes: Sequence[Any]) -> None:
+        """Make the results the subgraph's outputs; a literal takes the dtype of its `like`."""
+        graph = self.graph
+        for index, result in enumerate(self.results):
+            like = likes[index] if index < len(likes) else None
+            usable = isinstance(like, Outlet) and like.dtype is not None
+            value = graph.op._operand(result, like if usable else None)
+            if value._graph is not graph or value._producer is None or value._output_of:
+                value = graph.op._emit("Identity", [value])
+            mutations.splice_outputs(graph, index, index, [value])
+
+
+def _check_parameters(name: str, build: Callable[..., Any], count: int) -> None:
+    if not callable(build):
+        raise GraphError(
+            f"The {name} body must be a function, as in `lambda: x + 1`, not {build!r}."
+        )
+    try:
+        inspect.signature(build).bind(*range(count))
+    except TypeError as error:
+        raise GraphError(f"The {name} body is given {count} arguments: {error}.") from None
+    except ValueError:
+        pass  # a built-in has no signature to check
+
+
+def _outlets(graph: Graph, operands: Sequence[Any], role: str) -> list[Outlet]:
+    if not isinstance(operands, list | tuple):
+        raise GraphError(f"{role}= takes a list, as in {role}=[x].")
+    return [graph.op._operand(operand) for operand in operands]
+
+
+def _widen_state(entering: Sequence[Outlet], leaving: Sequence[Outlet]) -> None:
+    """Loosen the state's shapes until they cover every iteration."""
+    changed = True
+    while changed:
+        changed = False
+        for before, after in zip(entering, leaving, strict=False):
+            old, new = before._declared, after.type
+            if old and new and old.signature == new.signature and widen(old, new) != old:
+                mutations.set_declared(before, widen(old, new))
+                changed = True
+
+
+def _unwrap(outputs: list[Outlet]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

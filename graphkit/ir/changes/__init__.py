@@ -1,0 +1,1 @@
+"""Checked edits, transactions and the checks behind them."""

@@ -1,0 +1,93 @@
+"""Blocks of edits that are checked as a whole and undone as a whole."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from graphkit.errors import GraphError
+from graphkit.ir.changes import check
+from graphkit.ir.core import ordering
+from graphkit.ir.core.tree import Atomic, Tree, Undo
+from graphkit.ir.inference import propagation
+
+if TYPE_CHECKING:
+    from graphkit.ir.graph import Graph
+    from graphkit.ir.node import Node
+
+
+@contextlib.contextmanager
+def transaction(graph: Graph) -> Iterator[None]:
+    """Defer checks to the end of the block, and undo it all on any exception.
+
+    Only problems that the block brought count, so a broken model can be repaired in steps.
+    """
+    main = graph._tree
+    trees = list(dict.fromkeys([main, *(function._tree for function in main.functions.values())]))
+    known = _problems(trees)
+    with Atomic(*trees):
+        assert main.journal is not None
+        start = len(main.journal)
+        for tree in trees:
+            propagation.ensure_baseline(tree.root)
+            tree.deferring += 1
+        try:
+            yield
+        finally:
+            for tree in trees:
+                tree.deferring -= 1
+        for culprit, message in _problems(trees).items():
+            if culprit not in known:
+                raise GraphError(message)
+        _refuse_new_cycles(main.journal[start:])
+
+
+@contextlib.contextmanager
+def checked_edit(graph: Graph, readers: Iterable[Node] = ()) -> Iterator[None]:
+    """One edit, undone if it raises or if it breaks one of `readers` outside a transaction.
+
+    Nodes further downstream are inferred again only when their types are next needed.
+    """
+    tree = graph._tree
+    # Done outside the journal, so that a rollback does not throw the work away.
+    propagation.infer_unedited(graph)
+    sound = [] if tree.deferring else [node for node in readers if failure(node) is None]
+    with Atomic(tree):
+        propagation.ensure_baseline(graph)
+        yield
+        for node in sound:
+            if node._graph is not None and (message := failure(node)):
+                raise GraphError(
+                    f"{message} If later edits mend this, make them in one `with model.edit():`."
+                )
+
+
+def failure(node: Node) -> str | None:
+    """What is wrong with a node, if anything."""
+    propagation.refresh(node.graph, node)
+    return node.graph._tree.failed.get(node)
+
+
+def _problems(trees: Sequence[Tree]) -> dict[object, str]:
+    problems: dict[object, str] = {}
+    for tree in trees:
+        propagation.refresh(tree.root)
+        for value in list(tree.doubtful):
+            if message := check.definition_problem(value):
+                problems[value] = message
+            elif value.is_defined:
+                del tree.doubtful[value]
+        problems.update(check.failures(tree).items())
+    return problems
+
+
+def _refuse_new_cycles(entries: Sequence[Undo]) -> None:
+    """Sort each graph that was in order until this block disturbed it."""
+    was_sorted = {}
+    for undo, arguments in reversed(entries):
+        if undo is setattr and arguments[1] == "is_sorted":
+            was_sorted[id(arguments[0])] = arguments
+    for nodes, _, before in was_sorted.values():
+        if before and len(nodes):
+            ordering.sort(nodes[-1].graph)

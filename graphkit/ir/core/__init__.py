@@ -1,0 +1,1 @@
+"""Storage, order and the undo journal."""

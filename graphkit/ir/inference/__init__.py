@@ -1,0 +1,1 @@
+"""Works out the types of a graph's values."""

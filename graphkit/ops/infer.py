@@ -1,0 +1,152 @@
+"""Checks one node and works out what is known of its outputs."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from graphkit.errors import GraphError
+from graphkit.ops.facts import UNKNOWN, Fact
+from graphkit.ops.onnx_inference import infer_with_onnx
+from graphkit.ops.rules import BodyInference, Call, find_rule
+from graphkit.ops.schema.attributes import AttrKind, AttrRef, kind_of
+from graphkit.ops.schema.op_schema import OpSchema, Parameter
+from graphkit.ops.schema.signature import bind_types, check_arity, check_attributes, describe_types
+from graphkit.ops.traits import structural_inputs
+from graphkit.types import FLOAT32, ValueType, as_type, parse_type, with_shape
+
+# Models repeat the same few layers, so most nodes have been seen before.
+_memo: dict[Hashable, Sequence[Fact]] = {}
+_MEMO_CAPACITY = 4096
+_PLAIN_KINDS = (AttrKind.INT, AttrKind.INTS, AttrKind.FLOAT, AttrKind.STRING)
+
+
+def _no_bodies(body: Any, types: Sequence[ValueType | None]) -> Sequence[ValueType | None]:
+    return [None] * len(body.outputs)
+
+
+def infer_node(
+    schema: OpSchema,
+    inputs: Sequence[Fact | None],
+    attributes: Mapping[str, Any],
+    num_outputs: int,
+    infer_body: BodyInference = _no_bodies,
+) -> Sequence[Fact]:
+    """A fact for each output. The GraphError for a bad node completes "node X: ..."."""
+    key = _memo_key(schema, inputs, attributes, num_outputs)
+    facts = _memo.get(key)
+    if facts is None:
+        facts = _infer(schema, list(inputs), attributes, num_outputs, infer_body)
+        if key is not None:
+            if len(_memo) >= _MEMO_CAPACITY:
+                _memo.clear()
+            _memo[key] = facts
+    return facts
+
+
+def _memo_key(
+    schema: OpSchema, inputs: Sequence[Fact | None], attributes: Mapping[str, Any], num_outputs: int
+) -> Hashable:
+    """All that a result depends on, or None where that would take a tensor's whole contents."""
+    if schema.onnx is None or not inputs:
+        return None
+    key: list[Hashable] = [schema, num_outputs]
+    for fact in inputs:
+        if fact is None or (fact.tensor is None and fact.computed is None):
+            key.append(fact and (fact.type or "untyped"))
+        elif (elements := fact.elements) is not None:
+            key.append((fact.type, elements))
+        elif fact.dtype == FLOAT32 and not structural_inputs(schema):
+            key.append((fact.type, "constant"))
+        else:
+            return None
+    for name, value in attributes.items():
+        kind = kind_of(value)
+        if kind not in _PLAIN_KINDS:
+            return None
+        key.append((name, kind, value))
+    return tuple(key)
+
+
+def _infer(
+    schema: OpSchema,
+    inputs: list[Fact | None],
+    attributes: Mapping[str, Any],
+    num_outputs: int,
+    infer_body: BodyInference,
+) -> Sequence[Fact]:
+    check_arity(schema, inputs, num_outputs)
+    check_attributes(schema, attributes)
+    bound = bind_types(schema, inputs)
+    results = _apply_rule(schema, inputs, attributes, num_outputs, infer_body)
+    facts = []
+    for index in range(num_outputs):
+        result = results[index] if index < len(results) else None
+        formal = schema.output_at(index)
+        if result is None:
+            facts.append(_from_signature(formal, bound))
+            continue
+        fact = result if isinstance(result, Fact) else Fact(result)
+        # Constant is exempt because old exporters use it for integers before it allowed them.
+        if fact.type and fact.tensor is None and not formal.accepts(fact.type.signature):
+            allowed = describe_types(formal.allowed)
+            raise GraphError(f"output {index} would be {fact.type}, but can only be {allowed}.")
+        facts.append(fact)
+    return facts
+
+
+def _apply_rule(
+    schema: OpSchema,
+    inputs: list[Fact | None],
+    attributes: Mapping[str, Any],
+    num_outputs: int,
+    infer_body: BodyInference,
+) -> Sequence[Fact | ValueType | None]:
+    if attributes and any(isinstance(value, AttrRef) for value in attributes.values()):
+        return ()
+    rule, takes_untyped = find_rule(schema)
+    if not takes_untyped:
+        for fact in inputs:
+            if fact is not None and fact.type is None:
+                return ()
+    if rule is not None:
+        filled = {**schema.defaults, **attributes} if attributes else schema.defaults
+        results = rule(Call(schema, inputs, filled, num_outputs, infer_body))
+        return results if isinstance(results, list | tuple) else (results,)
+    if schema.infer is not None:
+        return _apply_registered_rule(schema, inputs, attributes)
+    if schema.onnx is None or AttrKind.GRAPH in map(kind_of, attributes.values()):
+        return ()
+    return infer_with_onnx(schema, inputs, attributes, num_outputs)
+
+
+def _apply_registered_rule(
+    schema: OpSchema, inputs: list[Fact | None], attributes: Mapping[str, Any]
+) -> list[ValueType | None]:
+    assert schema.infer is not None
+    types = [fact.type if fact else None for fact in inputs]
+    try:
+        results = schema.infer(*types, **schema.with_defaults(attributes))
+    except Exception as error:  # a user's rule refuses its inputs by raising anything
+        raise GraphError(f"its infer function raised {type(error).__name__}: {error}") from error
+    results = results if isinstance(results, list | tuple) else [results]
+    return [None if result is None else as_type(result) for result in results]
+
+
+def _from_signature(formal: Parameter, bound: Mapping[str, str]) -> Fact:
+    """What the schema alone says of an output: its element type, perhaps, but no shape."""
+    if formal.variable in bound:
+        return _shapeless_fact(bound[formal.variable])
+    return _shapeless_fact(*formal.allowed) if len(formal.allowed) == 1 else UNKNOWN
+
+
+@functools.lru_cache(maxsize=1024)
+def _shapeless_fact(signature: str) -> Fact:
+    return Fact(with_shape(parse_signature(signature), None))
+
+
+def parse_signature(signature: str) -> ValueType:
+    """A type from either its schema spelling, `seq(tensor(float))`, or ONNX text."""
+    return parse_type(re.sub(r"\btensor\((\w+)\)", r"\1", signature))

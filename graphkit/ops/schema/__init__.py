@@ -1,0 +1,1 @@
+"""What operators take and give."""

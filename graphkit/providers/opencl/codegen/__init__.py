@@ -1,0 +1,1 @@
+"""Describes kernels and writes their source."""

@@ -1,0 +1,1 @@
+"""Finds devices and talks to their drivers."""

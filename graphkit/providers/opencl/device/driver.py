@@ -1,0 +1,288 @@
+"""The only module that calls pyopencl. Importing it loads the OpenCL library."""
+
+from __future__ import annotations
+
+import os
+import re
+import sqlite3
+import threading
+import time
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import cast
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from graphkit.errors import DeviceError
+from graphkit.providers.opencl.codegen.programs import Entry, programs
+from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
+from graphkit.providers.opencl.codegen.targets import Capabilities, Target
+from graphkit.providers.opencl.device.discovery import FORK_MESSAGE
+from graphkit.types import Array
+
+_ALIGNMENT = 128
+_SMALLEST_SHARED_BYTES = 1 << 14
+_SMALLEST_BACKGROUND_BYTES = 1 << 18
+_SPARE_POOL_BYTES = 1 << 24
+
+
+def list_devices() -> list[Device]:
+    """Every device that a driver lists, working or not."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    found: list[Device] = []
+    for platform in platforms:
+        try:
+            found += [Device(handle) for handle in platform.get_devices()]
+        except cl.Error:
+            continue
+    return found
+
+
+class Device:
+    """One device's context, queue and built kernels, which all sessions in a process share."""
+
+    context: cl.Context
+    queue: cl.CommandQueue
+    # The public set_arg takes 80 times as long over bytes, which it tries as other types first.
+    set_bytes = staticmethod(getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg))
+
+    def __init__(self, handle: cl.Device) -> None:
+        self._handle = handle
+        self._process = os.getpid()
+        self._build_lock = threading.Lock()
+        self._programs: dict[tuple[str, KernelSource], tuple[cl.Program, Entry]] = {}
+        self._shares_memory = False
+        self.programs_built = 0
+        self.name = handle.name.strip()
+        self.platform = handle.platform.name.strip()
+        self.driver_version = handle.driver_version.strip()
+        self.memory = handle.global_mem_size
+        self.max_allocation = handle.max_mem_alloc_size
+        self.type = _type_name(handle)
+        self.is_integrated = bool(handle.host_unified_memory)
+        self.capabilities = Capabilities(
+            is_cpu=self.type == "cpu",
+            native_width=handle.native_vector_width_float,
+            compute_units=handle.max_compute_units,
+            max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            local_memory=handle.local_mem_size,
+            has_double="cl_khr_fp64" in handle.extensions.split(),
+            explicit_fma=self.type == "cpu" and not self._is_pocl_before(4),
+        )
+
+    def _is_pocl_before(self, major: int) -> bool:
+        version = re.match(r"\d+", self.driver_version)
+        return "Portable" in self.platform and version is not None and int(version[0]) < major
+
+    @contextmanager
+    def doing(self, action: str) -> Iterator[None]:
+        """Refuse to work after a fork, and turn the driver's failures into DeviceError."""
+        if os.getpid() != self._process:
+            raise DeviceError(FORK_MESSAGE)
+        try:
+            yield
+        # pyopencl keeps generated code in a database, which can be full or corrupt.
+        except (cl.Error, MemoryError, sqlite3.Error) as error:
+            raise DeviceError(f"{self.name} could not {action}: {error}") from error
+
+    def start(self) -> None:
+        """Make the context, and prove that the device can build and run a kernel."""
+        with self.doing("build and run a kernel"):
+            self.context = cl.Context([self._handle])
+            timed = cl.command_queue_properties.PROFILING_ENABLE
+            self.queue = cl.CommandQueue(self.context, properties=timed)
+            numbers = np.arange(4, dtype=np.int32)
+            self._shares_memory = self.type == "cpu"
+            buffer = self.upload(numbers)
+            # The probe calls nothing, and this guard spares PoCL a megabyte of declarations.
+            options = ["-D_OPENCL_H_"] if self._is_pocl_before(4) else []
+            kernel = cl.Kernel(self._build(read_file("probe.cl"), *options), "probe")
+            kernel.set_arg(0, buffer)
+            self.enqueue(kernel, (1,), (1,)).wait()
+            # A driver may keep a copy of the host's memory rather than work in it.
+            memory = self.host_memory(buffer)
+            self._shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
+            squares = np.empty_like(numbers)
+            self.read(buffer, squares)
+        if not np.array_equal(squares, numbers * numbers):
+            raise DeviceError(f"{self.name} ran a test kernel and gave a wrong result.")
+
+    def build(
+        self, target: Target, sources: Iterable[KernelSource], launched: Collection[KernelSource]
+    ) -> None:
+        """Build, in one program, those of the kernels that this device does not have yet."""
+        preamble = target.preamble
+        with self.doing("build kernels"), self._build_lock:
+            missing = [source for source in sources if (preamble, source) not in self._programs]
+            for text, entries in programs(target, missing, launched):
+                program = self._build(text)
+                self._programs |= {(preamble, s): (program, entry) for s, entry in entries.items()}
+
+    def _build(self, text: str, *extra_options: str) -> cl.Program:
+        options = ["-cl-std=CL1.2", "-w", *extra_options]
+        exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        if self.type != "cpu" and self._handle.single_fp_config & exact_division:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        program = cl.Program(self.context, text)
+        with warnings.catch_warnings():
+            # Some drivers write to the log despite -w.
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program.build(options)
+        self.programs_built += 1
+        return program
+
+    def entry(self, target: Target, source: KernelSource) -> Entry:
+        """How to call a built source."""
+        return self._programs[target.preamble, source][1]
+
+    def kernel(self, target: Target, source: KernelSource) -> cl.Kernel:
+        """The kernel of a built source's entry, with arguments of its own."""
+        program, entry = self._programs[target.preamble, source]
+        with self.doing("prepare a kernel"):
+            return cl.Kernel(program, entry.kernel)
+
+    def enqueue(
+        self, kernel: cl.Kernel, global_size: tuple[int, ...], local_size: tuple[int, ...]
+    ) -> cl.Event:
+        """Queue a kernel with its present arguments."""
+        return cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size)
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        """A buffer with undefined contents."""
+        self.check_size(nbytes)
+        with self.doing(f"allocate {nbytes:,} bytes"):
+            if self._shares_memory:
+                # A CPU driver allocates at first use, and may abort if that fails.
+                return self._wrap(_aligned_bytes(max(nbytes, 1)), cl.mem_flags.READ_WRITE)
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+
+    def upload(self, array: Array) -> cl.Buffer:
+        """A buffer with a row-major copy of an array."""
+        if not array.size:
+            return self.allocate(0)
+        self.check_size(array.nbytes)
+        with self.doing(f"allocate {array.nbytes:,} bytes"):
+            if self._shares_memory:
+                memory = _aligned_bytes(array.nbytes)
+                np.copyto(memory.view(array.dtype).reshape(array.shape), array)
+                return self._wrap(memory, cl.mem_flags.READ_WRITE)
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(array))
+
+    def upload_through(self, copier: Executor, array: Array) -> cl.Buffer:
+        """As `upload`, but the contents may be undefined until `copier` has finished its work."""
+        if not self._shares_memory or array.nbytes < _SMALLEST_BACKGROUND_BYTES:
+            return self.upload(array)
+        buffer = self.allocate(array.nbytes)
+        memory = cast("Array", buffer.hostbuf).view(array.dtype).reshape(array.shape)
+        try:
+            copier.submit(np.copyto, memory, array)
+        except RuntimeError:
+            # Executors refuse work once the main thread has ended.
+            np.copyto(memory, array)
+        return buffer
+
+    def share(self, array: Array) -> cl.Buffer:
+        """A read-only buffer for an array that will not change. A CPU reads it in place."""
+        in_place = self._shares_memory and array.flags.c_contiguous and array.flags.aligned
+        if not in_place or array.nbytes < _SMALLEST_SHARED_BYTES:
+            return self.upload(array)
+        self.check_size(array.nbytes)
+        with self.doing(f"map {array.nbytes:,} bytes"):
+            return self._wrap(array, cl.mem_flags.READ_ONLY)
+
+    def _wrap(self, memory: Array, access: int) -> cl.Buffer:
+        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+
+    def run_buffers(self) -> RunBuffers:
+        """A new source of buffers for a session's feeds and results."""
+        return RunBuffers(self)
+
+    def check_size(self, nbytes: int) -> None:
+        """Raise DeviceError if no single buffer can be this large."""
+        if nbytes > self.max_allocation:
+            raise DeviceError(
+                f"A tensor of {nbytes:,} bytes is over the limit for one buffer on {self.name}, "
+                f"which is {self.max_allocation:,} bytes."
+            )
+
+    def host_memory(self, buffer: cl.Buffer) -> Array | None:
+        """The very bytes of a buffer from `allocate` or `upload`, if the host can reach them."""
+        return cast("Array", buffer.hostbuf) if self._shares_memory else None
+
+    def read(self, buffer: cl.Buffer, out: Array) -> None:
+        """Fill a contiguous array from the start of a buffer that no queued work writes."""
+        with self.doing("read a buffer"):
+            memory = self.host_memory(buffer)
+            if memory is not None:
+                out[...] = memory[: out.nbytes].view(out.dtype).reshape(out.shape)
+            elif out.size:
+                cl.enqueue_copy(self.queue, out, buffer)
+
+    def write(self, buffer: cl.Buffer, source: Array | cl.Buffer, nbytes: int) -> None:
+        """Overwrite the start of a buffer, from a contiguous array or another buffer."""
+        with self.doing("write a buffer"):
+            if nbytes and not isinstance(source, np.ndarray):
+                cl.enqueue_copy(self.queue, buffer, source, byte_count=nbytes).wait()
+            elif nbytes:
+                cl.enqueue_copy(self.queue, buffer, source)
+
+    def synchronize(self) -> None:
+        """Wait for all queued work."""
+        with self.doing("finish its work"):
+            self.queue.finish()
+
+    def clock_offset(self) -> int:
+        """What to add to an event's times to put them on `time.perf_counter_ns`'s clock."""
+        marker = cl.enqueue_marker(self.queue)
+        now = time.perf_counter_ns()
+        marker.wait()
+        return now - marker.profile.queued
+
+
+class RunBuffers:
+    """Buffers for one session's feeds and results. A GPU is slow to allocate, so it reuses them."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._pool = MemoryPool(ImmediateAllocator(device.queue))
+        self._most_in_use = 0
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        """A buffer with undefined contents, which returns here when it is garbage."""
+        if self._device._shares_memory:
+            return self._device.allocate(nbytes)
+        self._device.check_size(nbytes)
+        pool = self._pool
+        self._most_in_use = max(self._most_in_use, pool.active_bytes + nbytes)
+        # Changing shapes leave buffers that no run asks for again.
+        if pool.managed_bytes > _SPARE_POOL_BYTES + 2 * self._most_in_use:
+            pool.free_held()
+        return cast("cl.Buffer", pool.allocate(max(nbytes, 1)))
+
+    def fed(self, array: Array, is_written: bool = False) -> cl.Buffer:
+        """A buffer for an array that stays as it is until the run ends."""
+        if self._device._shares_memory:
+            return self._device.upload(array) if is_written else self._device.share(array)
+        buffer = self.allocate(array.nbytes)
+        self._device.write(buffer, np.ascontiguousarray(array), array.nbytes)
+        return buffer
+
+
+def _type_name(handle: cl.Device) -> str:
+    if handle.type & cl.device_type.GPU:
+        return "gpu"
+    return "cpu" if handle.type & cl.device_type.CPU else "accelerator"
+
+
+def _aligned_bytes(nbytes: int) -> Array:
+    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + nbytes]

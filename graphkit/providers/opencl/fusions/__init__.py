@@ -1,0 +1,1 @@
+"""Runs several nodes as one kernel."""

@@ -1,0 +1,83 @@
+"""Merges products of one value with several weights, such as a transformer's Q, K and V."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from graphkit.providers.opencl.codegen.expressions import load, result
+from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply
+from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.nodes import (
+    given_inputs,
+    input_of,
+    is_op,
+    output_of,
+    shape_of,
+)
+from graphkit.providers.opencl.lowering.registry import Fusion, fuses
+from graphkit.providers.opencl.ops.products.matmul import multiply, pack_weights
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node, Outlet
+
+
+@attrs.frozen
+class _Projection:
+    nodes: list[Node]
+    weight: Outlet
+    bias: Outlet | None
+
+    @property
+    def output(self) -> Outlet:
+        return output_of(self.nodes[-1])
+
+
+@fuses("MatMul")
+def _find_projections(node: Node, ctx: Lowering) -> Fusion | None:
+    x = input_of(node)
+    first = _projection(ctx, node, x)
+    if first is None or len(shape_of(x)) < 2 or 0 in shape_of(x):
+        return None
+    siblings = sorted(set(x.consumers), key=ctx.position.__getitem__)
+    found = [_projection(ctx, sibling, x) for sibling in siblings]
+    parts = [p for p in found if p is not None and (p.bias is None) == (first.bias is None)]
+    if len(parts) < 2:
+        return None
+    nodes = [member for part in parts for member in part.nodes]
+    outputs = [part.output for part in parts]
+    return Fusion(nodes, lambda ctx: _emit(ctx, x, parts), outputs, early=True)
+
+
+def _projection(ctx: Lowering, node: Node, x: Outlet) -> _Projection | None:
+    """x @ weight + bias, unless merging it would cost it an epilogue or a copy."""
+    if not is_op(node, "MatMul") or node.inputs[0] is not x or ctx.is_taken(node):
+        return None
+    weight, product = input_of(node, 1), output_of(node)
+    if weight.tensor is None or len(weight.tensor.shape) != 2:
+        return None
+    found = _Projection([node], weight, None)
+    add = ctx.sole_consumer(product)
+    if add is not None and is_op(add, "Add"):
+        for bias in given_inputs(add):
+            if bias.tensor is not None and bias.tensor.shape == weight.tensor.shape[1:]:
+                found = _Projection([node, add], weight, bias)
+    is_continued = any(reader.op_type in ELEMENTWISE for reader in found.output.consumers)
+    return None if is_continued or found.output.is_output else found
+
+
+def _emit(ctx: Lowering, x: Outlet, parts: list[_Projection]) -> None:
+    a = ctx.view(x)
+    widths = [shape_of(part.weight)[1] for part in parts]
+    value = result(a.dtype)
+    if parts[0].bias is not None:
+        bias = ctx.packed("joined", [part.bias for part in parts], lambda *all: np.concatenate(all))
+        value = apply("Add", value, load(bias))
+    panels = pack_weights(ctx, [part.weight for part in parts])
+    merged = multiply(ctx, a, panels, ctx.empty((*a.shape[:-1], sum(widths)), a.dtype), value)
+    start = 0
+    for part, width in zip(parts, widths, strict=True):
+        ctx.bind(part.output, merged.sliced(-1, start, width))
+        start += width

@@ -1,0 +1,1 @@
+"""Turns a region's nodes into launches."""

@@ -1,0 +1,107 @@
+"""Generates the macros through which a kernel applies an expression to its results.
+
+The code depends on the operators and dtypes alone. Sizes, strides and scalars are arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from graphkit.providers.opencl.codegen.expressions import Expr, terms
+from graphkit.providers.opencl.codegen.matrix_stacks import Frame
+from graphkit.providers.opencl.codegen.sources import STORED_TYPES, scalar_type
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Lowering
+
+
+@attrs.frozen
+class Chain:
+    """Macros for `kernel_source`, the arguments that end the kernel's list, and the result."""
+
+    defines: dict[str, str]
+    args: list[Argument]
+    shape: tuple[int, ...]
+    out: View
+
+
+def loads_of(value: Expr) -> list[View]:
+    """The views that an expression reads, in the order in which its chain takes them."""
+    return [term.view for term in terms(value) if term.view is not None]
+
+
+def bind_chain(
+    ctx: Lowering, value: Expr, frame: Frame, out: View, loads: Sequence[View], stores: bool = True
+) -> Chain:
+    """A chain that writes `out`. It and `loads` have one shape, and fit the frame.
+
+    Unless it `stores`, it has CHAIN_UPDATE for CHAIN_STORE, and `out` gives only the shape.
+    """
+    shape, tensors = frame.describe(*([out] if stores or not loads else []), *loads)
+    args: list[Argument] = [shape, *(tensors if stores or loads else [])]
+    for term in terms(value):
+        if term.number is not None:
+            args.append(term.number)
+        elif term.problem:
+            args.append(ctx.error_flag(term.problem, term.culprit))
+    return Chain(chain_defines(value, stores), args, shape, out)
+
+
+def chain_defines(value: Expr, stores: bool = True) -> dict[str, str]:
+    """CHAIN_PARAMETERS, CHAIN_BEGIN, and CHAIN_STORE or CHAIN_UPDATE."""
+    writer = _Writer()
+    if stores:
+        target = writer.tensor("chain_out", STORED_TYPES[value.dtype])
+    for term in terms(value):
+        writer.add(term)
+    final = writer.names[value]
+    if stores:
+        macro, last = "CHAIN_STORE", f"store_{STORED_TYPES[value.dtype]}({final}, {target});"
+    else:
+        macro, last = "CHAIN_UPDATE", f"chain_result = {final};"
+    parameters = ["int8 chain_shape", *writer.tensor_parameters, *writer.other_parameters]
+    start = "const int8 chain_at = unravel(outer, chain_shape)"
+    place = "const int chain_row = row, chain_col = col, chain_count = count;"
+    body = " ".join([place, *writer.statements, last])
+    return {
+        "CHAIN_PARAMETERS": "".join(f", {parameter}" for parameter in parameters),
+        "CHAIN_BEGIN(outer)": "; ".join([start, *writer.matrices]),
+        f"{macro}(chain_result, row, col, count)": f"do {{ {body} }} while (0)",
+    }
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.names: dict[Expr, str] = {}
+        self.tensor_parameters: list[str] = []
+        self.other_parameters: list[str] = []
+        self.matrices: list[str] = []
+        self.statements: list[str] = []
+
+    def tensor(self, name: str, element: str) -> str:
+        """Declare a tensor, and give the arguments with which to load or store its lanes."""
+        self.tensor_parameters.append(f"__global {element} *{name}, int8 {name}_layout")
+        self.matrices.append(
+            f"__global {element} *{name}_matrix = {name} + locate(chain_at, {name}_layout)"
+        )
+        address = f"ELEMENT({name}_matrix, {name}_layout, chain_row, chain_col)"
+        return f"{address}, COL_STRIDE({name}_layout), chain_count"
+
+    def add(self, term: Expr) -> None:
+        name = self.names[term] = f"chain_{len(self.names)}"
+        vector = scalar_type(term.dtype) + "v"
+        operands = [self.names[operand] for operand in term.operands]
+        if term.view is not None:
+            stored = STORED_TYPES[term.dtype]
+            text = f"load_{stored}({self.tensor(f'{name}_in', f'const {stored}')})"
+        elif term.number is not None:
+            self.other_parameters.append(f"{scalar_type(term.dtype)} {name}_in")
+            text = f"({vector})({name}_in)"
+        else:
+            text = f"({term.text.format(*operands)})"
+        if term.problem:
+            self.other_parameters.append(f"__global int *{name}_flag, int {name}_offset")
+            failed = f"any(CONVERT(int, {operands[1]}) != 0 && LANES < chain_count)"
+            self.statements.append(f"if ({failed}) atomic_or({name}_flag + {name}_offset, 1);")
+        self.statements.append(f"const {vector} {name} = {text};")

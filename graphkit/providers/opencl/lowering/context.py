@@ -1,0 +1,322 @@
+"""Turns a region's nodes into kernel launches over views."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+
+import attrs
+import numpy as np
+
+from graphkit.errors import DeviceError
+from graphkit.providers.base import blame
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
+from graphkit.providers.opencl.codegen.sources import KernelSource
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage, View
+from graphkit.providers.opencl.device.memory import WeightCache
+from graphkit.providers.opencl.lowering.concatenation import axis_of, extension_of
+from graphkit.providers.opencl.lowering.nodes import (
+    dtype_of,
+    given_inputs,
+    given_outputs,
+    is_op,
+    output_of,
+    shape_of,
+    tensor_of,
+)
+from graphkit.providers.opencl.lowering.registry import FUSIONS, Fusion, Rule
+from graphkit.types import Array, DType
+
+if TYPE_CHECKING:
+    from graphkit.ir import Graph, Node, Outlet
+    from graphkit.providers.opencl.device.driver import Device
+
+Argument: TypeAlias = View | Storage | int | float | np.generic | bytes | tuple[int, ...]
+Choice = TypeVar("Choice")
+
+FLAG_DTYPE: DType = np.dtype(np.int32)
+
+# PoCL compiles a kernel a second time for a grid of 65536 work-items or more.
+_MOST_CPU_GROUPS = 65000
+_MOST_GPU_GROUPS = 65535
+
+
+@attrs.frozen
+class Launch:
+    """One kernel launch, and the nodes whose work it does."""
+
+    source: KernelSource
+    args: list[Storage | bytes]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    nodes: list[Node]
+
+
+@attrs.define
+class Resources:
+    """What all of one session's regions share."""
+
+    device: Device
+    target: Target
+    weights: WeightCache = attrs.Factory(WeightCache)
+    choices: dict[Hashable, Any] = attrs.Factory(dict)
+
+
+class Lowering:
+    """One region on its way to launches. Operators' lowerings receive it as `ctx`."""
+
+    def __init__(self, resources: Resources, region: Graph, copier: Executor) -> None:
+        self.target = resources.target
+        self.launches: list[Launch] = []
+        self.sources: set[KernelSource] = set()
+        self.flags = Storage(0)
+        self.flag_messages: list[str] = []
+        self.dynamic_shapes: dict[Outlet, View] = {}
+        self.copies: set[tuple[View, View]] = set()
+        """Each source and target that a Concat has copied."""
+        self.position = {node: index for index, node in enumerate(region.nodes)}
+        self.inputs = [self.empty(shape_of(v), dtype_of(v)) for v in region.inputs]
+        self._resources = resources
+        self._copier = copier
+        self._views = dict(zip(region.inputs, self.inputs, strict=True))
+        self._reserved: dict[Outlet, View] = {}
+        self._fusions: dict[Node, Fusion] = {}
+        self._taken: set[Node] = set()
+        self._current: list[Node] = []
+
+    def lower_nodes(self, rules: Mapping[Node, Rule]) -> None:
+        """Lower every node, in order."""
+        self._find_fusions()
+        for node in self.position:
+            if node in self._fusions:
+                self._current = list(self._fusions[node].nodes)
+                self._fusions[node].emit(self)
+            elif node not in self._taken:
+                self._current = []
+                self.take(node)
+                self._lower_node(node, rules[node])
+
+    def _lower_node(self, node: Node, rule: Rule) -> None:
+        outputs = given_outputs(node)
+        if not rule.dynamic and all(0 in shape_of(outlet) for outlet in outputs):
+            for outlet in outputs:
+                self.output(outlet)
+        else:
+            rule.lower(self, node)
+
+    def _find_fusions(self) -> None:
+        for node in self.position:
+            for find in FUSIONS.get(node.op_type, ()) if node.is_op(node.op_type) else ():
+                fusion = None if node in self._taken else find(node, self)
+                if fusion is not None and self._is_separable(fusion):
+                    self.schedule(fusion)
+
+    def schedule(self, fusion: Fusion) -> None:
+        """Take a fusion's nodes, and emit it when its turn comes."""
+        place = min if fusion.early else max
+        self._fusions[place(fusion.nodes, key=self.position.__getitem__)] = fusion
+        self._taken.update(fusion.nodes)
+
+    def _is_separable(self, fusion: Fusion) -> bool:
+        members = set(fusion.nodes)
+        bound = fusion.outputs or given_outputs(fusion.nodes[-1])
+        inner = [v for node in fusion.nodes for v in given_outputs(node) if v not in bound]
+        return self._taken.isdisjoint(members) and all(
+            not outlet.is_output and members.issuperset(outlet.consumers) for outlet in inner
+        )
+
+    def work_for(self, outlet: Outlet) -> None:
+        """Count the launches that follow as work for this value's producer."""
+        self._current = [] if outlet.producer is None else [outlet.producer]
+
+    def take(self, node: Node) -> None:
+        """Mark a later node as lowered, as part of the present one."""
+        self._taken.add(node)
+        self._current.append(node)
+
+    def is_taken(self, node: Node) -> bool:
+        """Whether a node is lowered, or is part of a fusion."""
+        return node in self._taken
+
+    def is_ready(self, outlet: Outlet) -> bool:
+        """Whether `view` can give a value yet."""
+        return outlet in self._views or outlet.tensor is not None
+
+    def sole_consumer(self, outlet: Outlet) -> Node | None:
+        """The one node that needs a value, if there is just one and it is not taken."""
+        readers = set(outlet.consumers)
+        if outlet.is_output or len(readers) != 1 or not readers.isdisjoint(self._taken):
+            return None
+        return readers.pop()
+
+    def remembered(self, key: Hashable, value: Choice) -> Choice:
+        """The session's first value for a key, so that new shapes repeat an earlier choice."""
+        return cast("Choice", self._resources.choices.setdefault(key, value))
+
+    def view(self, outlet: Outlet) -> View:
+        """Where a value is. A constant is uploaded once for the session."""
+        if outlet not in self._views:
+            tensor = tensor_of(outlet)
+            assert tensor is not None, f"{outlet.name} is read before it is computed"
+            self._views[outlet] = self._resources.weights.get(
+                None, [tensor], lambda: self._uploaded(tensor.numpy(), shared=True)
+            )
+        return self._views[outlet]
+
+    def bind(self, outlet: Outlet, view: View) -> None:
+        """Say where a node's output is."""
+        self._views[outlet] = view
+
+    def bind_dynamic(self, outlet: Outlet, data: View, shape: View) -> None:
+        """Bind a result at the start of `data`, whose sizes a kernel writes to `shape` as int32."""
+        self.bind(outlet, data)
+        self.dynamic_shapes[outlet] = shape
+
+    def packed(
+        self, key: Hashable, outlets: Sequence[Outlet | None], pack: Callable[..., Array]
+    ) -> View:
+        """`pack` of constants' arrays, uploaded row-major once for the session and the key."""
+        tensors = [tensor_of(outlet) for outlet in outlets]
+
+        def make() -> View:
+            return self._uploaded(pack(*[None if t is None else t.numpy() for t in tensors]))
+
+        given = tuple(tensor is not None for tensor in tensors)
+        return self._resources.weights.get(
+            (key, given), [t for t in tensors if t is not None], make
+        )
+
+    def constant(self, array: Array) -> View:
+        """A table for this plan alone."""
+        return self._uploaded(array)
+
+    def _uploaded(self, array: Array, shared: bool = False) -> View:
+        device = self._resources.device
+        view = self.empty(array.shape, array.dtype)
+        view.storage.buffer = (
+            device.share(array) if shared else device.upload_through(self._copier, array)
+        )
+        return view
+
+    def empty(self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None) -> View:
+        """Scratch memory, reserved from the first launch that names it until the last."""
+        view = View.new(shape, dtype, order)
+        if view.size > MAX_ELEMENTS:
+            raise DeviceError(f"A tensor of shape {view.shape} is too large for OpenCL kernels.")
+        return view
+
+    def output(self, outlet: Outlet, order: Sequence[int] | None = None) -> View:
+        """New memory for a value, dense in `order`."""
+        self.bind(outlet, self.empty(shape_of(outlet), dtype_of(outlet), order))
+        return self._views[outlet]
+
+    def destination(
+        self,
+        outlet: Outlet,
+        order: Sequence[int] | None = None,
+        accept: Callable[[View], bool] = lambda view: True,
+    ) -> View:
+        """Memory for a value that spares its consumer a copy if `accept` allows, else `output`."""
+        order = range(len(shape_of(outlet))) if order is None else order
+        view = self._reserved.get(outlet)
+        consumer = self.sole_consumer(outlet)
+        if view is None and consumer is not None and is_op(consumer, "Concat"):
+            view = self._part_of_concat(outlet, consumer, order, accept)
+        elif view is None and consumer is not None and is_op(consumer, "Transpose"):
+            view = self._before_transpose(outlet, consumer, order, accept)
+        if view is None:
+            return self.output(outlet, order)
+        self.bind(outlet, view)
+        return view
+
+    def _part_of_concat(
+        self, outlet: Outlet, concat: Node, order: Sequence[int], accept: Callable[[View], bool]
+    ) -> View | None:
+        parts, axis = given_inputs(concat), axis_of(concat)
+        memory = self._memory_from(concat, order)
+        start = sum(shape_of(part)[axis] for part in parts[: parts.index(outlet)])
+        part = memory[output_of(concat)].sliced(axis, start, shape_of(outlet)[axis])
+        if not accept(part):
+            return None
+        self._reserved |= memory
+        return part
+
+    def joined(self, concat: Node, order: Sequence[int] | None) -> View:
+        """`destination` for a Concat, which is the start of a longer one's memory if it can be."""
+        outlet = output_of(concat)
+        if extension_of(concat) is not None:
+            self._reserved |= self._memory_from(concat, order)
+        return self.destination(outlet, order)
+
+    def _memory_from(self, concat: Node, order: Sequence[int] | None) -> dict[Outlet, View]:
+        """Memory for the results of a Concat and of those that extend it in turn."""
+        results = [output_of(concat)]
+        if results[0] in self._reserved:
+            return {results[0]: self._reserved[results[0]]}
+        while (longer := extension_of(concat)) is not None:
+            if output_of(longer) in self._reserved or self.is_ready(output_of(longer)):
+                break
+            results.append(output_of(concat := longer))
+        whole = self.empty(shape_of(results[-1]), dtype_of(results[-1]), order)
+        axis = axis_of(concat)
+        return {each: whole.sliced(axis, 0, shape_of(each)[axis]) for each in results}
+
+    def _before_transpose(
+        self, outlet: Outlet, transpose: Node, order: Sequence[int], accept: Callable[[View], bool]
+    ) -> View | None:
+        permutation = transpose.attrs.get("perm")
+        if not permutation or permutation[-1] != order[-1]:
+            return None
+        view = self.empty(shape_of(outlet), dtype_of(outlet), permutation)
+        return view if accept(view) else None
+
+    def error_flag(self, problem: str, node: Node | None = None) -> View:
+        """An integer that a kernel sets to make the run fail, naming the node and the problem."""
+        node = self._current[0] if node is None else node
+        self.flag_messages.append(str(blame(node.label, node.op_type, ValueError(f"{problem}."))))
+        self.flags.nbytes += FLAG_DTYPE.itemsize
+        return View(self.flags, FLAG_DTYPE, (), (), len(self.flag_messages) - 1)
+
+    def prepare(self, source: KernelSource) -> None:
+        """Build a kernel with the region's others, because another shape may need it."""
+        self.sources.add(source)
+
+    def launch(
+        self,
+        source: KernelSource,
+        args: Sequence[Argument],
+        groups: int | Sequence[int],
+        local: Sequence[int] | None = None,
+    ) -> None:
+        """Run a number of work-groups of size `local`, which is all ones by default."""
+        self.prepare(source)
+        counts = (groups,) if isinstance(groups, int) else tuple(groups)
+        local = (1,) * len(counts) if local is None else tuple(local)
+        if all(counts):
+            size = tuple(count * side for count, side in zip(counts, local, strict=True))
+            self.launches.append(Launch(source, _encoded(args), size, local, self._current))
+
+    def launch_items(self, source: KernelSource, args: Sequence[Argument], count: int) -> None:
+        """Run a kernel that loops over `count` items with FOR_EACH_ITEM."""
+        most = _MOST_CPU_GROUPS if self.target.family == "cpu" else _MOST_GPU_GROUPS
+        size = self.target.group_size
+        self.launch(source, args, min(blocks_in(count, size), most), (size,))
+
+
+def _encoded(args: Sequence[Argument]) -> list[Storage | bytes]:
+    encoded: list[Storage | bytes] = []
+    for arg in args:
+        if isinstance(arg, View):
+            encoded += [arg.storage, struct.pack("i", arg.offset)]
+        elif isinstance(arg, Storage | bytes):
+            encoded.append(arg)
+        elif isinstance(arg, np.generic):
+            encoded.append(arg.tobytes())
+        elif isinstance(arg, tuple):
+            encoded.append(struct.pack("8i", *arg, *[0] * (8 - len(arg))))
+        else:
+            encoded.append(struct.pack("i" if isinstance(arg, int) else "f", arg))
+    return encoded

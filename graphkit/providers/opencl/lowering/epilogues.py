@@ -1,0 +1,133 @@
+"""Finds the elementwise nodes that can run inside the kernel that computes their operand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from graphkit.providers.opencl.codegen.expressions import Expr, load, scalar, terms
+from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply, cast
+from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.nodes import (
+    dtype_of,
+    given_inputs,
+    output_of,
+    shape_of,
+    tensor_of,
+)
+
+if TYPE_CHECKING:
+    from graphkit.ir import Node, Outlet
+
+# A device need only allow 1024 bytes of arguments, and a tensor takes up to 64.
+MOST_TENSORS = 8
+_MOST_NODES = 24
+_MOST_OPERANDS = 20
+
+
+def operands_of(node: Node) -> list[Outlet]:
+    """The inputs whose elements an elementwise node reads."""
+    return given_inputs(node)[: 1 if node.op_type == "CastLike" else None]
+
+
+def node_expression(ctx: Lowering, node: Node, known: dict[Outlet, Expr]) -> Expr:
+    """An elementwise node's result. Its operands are taken from `known`, or are added to it."""
+    for index, outlet in enumerate(operands_of(node)):
+        if outlet not in known:
+            known[outlet] = operand(ctx, outlet, is_exponent=(node.op_type, index) == ("Pow", 1))
+    if node.op_type in ("Cast", "CastLike"):
+        return cast(known[operands_of(node)[0]], dtype_of(output_of(node)))
+    operands = [None if outlet is None else known[outlet] for outlet in node.inputs]
+    attributes = node.attrs.with_defaults()
+    attributes.pop("consumed_inputs", None)
+    value = apply(node.op_type, *operands, **attributes)
+    return attrs.evolve(value, culprit=node) if value.problem and not value.culprit else value
+
+
+def operand(ctx: Lowering, outlet: Outlet, is_exponent: bool = False) -> Expr:
+    """A value as an expression.
+
+    A constant of one element but some rank is still loaded, since it may grow with the shapes.
+    """
+    tensor = tensor_of(outlet)
+    if tensor is not None and (tensor.shape == () or (is_exponent and tensor.size == 1)):
+        return scalar(tensor.numpy().item(), tensor.dtype)
+    return load(ctx.view(outlet))
+
+
+def following_nodes(
+    ctx: Lowering,
+    start: Outlet,
+    is_ready: Callable[[Outlet], bool],
+    tensors: int = 0,
+    may_broadcast: bool = False,
+) -> list[Node]:
+    """The longest run of elementwise nodes after `start` of which only the last result is needed.
+
+    `tensors` is how many the kernel already loads for its chain.
+    """
+    chain: list[Node] = []
+    complete = 0
+    inside = {start}
+    outside: set[Outlet] = set()
+    waiting: set[Node] = set()
+    newest = start
+    while len(chain) < _MOST_NODES and not newest.is_output:
+        waiting.update(newest.consumers)
+        if not waiting:
+            break
+        node = min(waiting, key=ctx.position.__getitem__)
+        if node.op_type not in ELEMENTWISE or not node.is_op(node.op_type) or ctx.is_taken(node):
+            break
+        outside.update(outlet for outlet in operands_of(node) if outlet not in inside)
+        if tensors + sum(map(_is_loaded, outside)) > MOST_TENSORS or len(outside) > _MOST_OPERANDS:
+            break
+        if not all(map(is_ready, outside)) or not _fits(ctx, node, start, may_broadcast):
+            break
+        waiting.remove(node)
+        chain.append(node)
+        newest = output_of(node)
+        inside.add(newest)
+        if not waiting:
+            complete = len(chain)
+    return chain[:complete]
+
+
+def loaded_by(start: Outlet, nodes: Sequence[Node]) -> set[Outlet]:
+    """The tensors that a run of nodes reads, other than `start` and their own results."""
+    inside = {start, *map(output_of, nodes)}
+    return {v for node in nodes for v in operands_of(node) if v not in inside and _is_loaded(v)}
+
+
+def _is_loaded(outlet: Outlet) -> bool:
+    return outlet.tensor is None or outlet.tensor.shape != ()
+
+
+def _fits(ctx: Lowering, node: Node, start: Outlet, may_broadcast: bool) -> bool:
+    """Whether the node keeps the shape, or did for the first shapes that the session saw."""
+    is_same = shape_of(output_of(node)) == shape_of(start)
+    was_same = ctx.remembered(("same shape", node.label, start.name), is_same)
+    return was_same and (is_same or may_broadcast)
+
+
+def chain_expression(ctx: Lowering, nodes: Sequence[Node], given: Mapping[Outlet, Expr]) -> Expr:
+    """The last of the nodes' results, from the values in `given`."""
+    known = dict(given)
+    value = next(reversed(known.values()))
+    for node in nodes:
+        value = known[output_of(node)] = node_expression(ctx, node, known)
+    return value
+
+
+def absorb(
+    ctx: Lowering, outlet: Outlet, value: Expr, may_broadcast: bool = False
+) -> tuple[Outlet, Expr]:
+    """Take the elementwise nodes that follow a value. Gives their result and its expression."""
+    tensors = sum(term.view is not None for term in terms(value))
+    nodes = following_nodes(ctx, outlet, ctx.is_ready, tensors, may_broadcast)
+    for node in nodes:
+        ctx.take(node)
+    last = output_of(nodes[-1]) if nodes else outlet
+    return last, chain_expression(ctx, nodes, {outlet: value})

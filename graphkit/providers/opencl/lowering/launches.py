@@ -1,0 +1,234 @@
+"""A lowered region as kernels and their arguments, ready to be queued again and again."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import attrs
+import numpy as np
+
+from graphkit.errors import RunError
+from graphkit.providers.base import Executable, Recorder, RunContext, Value, to_host
+from graphkit.providers.opencl.codegen.views import Storage, View
+from graphkit.providers.opencl.device.arrays import OpenCLArray
+from graphkit.providers.opencl.device.memory import Arena, assign_slots
+from graphkit.providers.opencl.lowering.context import FLAG_DTYPE, Launch, Lowering
+
+if TYPE_CHECKING:
+    from pyopencl import Buffer, Event, Kernel
+
+    from graphkit.providers.opencl.device.driver import Device
+
+_Argument: TypeAlias = "Buffer | bytes | int | None"
+
+# Queued kernels cannot be cancelled, so a run stays at most two batches ahead of the device.
+_BATCH = 64
+# Equals no argument, so the one that follows is always set.
+_UNKNOWN = -1
+
+
+@attrs.frozen
+class Result:
+    """A region's output, alone in its storage. If it has `shape`, kernels write its sizes there."""
+
+    view: View
+    shape: View | None = None
+
+
+@attrs.frozen
+class _Step:
+    """A launch, with the arguments to set before it. An int stands for one of the run's buffers."""
+
+    kernel: Kernel
+    args: list[tuple[int, _Argument]]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+
+
+class Plan(Executable):
+    """Runs a region's launches and waits for them, so that failures surface where they happen.
+
+    A session has one object for each kernel, because making one costs a hundred launches.
+    A repeat run sets only the arguments that differ from those that a kernel already has.
+    """
+
+    def __init__(
+        self, device: Device, arena: Arena, lowered: Lowering, results: list[Result], reuse: bool
+    ) -> None:
+        self._device = device
+        self._arena = arena
+        self._identity = object()
+        self._allocate = arena.run_buffers.allocate if reuse else device.allocate
+        self._inputs = lowered.inputs
+        self._results = results
+        self._flags = lowered.flags
+        self._flag_messages = lowered.flag_messages
+        self._target = lowered.target
+        device.build(self._target, lowered.sources, {launch.source for launch in lowered.launches})
+        places = self._place_storage(lowered.launches, reuse)
+        self._steps = [self._step(launch, places) for launch in lowered.launches]
+        self._repeat_steps = self._without_kept_arguments()
+        self._descriptions = [_description(launch) for launch in lowered.launches]
+
+    def _place_storage(self, launches: Sequence[Launch], reuse: bool) -> dict[Storage, int]:
+        """Where each storage is among a run's buffers: first its own, then the arena's."""
+        lifetimes = _lifetimes(launches)
+        for storage in lifetimes:
+            self._device.check_size(storage.nbytes)
+        self._read = [view.storage in lifetimes for view in self._inputs]
+        returned = [v.storage for r in self._results for v in (r.view, r.shape) if v is not None]
+        fed = [view.storage for view in self._inputs if view.storage in lifetimes]
+        external = {self._flags, *returned, *fed}
+        scratch = {s: life for s, life in lifetimes.items() if s not in external}
+        self._fresh = returned if reuse else [*returned, *scratch]
+        self._own = [*self._fresh, *fed, *([self._flags] if self._flag_messages else [])]
+        slots, sizes = assign_slots(scratch if reuse else {})
+        self._arena.reserve(sizes)
+        places = {storage: len(self._own) + slot for storage, slot in slots.items()}
+        return places | {storage: index for index, storage in enumerate(self._own)}
+
+    def _step(self, launch: Launch, places: dict[Storage, int]) -> _Step:
+        args: list[_Argument] = []
+        kernel, entry = self._arena.kernel(self._target, launch.source)
+        for arg in entry.arguments(launch.args):
+            if isinstance(arg, Storage):
+                args.append(places[arg] if arg.buffer is None else arg.buffer)
+            else:
+                args.append(arg)
+        return _Step(kernel, list(enumerate(args)), launch.global_size, launch.local_size)
+
+    def _without_kept_arguments(self) -> list[_Step]:
+        # A run's own buffers are new, so they are not kept from the run before.
+        held = {
+            id(step.kernel): [
+                _UNKNOWN if isinstance(arg, int) and arg < len(self._own) else arg
+                for _, arg in step.args
+            ]
+            for step in self._steps
+        }
+        steps = []
+        for step in self._steps:
+            before = held[id(step.kernel)]
+            args = [(index, arg) for index, arg in step.args if not _is_same(arg, before[index])]
+            steps.append(_Step(step.kernel, args, step.global_size, step.local_size))
+            held[id(step.kernel)] = [arg for _, arg in step.args]
+        return steps
+
+    def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
+        device = self._device
+        with device.doing("run kernels"):
+            own = [self._allocate(storage.nbytes) for storage in self._fresh]
+            for view, value, is_read in zip(self._inputs, inputs, self._read, strict=True):
+                if is_read:
+                    own.append(self._fed(view, value, context.recorder))
+            if self._flag_messages:
+                clear = np.zeros(len(self._flag_messages), FLAG_DTYPE)
+                own.append(self._arena.run_buffers.fed(clear, is_written=True))
+            events = self._execute(own, context)
+            if context.recorder is not None:
+                self._record(events, context.recorder)
+        buffers = dict(zip(self._own, own, strict=True))
+        if self._flag_messages:
+            flags = self._read_integers(buffers[self._flags], len(self._flag_messages))
+            if any(flags):
+                raise RunError(self._flag_messages[np.flatnonzero(flags)[0]])
+        return [self._result(result, buffers) for result in self._results]
+
+    def _fed(self, view: View, value: Value, recorder: Recorder | None) -> Buffer:
+        start = time.perf_counter_ns()
+        is_here = isinstance(value, OpenCLArray) and value.device is self._device
+        if not is_here:
+            value = np.asarray(to_host(value))
+        if value.dtype != view.dtype or value.shape != view.shape:
+            raise RunError(
+                f"OpenCL kernels for {view.dtype} {view.shape} were given "
+                f"{value.dtype} {value.shape}: a value does not have its declared type."
+            )
+        buffer: Buffer = value.buffer if is_here else self._arena.run_buffers.fed(value)
+        if recorder is not None and not is_here:
+            elapsed = time.perf_counter_ns() - start
+            recorder.record("transfer", "to device", start, elapsed, bytes=value.nbytes)
+        return buffer
+
+    def _execute(self, own: list[Buffer], context: RunContext) -> list[Event]:
+        arena = self._arena
+        try:
+            with arena.lock:
+                steps = self._repeat_steps if arena.latest_plan is self._identity else self._steps
+                arena.latest_plan = None
+                events = self._enqueue(steps, own + arena.buffers, context)
+                arena.latest_plan = self._identity
+            if events:
+                events[-1].wait()
+        except BaseException:
+            # Queued kernels still use this run's buffers, some of which are host memory.
+            self._device.synchronize()
+            raise
+        return events
+
+    def _enqueue(
+        self, steps: list[_Step], buffers: list[Buffer], context: RunContext
+    ) -> list[Event]:
+        enqueue, set_bytes = self._device.enqueue, self._device.set_bytes
+        events: list[Event] = []
+        for first in range(0, len(steps), _BATCH):
+            if first > _BATCH:
+                events[first - _BATCH - 1].wait()
+            context.raise_if_cancelled()
+            for step in steps[first : first + _BATCH]:
+                kernel = step.kernel
+                for index, arg in step.args:
+                    if isinstance(arg, bytes):
+                        set_bytes(kernel, index, arg)
+                    else:
+                        kernel.set_arg(index, buffers[arg] if isinstance(arg, int) else arg)
+                events.append(enqueue(kernel, step.global_size, step.local_size))
+        return events
+
+    def _record(self, events: list[Event], recorder: Recorder) -> None:
+        offset = self._device.clock_offset()
+        for (name, details), event in zip(self._descriptions, events, strict=True):
+            start, end = event.profile.start, event.profile.end
+            recorder.record("kernel", name, start + offset, end - start, **details)
+
+    def _read_integers(self, buffer: Buffer, count: int) -> list[int]:
+        numbers = np.empty(count, np.int32)
+        self._device.read(buffer, numbers)
+        return [int(number) for number in numbers]
+
+    def _result(self, result: Result, buffers: dict[Storage, Buffer]) -> OpenCLArray:
+        shape = result.view.shape
+        if result.shape is not None:
+            shape = tuple(self._read_integers(buffers[result.shape.storage], result.shape.size))
+            assert math.prod(shape) <= result.view.size
+        return OpenCLArray(self._device, buffers[result.view.storage], shape, result.view.dtype)
+
+
+def _lifetimes(launches: Sequence[Launch]) -> dict[Storage, range]:
+    """The launches over which each storage is needed, other than constants."""
+    lifetimes: dict[Storage, range] = {}
+    for now, launch in enumerate(launches):
+        for arg in launch.args:
+            if isinstance(arg, Storage) and arg.buffer is None:
+                lifetimes[arg] = range(lifetimes[arg].start if arg in lifetimes else now, now + 1)
+    return lifetimes
+
+
+def _is_same(arg: _Argument, other: _Argument) -> bool:
+    return arg is other or (
+        isinstance(arg, int | bytes) and type(arg) is type(other) and arg == other
+    )
+
+
+def _description(launch: Launch) -> tuple[str, dict[str, object]]:
+    """A launch's name and details in a profile."""
+    details: dict[str, object] = {
+        "provider": "opencl",
+        "kernel": launch.source.name,
+        "op_types": [node.op_type for node in launch.nodes],
+        "nodes": [node.label for node in launch.nodes],
+    }
+    return launch.nodes[0].label if launch.nodes else "copy", details

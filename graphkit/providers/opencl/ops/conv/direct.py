@@ -1,0 +1,86 @@
+"""Launches of the direct convolution kernels, which take any window and any number of groups."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, reciprocals, round_up
+from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
+from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
+from graphkit.providers.opencl.ops.conv.geometry import Sweep, four
+from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
+
+if TYPE_CHECKING:
+    from graphkit.providers.opencl.codegen.targets import Target
+    from graphkit.providers.opencl.codegen.views import View
+    from graphkit.providers.opencl.lowering.context import Argument, Lowering
+    from graphkit.providers.opencl.ops.conv.finishing import Finish
+
+__all__ = ["convolve_directly", "register_tile"]
+
+# Pixels and vectors of output channels. Each pixel needs a pointer register as well, and narrow
+# panels waste less on networks with few channels, so these differ from the matmul's tiles.
+_REGISTER_TILES = {"avx512": (7, 2), "avx2": (6, 2), "neon": (6, 4), "narrow": (4, 2)}
+_NARROW_TILE = (8, 1)
+_CACHED_WEIGHT_BYTES = 256 * 1024
+_ITEMS_PER_CORE = 32
+
+
+def register_tile(target: Target) -> tuple[int, int]:
+    """How many pixels, and vectors of channels for each, a CPU kernel computes at once."""
+    return _REGISTER_TILES[target.name]
+
+
+def convolve_directly(
+    ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish
+) -> None:
+    """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
+    launch = _launch_on_cpu if ctx.target.family == "cpu" else _launch_on_gpu
+    launch(ctx, x, filters, sweep, finish)
+
+
+def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
+    is_narrow = filters.out_channels <= ctx.target.width
+    rows, vectors = _NARROW_TILE if is_narrow else register_tile(ctx.target)
+    weights = filters.panels(ctx, sweep.taps, vectors * ctx.target.width)
+    panels = weights.shape[0] * weights.shape[1]
+    tiles = blocks_in(sweep.pixel_count, rows)
+    wanted_items = _ITEMS_PER_CORE * ctx.target.compute_units
+    blocks = max(
+        blocks_in(weights.storage.nbytes, _CACHED_WEIGHT_BYTES), blocks_in(wanted_items // 4, tiles)
+    )
+    panels_per_item = blocks_in(panels, blocks)
+    pixels_per_item = rows * blocks_in(tiles, wanted_items)
+    source = kernel_source(
+        "conv/direct_cpu.cl",
+        ROWS=rows,
+        VECTORS=vectors,
+        IS_PLAIN=finish.is_plain,
+        **type_defines("X", x.dtype),
+        **finish.chain.defines,
+    )
+    padding = zeros(ctx, sweep.windows[-1].kernel * filters.in_channels, x.dtype)
+    arguments: list[Argument] = [x, weights.storage, padding.storage, *sweep.arguments(x.strides)]
+    arguments.append(sweep.first_row)
+    sizes = [filters.in_channels, filters.out_channels, panels, panels_per_item, pixels_per_item]
+    grid = (blocks_in(sweep.pixel_count, pixels_per_item), blocks_in(panels, panels_per_item))
+    out: list[Argument] = [
+        finish.chain.out,
+        finish.plain_steps(filters.out_channels),
+        finish.interleaves,
+    ]
+    ctx.launch(source, [*arguments, *sizes, *out, *finish.args], grid)
+
+
+def _launch_on_gpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
+    tap_terms = round_up(filters.in_channels, 4)
+    weights = filters.panels(ctx, sweep.taps, GPU_PANEL, tap_terms)
+    taps = four((window.kernel for window in sweep.windows), 1)
+    positions = four((window.output_size for window in sweep.windows), 1)
+    args: list[Argument] = [x, weights.storage, *sweep.arguments(x.strides)]
+    args += reciprocals([tap_terms, *taps[:2], *positions[:3]])
+    args += [sweep.first_row, filters.in_channels, tap_terms, finish.interleaves]
+    shape = (filters.groups, 1, 1, 1, 1, sweep.pixel_count, filters.out_channels, filters.groups)
+    depth = sweep.tap_count * tap_terms
+    args += finish.parameters
+    launch_product(ctx, "conv/direct_gpu.cl", x.dtype, args, shape, depth, finish.chain)

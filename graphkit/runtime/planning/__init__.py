@@ -1,0 +1,1 @@
+"""Splits a program into stages, and plans each for a set of shapes."""

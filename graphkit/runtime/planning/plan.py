@@ -1,0 +1,102 @@
+"""A stage made ready to run for one set of input shapes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+
+from graphkit.errors import GraphkitError
+from graphkit.providers.base import Executable, Provider, RunContext, Value, blame, is_on_device
+from graphkit.providers.results import checked_results
+from graphkit.runtime.context import note_placement
+from graphkit.runtime.planning.regions import Region
+from graphkit.runtime.program import Slot
+from graphkit.types import Array
+
+PLANNED = "plan"
+
+
+@attrs.frozen
+class Step:
+    """One compiled region."""
+
+    executable: Executable
+    on_device: bool
+    inputs: Sequence[Slot]
+    outputs: Sequence[Slot]
+    last_read: Sequence[Slot]
+
+
+@attrs.frozen
+class Plan:
+    """Steps in order, and the outputs that planning has already computed."""
+
+    steps: Sequence[Step]
+    known: Mapping[Slot, Value]
+    placement: Mapping[str, str]
+
+    def run(self, values: dict[Slot, Value], context: RunContext) -> None:
+        """Add the stage's outputs to `values`, which holds its inputs."""
+        note_placement(context, self.placement)
+        values.update(self.known)
+        for step in self.steps:
+            context.raise_if_cancelled()
+            if step.on_device:
+                inputs = [values[slot] for slot in step.inputs]
+            else:
+                inputs = [download(values[slot], context) for slot in step.inputs]
+            values.update(zip(step.outputs, step.executable.run(inputs, context), strict=True))
+            for slot in step.last_read:
+                del values[slot]
+
+
+def download(value: Value, context: RunContext, out: Array | None = None) -> Value:
+    """A value in host memory; the copy shows in a profile."""
+    if not is_on_device(value):
+        return value
+    if context.recorder is None:
+        return value.numpy(out)
+    value.synchronize()
+    start = time.perf_counter_ns()
+    array = value.numpy(out)
+    context.recorder.record(
+        "transfer", "device to host", start, time.perf_counter_ns() - start, bytes=array.nbytes
+    )
+    return array
+
+
+def compile_region(provider: Provider, region: Region) -> Executable:
+    """What a provider makes of a region, as an `Executable` even if it is a plain function."""
+    compiled = provider.compile(region.graph)
+    return (
+        compiled if isinstance(compiled, Executable) else _UserFunction(compiled, provider, region)
+    )
+
+
+class _UserFunction(Executable):
+    def __init__(
+        self, function: Callable[..., Sequence[Value]], provider: Provider, region: Region
+    ) -> None:
+        self._function, self._provider_name = function, provider.name
+        self._labels = [op.label for op in region.ops.values()]
+        self._op_types = "+".join(op.op_type for op in region.ops.values())
+        self._types = [value.type for value in region.graph.outputs]
+
+    def run(self, inputs: Sequence[Value], context: RunContext) -> list[Value]:
+        start = time.perf_counter_ns()
+        try:
+            results = checked_results(self._function(*inputs), self._types)
+        except GraphkitError:
+            raise
+        except Exception as error:  # a user's function may raise anything
+            raise blame(
+                self._labels[0], f"{self._op_types} on {self._provider_name!r}", error
+            ) from error
+        if context.recorder is not None:
+            context.recorder.record(
+                "kernel", self._labels[0], start, time.perf_counter_ns() - start,
+                op_type=self._op_types, provider=self._provider_name, labels=self._labels,
+            )  # fmt: skip
+        return results

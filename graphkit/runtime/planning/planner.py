@@ -1,0 +1,197 @@
+"""Makes a stage's plan: concrete shapes, shape arithmetic, partitioning and compiling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import attrs
+
+from graphkit.errors import GraphError
+from graphkit.ops import Fact, constant_fact
+from graphkit.ops.cost import estimate_flops
+from graphkit.providers.base import ARRAYS, Value, is_on_device
+from graphkit.providers.control_flow import Subgraph
+from graphkit.runtime import limits
+from graphkit.runtime.logs import Log
+from graphkit.runtime.planning import folding
+from graphkit.runtime.planning.partition import Group, partition
+from graphkit.runtime.planning.plan import PLANNED, Plan, Step, compile_region
+from graphkit.runtime.planning.regions import RegionMaker
+from graphkit.runtime.planning.schedule import Stage, shape_arithmetic
+from graphkit.runtime.program import Op, Program, Slot, external_inputs, needed_ops
+from graphkit.runtime.provider_order import Roster
+from graphkit.types import OptionalType, Tensor, TensorType
+
+# Below this, numpy finishes in about a millisecond and would never repay compiling.
+MIN_DEVICE_FLOPS = 20_000_000
+
+
+@attrs.define
+class Planner:
+    """Plans for one session."""
+
+    roster: Roster
+    opsets: Mapping[str, int]
+    optimize: bool
+    _folded: dict[tuple[Op, tuple[Fact | None, ...]], list[Fact] | None] = attrs.Factory(dict)
+
+    def can_fold(self, op: Op) -> bool:
+        """Whether planning may compute an op whose inputs it knows."""
+        return op.origin not in self.roster.pins and folding.can_fold(op)
+
+    def require_providers(self, program: Program) -> None:
+        """Raise for a node that can be seen, before any run, to have nothing to run it."""
+        if all(op.has_provider for op in program.ops):
+            return
+        ops = needed_ops(program.ops, program.outputs)
+        constants = [s for s in external_inputs(ops) if s.fact.tensor or s in program.defaults]
+        arithmetic = shape_arithmetic(ops, constants, self.can_fold)
+        for op in ops:
+            if not op.has_provider and op not in arithmetic:
+                operator = f"{op.domain}.{op.op_type}" if op.domain else op.op_type
+                hint = " Give it a kernel in a gk.Registry." if op.schema is None else ""
+                raise GraphError(
+                    f"Node {op.label!r} ({operator}): "
+                    f"none of the providers {self.roster.names} can run it.{hint}"
+                )
+
+    def fold_constants(self, ops: Sequence[Op], constants: dict[Slot, Fact]) -> list[Op]:
+        """Add to `constants` what follows from them, and return the other ops.
+
+        Results are kept for the session, so that a provider uploads each just once.
+        """
+        remaining = []
+        for op in ops:
+            results = None
+            if (
+                self.optimize
+                and all(map(constants.__contains__, filter(None, op.inputs)))
+                and self.can_fold(op)
+            ):
+                inputs = tuple(slot and constants[slot] for slot in op.inputs)
+                if (op, inputs) not in self._folded:
+                    facts = folding.infer(op, inputs)
+                    fits = sum(map(folding.byte_size, facts)) <= limits.MAX_FOLDED_CONSTANT_BYTES
+                    self._folded[op, inputs] = folding.fold(op, inputs, facts) if fits else None
+                results = self._folded[op, inputs]
+            if results is None:
+                remaining.append(op)
+            else:
+                constants.update(
+                    (s, fact) for s, fact in zip(op.outputs, results, strict=True) if s
+                )
+        return remaining
+
+    def plan(
+        self,
+        stage: Stage,
+        values: Mapping[Slot, Value],
+        keyed: Sequence[Value],
+        subgraph: Callable[[Program], Subgraph],
+        log: Log,
+    ) -> Plan:
+        """The plan for inputs like `values`; `keyed` are the host values of `stage.keyed`."""
+        facts, on_device = dict(stage.constants), False
+        for slot in stage.inputs:
+            facts[slot] = _fact_of(slot, values[slot])
+            on_device = on_device or is_on_device(values[slot])
+        for slot, value in zip(stage.keyed, keyed, strict=True):
+            facts[slot] = constant_fact(Tensor.copy_of(value))
+        ops = needed_ops(self._specialize(stage, facts), stage.outputs)
+        maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
+        providers = self.roster.for_work(on_device or _repays_compiling(ops, facts))
+        groups = partition(maker, providers, self.roster.pins) if ops else []
+        placement = {op.origin: PLANNED for op in stage.ops}
+        placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
+        known = {
+            slot: array
+            for slot in stage.outputs
+            if facts[slot].tensor and (array := facts[slot].array) is not None
+        }
+        plan = Plan(_compile(maker, groups, {*stage.inputs, *stage.outputs}), known, placement)
+        if log.verbosity:
+            _log_plan(log, stage, facts, groups)
+        return plan
+
+    def _specialize(self, stage: Stage, facts: dict[Slot, Fact]) -> list[Op]:
+        """Add every value's concrete fact, and return the ops that planning does not compute."""
+        remaining = []
+        # Layers repeat their shape arithmetic, so most of it has been done earlier in the plan.
+        done: dict[Hashable, list[Fact]] = {}
+        for op in stage.ops:
+            inputs = [slot and facts[slot] for slot in op.inputs]
+            if op in stage.arithmetic:
+                results, is_folded = self._do_arithmetic(stage, op, inputs, done)
+            else:
+                results, is_folded = folding.infer(op, inputs), False
+            if not is_folded:
+                remaining.append(op)
+            for index, slot in enumerate(op.outputs):
+                if slot is not None:
+                    facts[slot] = results[index]
+        return remaining
+
+    def _do_arithmetic(
+        self, stage: Stage, op: Op, inputs: list[Fact | None], done: dict[Hashable, list[Fact]]
+    ) -> tuple[list[Fact], bool]:
+        """An op's output facts, and whether they are constants that planning has computed."""
+        is_required = not op.has_provider or not stage.structural.isdisjoint(op.outputs)
+        key = (op.schema, len(op.outputs), is_required, *inputs, *op.attrs.items())
+        folded = done.get(key)
+        if folded is None:
+            results = folding.infer(op, inputs)
+            if is_required or self._is_worth_folding(results):
+                folded = folding.fold(op, inputs, results)
+            if folded is None:
+                return results, False
+            done[key] = folded
+        return folded, True
+
+    def _is_worth_folding(self, results: Sequence[Fact]) -> bool:
+        if not self.optimize:
+            return all(fact.computed is not None for fact in results)
+        return sum(map(folding.byte_size, results)) <= limits.MAX_FOLDED_SHAPE_BYTES
+
+
+def _log_plan(log: Log, stage: Stage, facts: Mapping[Slot, Fact], groups: Sequence[Group]) -> None:
+    shapes = ", ".join(f"{slot.name}: {facts[slot].type}" for slot in stage.inputs)
+    size = sum(len(group.ops) for group in groups)
+    log.say(
+        1,
+        f"Planned for ({shapes}): plan size {size} nodes in {len(groups)} steps, "
+        f"{len(stage.ops) - size} more computed while planning.",
+    )
+    for number, group in enumerate(groups, 1):
+        log.say(2, f"Step {number} on {group.provider.name}: {[op.label for op in group.ops]}")
+
+
+def _fact_of(slot: Slot, value: Value) -> Fact:
+    if isinstance(value, ARRAYS) and not isinstance(slot.fact.type, OptionalType):
+        return Fact(TensorType(value.dtype, value.shape))
+    return folding.shapeless(slot)
+
+
+def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
+    total = 0
+    for op in ops:
+        inputs = [slot and facts[slot].type for slot in op.inputs]
+        outputs = [slot and facts[slot].type for slot in op.outputs]
+        total += estimate_flops(op.op_type, op.attrs, inputs, outputs) or 0
+        if total >= MIN_DEVICE_FLOPS:
+            return True
+    return False
+
+
+def _compile(maker: RegionMaker, groups: Sequence[Group], kept: set[Slot]) -> list[Step]:
+    regions = [maker.region(group.ops) for group in groups]
+    last_reader = {slot: region for region in regions for slot in region.inputs}
+    return [
+        Step(
+            compile_region(group.provider, region),
+            group.provider.on_device,
+            region.inputs,
+            region.outputs,
+            [slot for slot in region.inputs if last_reader[slot] is region and slot not in kept],
+        )
+        for group, region in zip(groups, regions, strict=True)
+    ]

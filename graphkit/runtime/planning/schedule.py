@@ -1,0 +1,119 @@
+"""Splits the work for some outputs into stages, inside each of which shapes can be planned.
+
+A stage ends where a shape depends on data: after NonZero, say, or before a Reshape whose target
+is computed from more than shapes. Most models are one stage.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from typing import TYPE_CHECKING, TypeAlias
+
+import attrs
+
+from graphkit.ops import Fact, structural_inputs
+from graphkit.runtime import limits
+from graphkit.runtime.cache import RecentCache
+from graphkit.runtime.program import Op, Slot, external_inputs
+
+if TYPE_CHECKING:
+    from graphkit.runtime.planning.plan import Plan
+
+_Inputs: TypeAlias = dict[Op, Sequence[Slot | None]]
+"""For each op, the inputs whose values must be known while planning."""
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """Ops that are planned together, once for each set of input shapes and structural values."""
+
+    ops: Sequence[Op]
+    constants: Mapping[Slot, Fact]
+    inputs: Sequence[Slot]
+    keyed: Sequence[Slot]
+    """The inputs whose values, and not just shapes, a plan depends on."""
+    structural: frozenset[Slot]
+    """The values that must be known while planning."""
+    arithmetic: Set[Op]
+    outputs: Sequence[Slot]
+    last_read: Sequence[Slot]
+    plans: RecentCache[Plan] = attrs.Factory(lambda: RecentCache(limits.PLANS_PER_STAGE))
+
+
+def split_stages(
+    ops: Sequence[Op],
+    constants: Mapping[Slot, Fact],
+    wanted: Sequence[Slot],
+    can_fold: Callable[[Op], bool],
+) -> list[Stage]:
+    """Each op in the earliest stage at whose start the shapes of its inputs can be known."""
+    arithmetic = shape_arithmetic(ops, constants, can_fold)
+    to_know: _Inputs = {op: _structural_inputs(op) for op in ops}
+    levels = _assign_levels(ops, arithmetic, to_know)
+    structural = _spread_structural(ops, arithmetic, to_know)
+    later = set(wanted)
+    stages = []
+    for level in sorted(levels, reverse=True):
+        members = levels[level]
+        inputs, own_constants = [], {}
+        for slot in external_inputs(members):
+            if slot in constants:
+                own_constants[slot] = constants[slot]
+            else:
+                inputs.append(slot)
+        outputs = [
+            slot for op in members for slot in op.outputs if slot is not None and slot in later
+        ]
+        needed = {slot for op in members for slot in to_know[op]}
+        keyed = [slot for slot in inputs if slot in needed]
+        last_read = [slot for slot in inputs if slot not in later]
+        stages.append(
+            Stage(members, own_constants, inputs, keyed, structural, arithmetic, outputs, last_read)
+        )
+        later.update(inputs)
+    return stages[::-1]
+
+
+def shape_arithmetic(
+    ops: Sequence[Op], constants: Iterable[Slot], can_fold: Callable[[Op], bool]
+) -> set[Op]:
+    """The ops whose results follow from shapes and constants alone."""
+    plannable: set[Slot | None] = {None, *constants}
+    arithmetic = set()
+    for op in ops:
+        if (op.reads_only_shape or plannable.issuperset(op.inputs)) and can_fold(op):
+            arithmetic.add(op)
+            plannable.update(op.outputs)
+    return arithmetic
+
+
+def _assign_levels(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs) -> dict[int, list[Op]]:
+    shape_known: dict[Slot | None, int] = {}
+    value_known: dict[Slot | None, int] = {}
+    levels: dict[int, list[Op]] = {}
+    for op in ops:
+        level = 0
+        for slot in op.inputs:
+            level = max(level, shape_known.get(slot, 0))
+        for slot in to_know[op]:
+            level = max(level, value_known.get(slot, 0))
+        for slot in filter(None, op.outputs):
+            shape_known[slot] = level + op.has_dynamic_shape
+            value_known[slot] = level + (op not in arithmetic)
+        levels.setdefault(level, []).append(op)
+    return levels
+
+
+def _spread_structural(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs) -> frozenset[Slot]:
+    """Add to `to_know` what its values are computed from, and return all of them."""
+    structural: set[Slot] = set()
+    for op in reversed(ops):
+        if op in arithmetic and not op.reads_only_shape and not structural.isdisjoint(op.outputs):
+            to_know[op] = op.inputs
+        structural.update(filter(None, to_know[op]))
+    return frozenset(structural)
+
+
+def _structural_inputs(op: Op) -> Sequence[Slot | None]:
+    positions = structural_inputs(op.schema)
+    return [op.inputs[index] for index in positions if index < len(op.inputs)] if positions else ()

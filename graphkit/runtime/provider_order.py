@@ -1,0 +1,133 @@
+"""A session's providers: those that were listed, or the default three."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from graphkit.errors import DeviceError, GraphError, suggest
+from graphkit.ir import Node
+from graphkit.ops import OpSchema
+from graphkit.providers.base import Provider
+from graphkit.providers.control_flow import is_control_flow
+from graphkit.providers.numpy import NumpyProvider, kernel_for
+from graphkit.providers.reference import ReferenceProvider
+from graphkit.runtime.logs import LOGGER
+from graphkit.runtime.options import SessionOptions
+
+if TYPE_CHECKING:
+    from graphkit.providers.opencl import DeviceInfo, OpenCLProvider
+
+OPENCL = "opencl"
+ProviderList = Sequence[str | Provider]
+
+_HOST_PROVIDERS: Mapping[str, Callable[[], Provider]] = {
+    "numpy": NumpyProvider,
+    "reference": ReferenceProvider,
+}
+_NAMES = (OPENCL, *_HOST_PROVIDERS)
+
+
+class Roster:
+    """The providers in order of priority. By default OpenCL starts only when it is worth it."""
+
+    def __init__(self, listed: ProviderList | None, options: SessionOptions) -> None:
+        self._options = options
+        self._opencl: OpenCLProvider | None = None
+        self._known: set[OpSchema] = set()
+        self.pins = {label: _name_of(provider) for label, provider in options.pin.items()}
+        self._is_default = self._may_add_opencl = listed is None
+        self._wants_opencl = options.device not in (None, "cpu") or OPENCL in self.pins.values()
+        if listed is None:
+            pinned = [
+                provider for provider in options.pin.values() if isinstance(provider, Provider)
+            ]
+            listed = [*dict.fromkeys(pinned), *_HOST_PROVIDERS]
+            if self._wants_opencl:
+                self.opencl()
+        entries = _as_list(listed)
+        self._listed = list(map(self._make, entries))
+        self.is_built_in = set(map(type, entries)) == {str}
+        """Whether every provider is one of graphkit's own."""
+        for label, name in self.pins.items():
+            if name not in self.names:
+                raise GraphError(
+                    f"Node {label!r} is pinned to {name!r}, "
+                    f"which is not among the providers {self.names}."
+                )
+
+    @property
+    def names(self) -> list[str]:
+        """The providers that may run nodes."""
+        return [OPENCL] * self._may_add_opencl + [provider.name for provider in self._listed]
+
+    @property
+    def device(self) -> DeviceInfo | None:
+        """The device of the OpenCL provider, once it has started and while it may run nodes."""
+        return self._opencl.device if self._opencl and OPENCL in self.names else None
+
+    def for_work(self, is_worth_a_device: bool) -> list[Provider]:
+        """The providers to offer some work to."""
+        if self._may_add_opencl and (is_worth_a_device or self._wants_opencl):
+            return [self.opencl(), *self._listed]
+        return self._listed
+
+    def opencl(self) -> OpenCLProvider:
+        """The session's OpenCL provider, started now if need be; DeviceError if none works."""
+        if self._opencl is None:
+            # Sessions that stay on the host need not pay for importing it.
+            from graphkit.providers.opencl import OpenCLProvider
+
+            self._opencl = OpenCLProvider(self._options.device, self._options.arena)
+        return self._opencl
+
+    def drop_opencl(self, error: DeviceError) -> None:
+        """Carry on with the host providers alone, or raise `error` if OpenCL was asked for."""
+        if not self._is_default or OPENCL in self.pins.values():
+            raise error
+        self._may_add_opencl = False
+        _warn_once(f"Running on numpy instead of OpenCL. {error}")
+
+    def should_expand(self, node: Node, schema: OpSchema | None) -> bool:
+        """Whether a node is better run as the function body that defines it, if it has one."""
+        if kernel_for(schema) is None:
+            return not is_control_flow(node)
+        return not self.knows(node, schema)
+
+    def knows(self, node: Node, schema: OpSchema | None) -> bool:
+        """Whether any provider might take a node of this schema."""
+        if schema is not None and schema in self._known:
+            return True
+        for provider in self._listed:
+            if provider.knows(node):
+                if schema is not None:
+                    self._known.add(schema)
+                return True
+        return False
+
+    def _make(self, entry: str | Provider) -> Provider:
+        if isinstance(entry, str) and entry in _NAMES:
+            return self.opencl() if entry == OPENCL else _HOST_PROVIDERS[entry]()
+        if isinstance(entry, Provider):
+            return entry
+        raise GraphError(
+            f"{entry!r} is not a provider; give {', '.join(map(repr, _NAMES))} "
+            f"or a gk.Provider object.{suggest(str(entry), _NAMES)}"
+        )
+
+
+def _name_of(provider: str | Provider) -> str:
+    return provider.name if isinstance(provider, Provider) else provider
+
+
+def _as_list(listed: ProviderList) -> ProviderList:
+    entries = [listed] if isinstance(listed, (str, Provider)) else list(listed)
+    if not entries:
+        raise GraphError("The list of providers is empty; leave it out to get the default ones.")
+    return entries
+
+
+@functools.lru_cache(maxsize=64)
+def _warn_once(message: str) -> None:
+    LOGGER.warning("%s", message)
