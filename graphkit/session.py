@@ -7,7 +7,6 @@ import time
 from graphkit import formats
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module
-from graphkit.ir.collector import collector_paused
 from graphkit.ops import Registry
 from graphkit.runtime import Engine, ProviderList, SessionOptions
 
@@ -19,8 +18,6 @@ class Session(Engine):
     out it is all three, skipping OpenCL where no device works or the work is too small.
     """
 
-    # A model that is read here is garbage by the end, so the next collection frees it.
-    @collector_paused()
     def __init__(
         self,
         model: Module | formats.ModelSource,

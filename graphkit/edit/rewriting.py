@@ -10,7 +10,6 @@ from graphkit.edit import replacing
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module, Node
 from graphkit.ir.changes import check
-from graphkit.ir.collector import collect_young
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.matching import Callback, Match, Pattern
 from graphkit.ir.matching.callbacks import UndoError, main_graph_of
@@ -123,7 +122,6 @@ def _rewrite_once(module: Module, pattern: Pattern, replacement: Callback) -> in
             applier = _Applier(pattern, replacement, root)
             for node in root.find(applier.operators, subgraphs=True):
                 count += _is_live(node) and applier.apply(node)
-                collect_young()
     return count
 
 

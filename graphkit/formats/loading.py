@@ -20,7 +20,6 @@ from graphkit.formats.external.data_files import DataFolder
 from graphkit.formats.sniffing import Format
 from graphkit.formats.text import parser
 from graphkit.ir import Module
-from graphkit.ir.collector import collector_paused
 from graphkit.ops import Registry
 
 ModelSource: TypeAlias = (
@@ -31,7 +30,7 @@ ModelSource: TypeAlias = (
 def load_module(source: ModelSource, registry: Registry | None = None) -> Module:
     """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph."""
     try:
-        with as_load_errors(), collector_paused():
+        with as_load_errors():
             return _load(source, registry)
     except LoadError as error:
         raise LoadError(f"Cannot load {_describe(source)}. {error}") from None

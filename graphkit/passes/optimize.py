@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Module
-from graphkit.ir.collector import collector_paused
 from graphkit.ir.core import mutations
 from graphkit.ir.inference import propagation
 from graphkit.passes.optimizations import (
@@ -101,7 +100,6 @@ def _listed(passes: Pass | Iterable[Pass]) -> list[Pass]:
     )
 
 
-@collector_paused()
 def _run_builtin(module: Module, names: Collection[Pass]) -> None:
     rules = [rule for name in _RULES if name in names for rule in _RULES[name]]
     with _keeping_output_types(module), prepared(module) as mentioned:

@@ -48,8 +48,6 @@ class Roster:
                 self.opencl()
         entries = _as_list(listed)
         self._listed = list(map(self._make, entries))
-        self.is_built_in = set(map(type, entries)) == {str}
-        """Whether every provider is one of graphkit's own."""
         for label, name in self.pins.items():
             if name not in self.names:
                 raise GraphError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import threading
 import time
@@ -11,7 +10,6 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from graphkit.ir.collector import collector_paused
 from graphkit.providers.base import DeviceArray, RunContext, Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
@@ -66,7 +64,6 @@ class Runner:
             for slot in stage.last_read:
                 del values[slot]
 
-    @collector_paused()
     def _make_schedule(
         self, program: Program, wanted: Sequence[Slot], overridden: frozenset[Slot]
     ) -> Schedule:
@@ -100,9 +97,7 @@ class Runner:
     ) -> Plan:
         start = time.perf_counter_ns()
         log = context.log if isinstance(context, SessionContext) else Log()
-        # A user's provider may compile for long, and make any amount of garbage.
-        with collector_paused() if self.planner.roster.is_built_in else contextlib.nullcontext():
-            plan = self.planner.plan(stage, values, keyed, functools.partial(_Body, self), log)
+        plan = self.planner.plan(stage, values, keyed, functools.partial(_Body, self), log)
         if context.recorder is not None:
             context.recorder.record("session", "planning", start, time.perf_counter_ns() - start)
         return plan

@@ -24,7 +24,6 @@ from graphkit.formats.binary.shadowing import unshadowed_names
 from graphkit.formats.binary.value_infos import InfoWriter
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ir.changes import check
-from graphkit.ir.collector import collector_paused
 from graphkit.ir.core import naming
 from graphkit.ops import AttrKind, AttrList, AttrRef, kind_of
 from graphkit.types import STRING, SparseTensor, Tensor, ValueType
@@ -117,7 +116,6 @@ class Writer:
         self._frames: dict[tuple[Any, ...], tuple[bytes, bytes, bytes]] = {}
         self._attributes: dict[tuple[str, Any], wire.Chunks] = {}
 
-    @collector_paused()
     def model(self, module: Module) -> wire.Chunks:
         """A ModelProto, with names resolved and nodes sorted as far as the model is sound."""
         with _as_graph_errors():

@@ -12,7 +12,6 @@ from graphkit.ir.building.clone import Cloner
 from graphkit.ir.building.op_stubs import Operators
 from graphkit.ir.changes import imports
 from graphkit.ir.changes.transaction import failure
-from graphkit.ir.collector import collect_young
 from graphkit.ir.core import mutations, naming, ordering
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent import literals
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 _GRAPH_KINDS = (AttrKind.GRAPH, AttrKind.GRAPHS)
 # From here on, a growing graph is what makes Python go over its whole heap.
-_LARGE_GRAPH_VALUES = 8192
 
 
 class OpBuilder(Operators):
@@ -191,8 +189,6 @@ class OpBuilder(Operators):
         outputs = [Outlet(naming.fresh_name(graph, node._op_type)) for _ in range(count)]
         node._outputs = list(outputs)
         mutations.insert_node(graph, node)
-        if len(graph._names) > _LARGE_GRAPH_VALUES:
-            collect_young()
         if graph._owner is not None:
             for value in node.reads:
                 naming.unshadow(graph, value)

@@ -6,7 +6,6 @@ import warnings
 from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir.collector import collector_paused
 from graphkit.ir.core import mutations, naming, ordering
 from graphkit.ir.inference import propagation
 from graphkit.ir.inference.node_facts import is_dead_branch
@@ -43,7 +42,6 @@ def merge(placeholder: Outlet, value: Outlet) -> None:
         value.graph._tree.set(value.graph._nodes, "is_sorted", False)
 
 
-@collector_paused()
 def check_graph(root: Graph, strict: bool = False) -> None:
     """Raise GraphError for the first fault in a main graph or function body."""
     resolve(root)
