@@ -20,6 +20,14 @@ class GraphError(GraphkitError):
     """Building, editing, checking or saving would give an invalid model."""
 
 
+class OpsetTooOldError(GraphError):
+    """The graph's opset lacks an operator, or a form of one, that a later opset has."""
+
+
+class ConstantNeededError(GraphError):
+    """A computed value was given where only one known while building will do."""
+
+
 class FeedError(GraphkitError):
     """The values or names given to a run do not fit the model."""
 

@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import graphkit as gk
+from graphkit.errors import ConstantNeededError, OpsetTooOldError
 from tests.support import assert_close, run_onnxruntime
 
 
@@ -188,3 +189,22 @@ def test_a_new_model_is_saved_as_other_runtimes_want_it():
     proto = gk.Model(g).to_proto()
     onnx.checker.check_model(proto, full_check=True)
     assert (proto.ir_version, proto.graph.name, proto.graph.input[0].name) == (7, "main", "x")
+
+
+@pytest.mark.parametrize(
+    ("build", "kind"),
+    [
+        (lambda g, x, n: g.op.Gelu(x), OpsetTooOldError),
+        (lambda g, x, n: g.op.Gelu(x, approximate="tanh"), OpsetTooOldError),
+        (lambda g, x, n: x[::n], OpsetTooOldError),
+        (lambda g, x, n: g.op.Softmax(x, axis=n), ConstantNeededError),
+        (lambda g, x, n: x.softmax(n), ConstantNeededError),
+        (lambda g, x, n: g.op.Gelou(x), gk.GraphError),
+        (lambda g, x, n: x.softmax("first"), gk.GraphError),
+    ],
+)
+def test_a_refusal_says_by_its_class_what_would_mend_it(build, kind):
+    g = gk.Graph(opset=9)
+    with pytest.raises(gk.GraphError) as refusal:
+        build(g, g.input("x", "float[4]"), g.input("n", "int64"))
+    assert refusal.type is kind

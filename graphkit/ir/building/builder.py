@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphkit.errors import GraphError
+from graphkit.errors import ConstantNeededError, GraphError, OpsetTooOldError
 from graphkit.ir.building import wiring
 from graphkit.ir.building.clone import Cloner
 from graphkit.ir.building.op_stubs import Operators
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 _GRAPH_KINDS = (AttrKind.GRAPH, AttrKind.GRAPHS)
-# From here on, a growing graph is what makes Python go over its whole heap.
 
 
 class OpBuilder(Operators):
@@ -149,7 +148,9 @@ class OpBuilder(Operators):
                     else as_attributes(schema, attributes)
                 )
             except GraphError as error:
-                raise GraphError(f"{_subject(node)}{op_type}: {error}") from None
+                is_computed = any(isinstance(value, Outlet) for value in attributes.values())
+                kind = ConstantNeededError if is_computed else type(error)
+                raise kind(f"{_subject(node)}{op_type}: {error}") from None
             while node._inputs and node._inputs[-1] is None:
                 node._inputs.pop()
             if schema is None or any(kind_of(v) in _GRAPH_KINDS for v in node._attrs.values()):
@@ -181,7 +182,7 @@ class OpBuilder(Operators):
         inner = [n for graph in mutations.nested_graphs(*node._subgraphs) for n in graph._nodes]
         for member in (*inner, node):
             if message := failure(member):
-                raise GraphError(message)
+                raise (OpsetTooOldError if _is_too_new(member) else GraphError)(message)
         return outputs
 
     def _insert(self, node: Node, count: int) -> list[Outlet]:
@@ -274,6 +275,11 @@ class OpBuilder(Operators):
 
 def _is_loose(operand: object) -> bool:
     return literals.is_literal(operand) or isinstance(operand, AttrRef)
+
+
+def _is_too_new(node: Node) -> bool:
+    introduced = standard_names(node._domain).get(node._op_type, 0)
+    return node.function is None and introduced > node.graph._tree.opsets.get(node._domain, 0)
 
 
 def _subject(node: Node) -> str:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir.core import mutations, naming
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.outlet import Outlet
@@ -69,7 +69,7 @@ def build_scan(
 ) -> Any:
     """A Scan node, over the first axis of each input."""
     if graph.opset < 9:
-        raise GraphError(f"scan needs opset 9 or later, and the graph is at {graph.opset}.")
+        raise OpsetTooOldError(f"scan needs opset 9 or later, and the graph is at {graph.opset}.")
     with Atomic(graph._tree):
         initial, scanned = _outlets(graph, state, "state"), _outlets(graph, inputs, "inputs")
         slices = [v.dtype and TensorType(v.dtype, v.shape and v.shape[1:]) for v in scanned]

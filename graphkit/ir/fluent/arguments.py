@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from graphkit.errors import GraphError
+from graphkit.errors import ConstantNeededError, GraphError
 from graphkit.ir.fluent.base import constant, in_pattern, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit
 from graphkit.ops import AttrKind, AttrRef
@@ -33,7 +33,7 @@ def as_int(value: Any, name: str) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise GraphError(f"{name} takes integers known in advance, not {value!r}.") from None
+        raise _refusal(f"{name} takes integers known in advance", value) from None
 
 
 def flag(value: Any, name: str) -> Any:
@@ -46,7 +46,11 @@ def flag(value: Any, name: str) -> Any:
         value = value.item()
     if value is None or isinstance(value, int):
         return bool(value)
-    raise GraphError(f"{name} is True or False, not {value!r}.")
+    raise _refusal(f"{name} is True or False", value)
+
+
+def _refusal(rule: str, given: Any) -> GraphError:
+    return (ConstantNeededError if is_outlet(given) else GraphError)(f"{rule}, not {given!r}.")
 
 
 def as_list(value: Any) -> list[Any]:
@@ -83,7 +87,7 @@ def from_front(axis: int, rank: int) -> int:
     try:
         return checked_axis(as_int(axis, "axis"), rank)
     except GraphError as error:
-        raise GraphError(f"Bad axis: {error}") from None
+        raise type(error)(f"Bad axis: {error}") from None
 
 
 def axis_for(x: Outlet, axis: int | AttrRef) -> int | AttrRef:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphkit.errors import GraphError
+from graphkit.errors import ConstantNeededError, OpsetTooOldError
 from graphkit.ir.fluent.base import add_node, is_outlet, like, opset_of, transaction
 from graphkit.ops import ONNX_DOMAIN, OpSchema, newest_version, standard_schema
 from graphkit.types import BOOL, FLOAT32, INT64, DType, TensorType, is_integer
@@ -87,7 +87,7 @@ def _attribute_value(schema: OpSchema, name: str, value: Any) -> Any:
         return value.value.tolist()
     later = [s for s in _later_schemas(schema) if name not in s.attributes]
     fix = f" It can be computed from opset {later[0].since_version}." if later else ""
-    raise GraphError(f"{schema.name} needs {name} to be a constant.{fix}")
+    raise ConstantNeededError(f"{schema.name} needs {name} to be a constant.{fix}")
 
 
 def _is_later_default(schema: OpSchema, name: str, value: Any) -> bool:
@@ -96,7 +96,7 @@ def _is_later_default(schema: OpSchema, name: str, value: Any) -> bool:
         if name in later.attributes:
             if value == later.attributes[name].default:
                 return True
-            raise GraphError(
+            raise OpsetTooOldError(
                 f"{schema.name} with {name}={value!r} needs opset {later.since_version} or later."
             )
     return False

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir.fluent.arguments import (
     Axes,
     Sizes,
@@ -192,7 +192,7 @@ def _true_coordinates(x: Outlet, mask: Any, axis: int) -> Sequence[Any]:
     if has_operator(x, "NonZero"):
         coordinates = emit("NonZero", mask)
         return [coordinates.gather(row) for row in range(rank)]
-    raise GraphError("Indexing by a computed mask needs opset 9 or later.")
+    raise OpsetTooOldError("Indexing by a computed mask needs opset 9 or later.")
 
 
 def _pick(x: Outlet, pickers: dict[int, Any], adjacent: bool) -> Outlet:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir.fluent.arguments import (
     Axes,
     Size,
@@ -106,7 +106,7 @@ class Layout(OutletMixin):
         """
         x = self._outlet
         if mode == "wrap" and opset_of(x) < _FIRST_WITH_WRAP:
-            raise GraphError(f"pad with mode='wrap' needs opset {_FIRST_WITH_WRAP} or later.")
+            raise OpsetTooOldError(f"pad with mode='wrap' needs opset {_FIRST_WITH_WRAP} or later.")
         chosen = None if axes is None else as_ints(axes, "axes")
         widths = _flat_pads(x, pads, chosen)
         if chosen is not None and opset_of(x) < _FIRST_WITH_PAD_AXES:

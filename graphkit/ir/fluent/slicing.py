@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir.fluent.arguments import as_int, as_int64, axis_for, size_list
 from graphkit.ir.fluent.base import is_outlet, opset_of, outlet_like
 from graphkit.ir.fluent.emit import emit
@@ -127,7 +127,9 @@ def _is_fixed(span: _Span) -> bool:
 def _gathered(x: Outlet, axis: int, span: _Span) -> Outlet:
     """A slice with computed bounds, for opsets whose Slice takes only attributes."""
     if not isinstance(span.step, int):
-        raise GraphError(f"A slice with a computed step needs opset {_FIRST_WITH_STEPS} or later.")
+        raise OpsetTooOldError(
+            f"A slice with a computed step needs opset {_FIRST_WITH_STEPS} or later."
+        )
     size = x.dim(axis)
     bounds = [outlet_like(bound, size) for bound in (span.start, span.stop)]
     start, stop = ((bound + (bound < 0).cast_like(size) * size).clip(0, size) for bound in bounds)
