@@ -26,14 +26,10 @@ def scaled(number: float, unit: str = "") -> str:
     return f"{number:.3g} {prefixes[0]}{unit}".rstrip()
 
 
-def table(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
-    """The rows as lines of aligned columns; those numbered in `right` align to the right."""
+def table(rows: Sequence[Sequence[str]], right: Container[int] = (), form: str = "plain") -> str:
+    """Aligned columns, as "plain" text or "html"; those numbered in `right` align to the right."""
+    from tabulate import tabulate  # slow to import, and most programs print no table
+
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(widths[index]) if index in right else cell.ljust(widths[index])
-            for index, cell in enumerate(row)
-        ).rstrip()
-        for row in cells
-    ]
+    sides = ["right" if index in right else "left" for index in range(len(rows[0]) if rows else 0)]
+    return tabulate(cells, tablefmt=form, colalign=sides, disable_numparse=True)

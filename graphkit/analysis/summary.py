@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphkit.analysis.plain_text import counted, printable, scaled, table
+from graphkit.analysis.plain_text import counted, scaled, table
 from graphkit.errors import GraphError, suggest
 from graphkit.formats import ir_version_of
 from graphkit.formats.binary.tensors import raw_size
@@ -59,15 +58,14 @@ class Summary:
         return attrs.asdict(self)
 
     def __repr__(self) -> str:
-        facts, interface, operators = self._tables()
-        blocks = [table(facts), table(interface), table(operators, right=(1, 2))]
-        return "\n\n".join("\n".join(block) for block in blocks if block)
+        return self._tables("plain")
 
     def _repr_html_(self) -> str:
-        return "".join(_html_table(rows) for rows in self._tables())
+        return self._tables("html")
 
-    def _tables(self) -> list[list[list[str]]]:
-        return [self._facts(), self._interface(), self._operator_rows()]
+    def _tables(self, form: str) -> str:
+        blocks = [(self._facts(), ()), (self._interface(), ()), (self._operator_rows(), (1, 2))]
+        return "\n\n".join(table(rows, right, form) for rows, right in blocks if rows)
 
     def _facts(self) -> list[list[str]]:
         opsets = [f"{domain or 'ai.onnx'} {version}" for domain, version in self.opsets.items()]
@@ -230,9 +228,3 @@ def _trips(node: Node) -> int | None:
         shape = static_shape(scanned.type) or ()
         return int(shape[axis]) if -len(shape) <= axis < len(shape) else None
     return None
-
-
-def _html_table(rows: Sequence[Sequence[str]]) -> str:
-    cell = '<td style="text-align: left">{}</td>'
-    lines = ("".join(cell.format(html.escape(printable(text))) for text in row) for row in rows)
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"

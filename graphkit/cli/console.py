@@ -9,17 +9,17 @@ import json
 import math
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
 import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
 from graphkit.analysis.plain_text import printable
 
 _PATIENCE_SECONDS = 1.0
-_ERASE_LINE = "\r\x1b[K"
 
 
 class Exit(enum.IntEnum):
@@ -73,39 +73,25 @@ def finite(number: float) -> float | None:
 def say(message: str) -> None:
     """Write one line to stderr."""
     line = " ".join(part.strip() for part in message.split("\n"))
-    erase = _ERASE_LINE if sys.stderr.isatty() else ""
     with contextlib.suppress(OSError):
-        click.echo(f"{erase}graphkit: {printable(line)}", err=True)
+        click.echo(f"graphkit: {printable(line)}", sys.stderr)
 
 
 @contextlib.contextmanager
 def working(task: str) -> Iterator[Callable[[int, int], None]]:
     """Show progress if the block takes long. It may call what it gets with (done, total)."""
-    start, finished, count = time.monotonic(), threading.Event(), ""
-
-    def advance(done: int, total: int) -> None:
-        nonlocal count
-        count = f" {done}/{total}"
-
-    def show() -> None:
-        if finished.wait(_PATIENCE_SECONDS):
-            return
-        if not sys.stderr.isatty():
-            say(f"{task}...")
-            return
-        while not finished.is_set():
-            status = f"{task}{count} ({time.monotonic() - start:.0f} s)"
-            click.echo(_ERASE_LINE + status, nl=False, err=True)
-            finished.wait(0.25)
-        click.echo(_ERASE_LINE, nl=False, err=True)
-
+    console = Console(stderr=True)
+    columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    progress = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    bar = progress.add_task(task, total=None)
+    show = progress.start if console.is_interactive else lambda: say(f"{task}...")
+    timer = threading.Timer(_PATIENCE_SECONDS, show)
     if click.get_current_context().params["quiet"]:
-        yield advance
-        return
-    ticker = threading.Thread(target=show, daemon=True)
-    ticker.start()
+        timer.cancel()
+    timer.start()
     try:
-        yield advance
+        yield lambda done, total: progress.update(bar, completed=done, total=total)
     finally:
-        finished.set()
-        ticker.join()
+        timer.cancel()
+        timer.join()
+        progress.live.stop()

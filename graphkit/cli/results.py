@@ -27,7 +27,7 @@ def describe_outputs(values: Mapping[str, Any]) -> Report:
         text, figures = _contents(value)
         rows.append([name, type_text(value), text])
         data[name] = {"type": type_text(value), **figures}
-    return Report(table(rows), {"outputs": data})
+    return Report(table(rows).splitlines(), {"outputs": data})
 
 
 def type_text(value: Any) -> str:
@@ -63,7 +63,7 @@ def describe_placement(model: gk.Model, session: gk.Session, in_detail: bool) ->
             for provider in totals
             for operator, count in operators[provider].most_common()
         ]
-        lines += ["", *table([["Provider", "Operator", "Nodes"], *rows], right=[2])]
+        lines += ["", *table([["Provider", "Operator", "Nodes"], *rows], right=[2]).splitlines()]
         data["placement"] = placement
     return Report(lines, data)
 
@@ -100,7 +100,7 @@ def describe_slowest(
         for k in slowest
     ]
     lines = table([["ms", "Share", "Provider", "Operators", "Node"], *rows], right=[0, 1])
-    return Report(["", *lines], {"slowest": slowest})
+    return Report(["", *lines.splitlines()], {"slowest": slowest})
 
 
 def _brief(operators: list[str]) -> str:

@@ -34,7 +34,7 @@ def devices() -> Report:
         size = [str(device.compute_units), scaled(device.memory, "B")]
         state = "yes" if device.works else f"no: {device.problem}"
         rows.append([str(device.index), device.name, device.type, *size, device.platform, state])
-    lines = table(rows) if found else []
+    lines = table(rows).splitlines() if found else []
     any_works = any(device.works for device in found)
     if not any_works:
         lines.append(

@@ -10,8 +10,10 @@ import attrs
 
 from graphkit import runtime
 from graphkit.errors import GraphError
+from graphkit.types import with_shape
 
 if TYPE_CHECKING:
+    from graphkit.model import Model
     from graphkit.ort.values import OrtValue
 
 _VERBOSE, _INFO, _WARNING, _FATAL = 0, 1, 2, 4
@@ -113,7 +115,22 @@ class SessionOptions:
             "in a gk.Registry, and pass InferenceSession(gk.load(path, registry))."
         )
 
-    def _translated(self, **others: Any) -> runtime.SessionOptions:
+    def apply_to(self, model: Model) -> None:
+        """Put the dimensions and initializers that were added here into a model."""
+        if not (self._dimensions or self._initializers):
+            return
+        sizes = self._dimensions
+        with model.edit():
+            for value in model.graph.inputs:
+                if value.type is not None and value.shape:
+                    shape = (sizes.get(d, d) if isinstance(d, str) else d for d in value.shape)
+                    value.declared_type = with_shape(value.type, tuple(shape))
+            for value in model.graph.initializers:
+                if value.name in self._initializers:
+                    value.value = self._initializers[value.name].numpy()
+
+    def to_graphkit(self, **others: Any) -> runtime.SessionOptions:
+        """The `gk.SessionOptions` that mean the same, with some more."""
         return runtime.SessionOptions(
             optimize=self.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             arena=self.enable_cpu_mem_arena,
@@ -154,6 +171,7 @@ class RunOptions:
         """An entry that was added."""
         return _entry(self._entries, key)
 
-    def _translated(self) -> runtime.RunOptions:
+    def to_graphkit(self) -> runtime.RunOptions:
+        """The `gk.RunOptions` that mean the same, and that `terminate` cancels."""
         self._shared.tag, self._shared.verbosity = self.logid, _verbosity(self.log_severity_level)
         return self._shared

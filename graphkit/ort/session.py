@@ -30,7 +30,6 @@ from graphkit.types import (
     ValueType,
     dtype_name,
     shape_of,
-    with_shape,
 )
 
 
@@ -73,14 +72,14 @@ class InferenceSession:
         self._started_ns = time.time_ns()
         source = path_or_bytes
         self._model = source.copy() if isinstance(source, Model) else load(source)
-        _override(self._model, self._options)
+        self._options.apply_to(self._model)
         self._start(providers, provider_options)
         if self._options.optimized_model_filepath:
             _save_optimized(self._model, self._options)
 
     def _start(self, providers: ProviderNames | None, options: Sequence[Settings] | None) -> None:
         choice = choose(providers, options)
-        translated = self._options._translated(device=choice.device)
+        translated = self._options.to_graphkit(device=choice.device)
         self.graphkit_session = Session(self._model, translated, choice.listed)
         self._providers = choice.settings
         self._is_profiling = translated.profile
@@ -139,11 +138,11 @@ class InferenceSession:
         if isinstance(output_names, str):
             raise FeedError(f"output_names is a list of names, as in [{output_names!r}], or None.")
         feeds = {
-            name: value._value if isinstance(value, OrtValue) else value
+            name: value.graphkit_value if isinstance(value, OrtValue) else value
             for name, value in input_feed.items()
         }
         names = list(output_names or ()) or None
-        options = run_options._translated() if run_options else None
+        options = run_options.to_graphkit() if run_options else None
         try:
             results = self.graphkit_session.run(feeds, names, options=options)
         except FeedError as error:
@@ -187,8 +186,8 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Run with a binding's inputs, and leave the results in it."""
-        options = run_options._translated() if run_options else None
-        self.graphkit_session.run_bound(iobinding._binding, options)
+        options = run_options.to_graphkit() if run_options else None
+        self.graphkit_session.run_bound(iobinding.graphkit_binding, options)
 
     def end_profiling(self) -> str:
         """Stop profiling and return the path of the Chrome trace; "" if profiling is off."""
@@ -232,23 +231,6 @@ def _shape(value: Outlet, in_model: Outlet) -> list[Dim]:
         return inferred
     pairs = zip(inferred, declared, strict=True)
     return [dim if isinstance(dim, int) or stated is None else stated for dim, stated in pairs]
-
-
-def _override(model: Model, options: SessionOptions) -> None:
-    """Apply the options that change the model."""
-    graph, sizes = model.graph, options._dimensions
-    if not (sizes or options._initializers):
-        return
-    with model.edit():
-        for value in graph.inputs:
-            if value.type is not None and value.shape:
-                shape = (
-                    sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in value.shape
-                )
-                value.declared_type = with_shape(value.type, tuple(shape))
-        for value in graph.initializers:
-            if value.name in options._initializers:
-                value.value = options._initializers[value.name].numpy()
 
 
 def _save_optimized(model: Model, options: SessionOptions) -> None:

@@ -39,6 +39,11 @@ class OrtValue:
         self._value = value
         self._device_type = device_type.lower()
 
+    @property
+    def graphkit_value(self) -> Value:
+        """The value as a `gk.Session` takes it."""
+        return self._value
+
     @staticmethod
     def ortvalue_from_numpy(
         numpy_obj: Array, device_type: str = HOST, device_id: int = 0
@@ -68,7 +73,7 @@ class OrtValue:
 
     def numpy(self) -> Array:
         """The tensor as an array: the same memory on the host, and a copy from a device."""
-        tensor = self._tensor()
+        tensor = tensor_of(self)
         is_copy = self._device_type != HOST and not isinstance(tensor, DeviceArray)
         return np.array(to_host(tensor), copy=is_copy or None)
 
@@ -77,8 +82,8 @@ class OrtValue:
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Overwrite the tensor with one of the same dtype and shape, wherever it is bound."""
-        target = self._tensor()
-        source = data._tensor() if isinstance(data, OrtValue) else np.asarray(data)
+        target = tensor_of(self)
+        source = tensor_of(data) if isinstance(data, OrtValue) else np.asarray(data)
         if (source.dtype, source.shape) != (target.dtype, target.shape):
             raise FeedError(
                 f"Cannot update {target.dtype} {target.shape} from {source.dtype} {source.shape}."
@@ -90,7 +95,7 @@ class OrtValue:
 
     def data_ptr(self) -> int:
         """What `IOBinding` takes as `buffer_ptr`: an address on the host, a handle on a device."""
-        tensor = self._tensor()
+        tensor = tensor_of(self)
         if self._device_type == HOST and isinstance(tensor, np.ndarray):
             return int(tensor.ctypes.data)
         _by_handle[id(tensor)] = tensor
@@ -102,11 +107,11 @@ class OrtValue:
 
     def shape(self) -> list[int]:
         """The tensor's dimensions."""
-        return list(self._tensor().shape)
+        return list(tensor_of(self).shape)
 
     def element_type(self) -> int:
         """The tensor's `TensorProto.DataType`."""
-        return dtype_code(as_dtype(self._tensor().dtype))
+        return dtype_code(as_dtype(tensor_of(self).dtype))
 
     def data_type(self) -> str:
         """The type, as in "tensor(float)"."""
@@ -114,11 +119,11 @@ class OrtValue:
             return str(self._value.type.signature)
         if self.is_tensor_sequence() and self._value:
             return f"seq({OrtValue(self._value[0]).data_type()})"
-        return TensorType(as_dtype(self._tensor().dtype)).signature
+        return TensorType(as_dtype(tensor_of(self).dtype)).signature
 
     def tensor_size_in_bytes(self) -> int:
         """The size of the tensor's elements together."""
-        tensor = self._tensor()
+        tensor = tensor_of(self)
         return math.prod(tensor.shape) * tensor.dtype.itemsize
 
     def has_value(self) -> bool:
@@ -138,10 +143,14 @@ class OrtValue:
         is_list = isinstance(self._value, list)
         return is_list and all(isinstance(item, np.ndarray) for item in self._value)
 
-    def _tensor(self) -> Array | DeviceArray:
-        if not isinstance(self._value, np.ndarray | DeviceArray):
-            raise FeedError(f"This OrtValue holds a {type(self._value).__name__}, not a tensor.")
-        return self._value
+
+def tensor_of(value: OrtValue) -> Array | DeviceArray:
+    """What an `OrtValue` holds, which has to be a tensor."""
+    if not isinstance(value.graphkit_value, np.ndarray | DeviceArray):
+        raise FeedError(
+            f"This OrtValue holds a {type(value.graphkit_value).__name__}, not a tensor."
+        )
+    return value.graphkit_value
 
 
 def at_pointer(

@@ -69,7 +69,7 @@ def test_a_cuda_binding_script_works(has_gpu, relu, request, monkeypatch):
     session = ort.InferenceSession(relu, providers=["CUDAExecutionProvider"])
     x = ort.OrtValue.ortvalue_from_numpy(X, "cuda", 0)
     y = ort.OrtValue.ortvalue_from_shape_and_type([2], np.float32, "cuda", 0)
-    assert isinstance(x._value, gk.DeviceArray) == has_gpu
+    assert isinstance(x.graphkit_value, gk.DeviceArray) == has_gpu
     binding = session.io_binding()
     binding.bind_input("x0", x.device_name(), 0, np.float32, x.shape(), x.data_ptr())
     binding.bind_ortvalue_output("y0", y)
