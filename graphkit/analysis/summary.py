@@ -15,6 +15,7 @@ from graphkit.errors import GraphError, suggest
 from graphkit.formats import ir_version_of
 from graphkit.formats.binary.tensors import raw_size
 from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.ir.doors import looking
 from graphkit.ops.cost import estimate_flops
 from graphkit.passes import inline_functions
 from graphkit.passes.conversions import set_input_shapes, whole_model
@@ -202,7 +203,7 @@ def _count_flops(main: Graph) -> tuple[Counter[str], int]:
 def _cost(node: Node) -> Counter[str] | None:
     inputs = [None if value is None else value.type for value in node.inputs]
     outputs = [value.type for value in node.outputs if value is not None]
-    if node in node.graph._tree.failed:
+    if looking.failure(node):
         return None
     flops = estimate_flops(operator_name(node), node.attrs.stored, inputs, outputs)
     return None if flops is None else Counter({operator_name(node): flops})

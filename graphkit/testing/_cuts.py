@@ -10,8 +10,8 @@ import numpy as np
 
 from graphkit.edit.assembly import empty_model
 from graphkit.ir import Graph, Node, Outlet
-from graphkit.ir.building.clone import Cloner
-from graphkit.ir.core import mutations
+from graphkit.ir.doors import unchecked
+from graphkit.ir.doors.unchecked import Cloner
 from graphkit.model import Model
 from graphkit.types import Tensor, is_float
 
@@ -43,7 +43,7 @@ def cut(
     graph, cloner, kept = part.graph, Cloner(), set(nodes)
     read = dict.fromkeys(value for node in nodes for value in node.reads)
     inputs = [v for v in model.graph.inputs if v.initializer is None or v in read]
-    mutations.splice_inputs(graph, 0, 0, [cloner.define(value, graph) for value in inputs])
+    unchecked.splice_inputs(graph, 0, 0, [cloner.define(value, graph) for value in inputs])
     for value in read:
         if value.producer not in kept and value not in cloner.values:
             contents = recorded.get(value.name) if value.graph is model.graph else None
@@ -64,17 +64,17 @@ def _replace_source(copy: Outlet, value: Outlet, contents: Any, stand_in: StandI
     if not value.is_defined:
         return
     if value.tensor is not None:
-        mutations.set_initializer(copy, value.tensor)
+        unchecked.set_initializer(copy, value.tensor)
         return
     tensor = Tensor.wrap(contents) if isinstance(contents, np.ndarray) else None
-    mutations.set_declared(copy, value.type if tensor is None else tensor.type)
+    unchecked.set_declared(copy, value.type if tensor is None else tensor.type)
     if tensor is not None and _is_structural(tensor) and stand_in is not StandIn.DEFAULT:
         stand_in = StandIn.CONSTANT
     if stand_in is not StandIn.INPUT:
-        mutations.set_initializer(copy, tensor)
+        unchecked.set_initializer(copy, tensor)
     if tensor is None or stand_in is not StandIn.CONSTANT:
         end = len(copy.graph.inputs)
-        mutations.splice_inputs(copy.graph, end, end, [copy])
+        unchecked.splice_inputs(copy.graph, end, end, [copy])
 
 
 def _is_structural(tensor: Tensor) -> bool:
@@ -94,4 +94,4 @@ def _loose_ends(node: Node, read: Mapping[Outlet, None]) -> list[Outlet]:
 
 def _set_outputs(graph: Graph, cloner: Cloner, values: Sequence[Outlet]) -> None:
     outputs = [copy for copy in map(cloner.value, values) if copy is not None]
-    mutations.splice_outputs(graph, 0, 0, outputs)
+    unchecked.splice_outputs(graph, 0, 0, outputs)

@@ -18,8 +18,7 @@ from graphkit.analysis.feeds.generation import complete_feeds, named_feeds
 from graphkit.edit.replacing import remove_unused
 from graphkit.errors import GraphError, GraphkitError
 from graphkit.ir import Node
-from graphkit.ir.changes import check, imports
-from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ir.doors import looking, unchecked
 from graphkit.model import Model
 from graphkit.runtime import Feeds, SessionOptions
 from graphkit.testing._cuts import StandIn, cut
@@ -63,7 +62,7 @@ class _Search:
         deadline: float,
     ) -> None:
         with contextlib.suppress(GraphError):
-            check.resolve(model.graph)
+            unchecked.resolve(model.graph)
         self._best, self._still_fails, self._deadline = model, still_fails, deadline
         self._feeds = dict(feeds)
         with contextlib.suppress(GraphkitError):
@@ -120,7 +119,7 @@ class _Search:
         computed = [value for value in graph.outputs if value.producer is not None]
         names = [value.name for value in computed]
         for value in computed:
-            mutations.set_name(value, naming.fresh_name(graph, "output"))
+            unchecked.set_name(value, unchecked.fresh_name(graph, "output"))
         needs_true_names = not self._accepts(renamed)
         self._best = original
         if needs_true_names:
@@ -135,7 +134,7 @@ class _Search:
         missing = [name for name in self._output_names if name not in graph]
         others = [v for v in graph.outputs if v.name not in self._output_names and v.producer]
         for value, name in zip(others, missing, strict=False):
-            mutations.set_name(value, name)
+            unchecked.set_name(value, name)
         return copy
 
     def _keeps(self, nodes: Sequence[Node]) -> bool:
@@ -197,7 +196,7 @@ class _Search:
             return False
         sources = dict.fromkeys(v.producer for v in nodes[-1].reads if v.tensor is None)
         ends = [*(node for node in sources if node is not None), nodes[-1]]
-        cones = (set(ordering.ancestors([end])) for end in ends)
+        cones = (set(looking.ancestors([end])) for end in ends)
         needed = ([node for node in nodes if node in cone] for cone in cones)
         return any(map(self._keeps, needed)) or self._keeps(nodes[:-1])
 
@@ -226,7 +225,7 @@ class _Search:
     def _bypass_nodes(self) -> None:
         """Take nodes out of a path that has to stay connected."""
         for label in [node.label for node in reversed(self._nodes)]:
-            node = self._best.graph._tree.labels.get(label)
+            node = looking.find_node(self._best.graph, label)
             if node is not None and len(self._nodes) > 1:
                 any(self._edited(_bypassing(label, index)) for index in _like_inputs(node))
 
@@ -309,4 +308,4 @@ def _drop_unused_functions(model: Model) -> bool:
         if not unused:
             return len(model.functions) < count
         for function in unused:
-            imports.remove_function(model.graph._tree, function)
+            unchecked.remove_function(model.graph, function)

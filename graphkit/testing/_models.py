@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphkit.ir import Graph, Outlet
+from graphkit.ir.doors import looking
 from graphkit.model import Model
 from graphkit.ops import ONNX_DOMAIN, OpsetLike, Registry
 from graphkit.types import ValueType
@@ -30,7 +31,7 @@ def single_op(
         graph.input(f"x{index}", given) if isinstance(given, str | ValueType) else given
         for index, given in enumerate(inputs)
     ]
-    domain = domain or graph.op._domain_of(op_type)
+    domain = domain or looking.domain_of(graph, op_type)
     results = graph.op(op_type, *operands, domain=domain, outputs=outputs, **attributes)
     for index, result in enumerate([results] if isinstance(results, Outlet) else results):
         graph.output(result, f"y{index}")

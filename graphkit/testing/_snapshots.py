@@ -9,7 +9,7 @@ from pathlib import Path
 
 from graphkit import formats
 from graphkit.ir import Module
-from graphkit.ir.core import mutations
+from graphkit.ir.doors import unchecked
 from graphkit.types import STRING, Tensor
 
 _MAX_SPELLED_ELEMENTS = 64
@@ -48,8 +48,8 @@ def _snapshot_text(module: Module) -> str:
             tensor = value.initializer
             if isinstance(tensor, Tensor) and tensor.size > _MAX_SPELLED_ELEMENTS:
                 digests.append(f"# {value.name!r} is {tensor.type} with digest {_digest(tensor)}\n")
-                mutations.set_initializer(value, None)
-                mutations.set_declared(value, value.declared_type or tensor.type)
+                unchecked.set_initializer(value, None)
+                unchecked.set_declared(value, value.declared_type or tensor.type)
     return "".join(digests) + formats.module_to_text(light)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from graphkit.analysis.compare.closeness import Tolerance, as_numbers
 from graphkit.analysis.signatures import Signatures
 from graphkit.ir import Node, Outlet
-from graphkit.ir.core import mutations, ordering
+from graphkit.ir.doors import looking
 from graphkit.types import Array
 
 _SAMPLE_SIZE = 64
@@ -46,7 +46,7 @@ def find_divergence(
         return None
     # Where the graphs no longer line up, look among what leads here for a node that used to have
     # a counterpart: one that read the same values, and whose result is now computed nowhere.
-    earlier = set(ordering.ancestors([first.producer])) - {first.producer}
+    earlier = set(looking.ancestors([first.producer])) - {first.producer}
     for value in sorted((v for v in suspects if v.producer in earlier), key=_position):
         if (original := search.lost_counterpart(value)) is not None:
             return Divergence(value, original)
@@ -54,7 +54,7 @@ def find_divergence(
 
 
 def _position(value: Outlet) -> list[int]:
-    return mutations.position(value.producer)
+    return looking.position(value.producer)
 
 
 @attrs.define

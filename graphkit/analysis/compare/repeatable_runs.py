@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from graphkit.ir import Graph, Module, Node, Outlet
-from graphkit.ir.core import ordering
+from graphkit.ir.doors import looking
 from graphkit.ops import RANDOM_OPS
 from graphkit.passes import inline_functions
 from graphkit.runtime import Engine, ProviderList, SessionOptions
@@ -62,7 +62,7 @@ def prepare(before: Module, after: Module, providers: ProviderList | None) -> tu
 def live_nodes(graph: Graph) -> list[Node]:
     """The nodes that a graph's outputs need, in the graph's order."""
     producers = [v.producer for v in graph.outputs if v.producer is not None and v.graph is graph]
-    needed = set(ordering.ancestors(producers))
+    needed = set(looking.ancestors(producers))
     return [node for node in graph.nodes if node in needed]
 
 

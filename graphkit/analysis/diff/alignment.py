@@ -14,7 +14,7 @@ import attrs
 from graphkit.analysis.signatures import Signatures, operator_of
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet
-from graphkit.ir.core import ordering
+from graphkit.ir.doors import looking
 
 _Description = Callable[[Node], Hashable]
 _CAPTURED = -1
@@ -169,7 +169,7 @@ class Alignment:
 def _in_order(graph: Graph) -> list[Node]:
     """The nodes after those that they read, or as they stand in a broken graph with a cycle."""
     try:
-        return ordering.ancestors(graph.nodes)
+        return looking.ancestors(graph.nodes)
     except GraphError:
         return list(graph.nodes)
 
@@ -177,8 +177,8 @@ def _in_order(graph: Graph) -> list[Node]:
 def _readers(value: Outlet) -> list[tuple[Node, int]]:
     """The nodes of a value's own graph that read it, each once, with the first input that does."""
     readers: dict[Node, int] = {}
-    for node, index in value._uses:
-        holder = ordering.holder_in(value.graph, node)
+    for node, index in looking.uses(value):
+        holder = looking.holder_in(value.graph, node)
         if holder is not None:
             index = index if holder is node else _CAPTURED
             readers[holder] = min(index, readers.get(holder, index))

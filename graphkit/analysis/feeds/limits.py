@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from graphkit.ir import Node, Outlet
+from graphkit.ir.doors import looking
 from graphkit.ops import structural_inputs
 from graphkit.types import Dim
 
@@ -44,7 +45,7 @@ def find_limits(source: Outlet) -> Limits:
     offsets = {source: 0}
     pending = [source]
     for value in pending:
-        for node, index in value._uses:
+        for node, index in looking.uses(value):
             if node.is_op(node.op_type):
                 _note_use(limits, node, index, offsets[value])
             for later, added in _carriers(node, index):

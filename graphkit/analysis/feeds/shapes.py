@@ -8,7 +8,7 @@ import attrs
 
 from graphkit.errors import FeedError
 from graphkit.ir import Module, Outlet
-from graphkit.ir.core import mutations
+from graphkit.ir.doors import unchecked
 from graphkit.passes.conversions import whole_model
 from graphkit.types import Dim, Shape, shape_of, with_shape
 
@@ -99,7 +99,7 @@ def _declare(
             raise FeedError(f"Input {value.name!r} has no type, so it has to be fed by hand.")
         shape = (None, None) if shape is None else shape
         fixed = [_size(dim, axis, len(shape), sizes, sizing) for axis, dim in enumerate(shape)]
-        mutations.set_declared(value, with_shape(value.type, tuple(fixed)))
+        unchecked.set_declared(value, with_shape(value.type, tuple(fixed)))
 
 
 def _size(dim: Dim, axis: int, rank: int, sizes: dict[str, int], sizing: _Sizing) -> int:
