@@ -1,9 +1,20 @@
-"""Operator schemas, opsets, the registry of a user's operators, and type and shape rules."""
+"""One record for each operator: signature, type and shape rule, numpy kernel, cost and traits."""
 
+from graphkit.ops import kernels, rules  # noqa: F401  (importing defines the operators)
+from graphkit.ops.arguments import array_argument, input_named, integers_argument
+from graphkit.ops.binding import Kernel, bind_kernel
+from graphkit.ops.cost import estimate_flops
 from graphkit.ops.facts import UNKNOWN, Fact, constant_fact
 from graphkit.ops.infer import infer_node
+from graphkit.ops.kernels.nn.resize import AxisTable, resize_tables, upsample_tables
+from graphkit.ops.kernels.support import as_scalar, check_choice, checked_axes
 from graphkit.ops.registry import Registry
+from graphkit.ops.rules.dims import checked_axis, show
+from graphkit.ops.rules.table import BodyInference
+from graphkit.ops.schema.attribute_proto import ATTRIBUTE_FIELDS, write_attribute
 from graphkit.ops.schema.attributes import (
+    ITEM_KINDS,
+    LIST_KINDS,
     AttrKind,
     AttrList,
     AttrRef,
@@ -12,7 +23,7 @@ from graphkit.ops.schema.attributes import (
     kind_of,
     plain_attribute,
 )
-from graphkit.ops.schema.op_schema import AttributeSpec, OpSchema, Parameter
+from graphkit.ops.schema.op_schema import AttributeSpec, OpSchema, Parameter, has_trait
 from graphkit.ops.schema.opset import (
     DEFAULT_OPSET,
     ML_DOMAIN,
@@ -20,18 +31,29 @@ from graphkit.ops.schema.opset import (
     Opset,
     OpsetLike,
     describe_domain,
-    newest_version,
     normalize_domain,
     opset_versions,
 )
 from graphkit.ops.schema.signature import as_attributes
-from graphkit.ops.schema.standard import explain_unknown, standard_names, standard_schema
+from graphkit.ops.schema.standard import (
+    defined_domains,
+    explain_unknown,
+    knows_every_operator,
+    newest_version,
+    standard_names,
+    standard_schema,
+)
+from graphkit.ops.schema.traits import Trait
 from graphkit.ops.traits import CONTROL_FLOW_OPS, DATA_DEPENDENT_OPS, RANDOM_OPS, structural_inputs
+from graphkit.ops.windows import Window, sliding_windows, transposed_windows
 
 __all__ = [
+    "ATTRIBUTE_FIELDS",
     "CONTROL_FLOW_OPS",
     "DATA_DEPENDENT_OPS",
     "DEFAULT_OPSET",
+    "ITEM_KINDS",
+    "LIST_KINDS",
     "ML_DOMAIN",
     "ONNX_DOMAIN",
     "RANDOM_OPS",
@@ -40,25 +62,48 @@ __all__ = [
     "AttrList",
     "AttrRef",
     "AttributeSpec",
+    "AxisTable",
     "Body",
+    "BodyInference",
     "Fact",
+    "Kernel",
     "OpSchema",
     "Opset",
     "OpsetLike",
     "Parameter",
     "Registry",
+    "Trait",
+    "Window",
+    "array_argument",
     "as_attribute",
     "as_attributes",
+    "as_scalar",
+    "bind_kernel",
+    "check_choice",
+    "checked_axes",
+    "checked_axis",
     "constant_fact",
+    "defined_domains",
     "describe_domain",
+    "estimate_flops",
     "explain_unknown",
+    "has_trait",
     "infer_node",
+    "input_named",
+    "integers_argument",
     "kind_of",
+    "knows_every_operator",
     "newest_version",
     "normalize_domain",
     "opset_versions",
     "plain_attribute",
+    "resize_tables",
+    "show",
+    "sliding_windows",
     "standard_names",
     "standard_schema",
     "structural_inputs",
+    "transposed_windows",
+    "upsample_tables",
+    "write_attribute",
 ]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphkit.ops.schema.op_schema import OpSchema
 from graphkit.types import ValueType, static_shape
 
 _FREE = frozenset(
@@ -27,7 +28,7 @@ _CONVOLUTION_WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 
 
 def estimate_flops(
-    op_type: str,
+    operator: OpSchema | str | None,
     attributes: Mapping[str, Any],
     inputs: Sequence[ValueType | None],
     outputs: Sequence[ValueType | None],
@@ -36,6 +37,7 @@ def estimate_flops(
 
     None if the shapes that matter are not all numbers.
     """
+    op_type = operator.name if isinstance(operator, OpSchema) else operator or ""
     if op_type in _FREE:
         return 0
     shapes = [static_shape(type_) for type_ in inputs]

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from graphkit.errors import GraphError
 from graphkit.ops.facts import UNKNOWN, Fact
 from graphkit.ops.onnx_inference import infer_with_onnx
-from graphkit.ops.rules import BodyInference, Call, find_rule
+from graphkit.ops.rules.table import BodyInference, Call
 from graphkit.ops.schema.attributes import AttrKind, AttrRef, kind_of
+from graphkit.ops.schema.declared import parse_signature
 from graphkit.ops.schema.op_schema import OpSchema, Parameter
 from graphkit.ops.schema.signature import bind_types, check_arity, check_attributes, describe_types
-from graphkit.ops.traits import structural_inputs
-from graphkit.types import FLOAT32, ValueType, as_type, parse_type, with_shape
+from graphkit.ops.schema.traits import Trait
+from graphkit.types import FLOAT32, ValueType, with_shape
 
 # Models repeat the same few layers, so most nodes have been seen before.
 _memo: dict[Hashable, Sequence[Fact]] = {}
@@ -50,7 +50,7 @@ def _memo_key(
     schema: OpSchema, inputs: Sequence[Fact | None], attributes: Mapping[str, Any], num_outputs: int
 ) -> Hashable:
     """All that a result depends on, or None where that would take a tensor's whole contents."""
-    if schema.onnx is None or not inputs:
+    if not schema.is_built_in or not inputs:
         return None
     key: list[Hashable] = [schema, num_outputs]
     for fact in inputs:
@@ -58,7 +58,7 @@ def _memo_key(
             key.append(fact and (fact.type or "untyped"))
         elif (elements := fact.elements) is not None:
             key.append((fact.type, elements))
-        elif fact.dtype == FLOAT32 and not structural_inputs(schema):
+        elif fact.dtype == FLOAT32 and not schema.structural_inputs:
             key.append((fact.type, "constant"))
         else:
             return None
@@ -106,33 +106,16 @@ def _apply_rule(
 ) -> Sequence[Fact | ValueType | None]:
     if attributes and any(isinstance(value, AttrRef) for value in attributes.values()):
         return ()
-    rule, takes_untyped = find_rule(schema)
-    if not takes_untyped:
-        for fact in inputs:
-            if fact is not None and fact.type is None:
-                return ()
-    if rule is not None:
+    for fact in inputs:
+        if fact is not None and fact.type is None and Trait.INFERS_UNTYPED not in schema.traits:
+            return ()
+    if schema.rule is not None:
         filled = {**schema.defaults, **attributes} if attributes else schema.defaults
-        results = rule(Call(schema, inputs, filled, num_outputs, infer_body))
+        results = schema.rule(Call(schema, inputs, filled, num_outputs, infer_body))
         return results if isinstance(results, list | tuple) else (results,)
-    if schema.infer is not None:
-        return _apply_registered_rule(schema, inputs, attributes)
     if schema.onnx is None or AttrKind.GRAPH in map(kind_of, attributes.values()):
         return ()
     return infer_with_onnx(schema, inputs, attributes, num_outputs)
-
-
-def _apply_registered_rule(
-    schema: OpSchema, inputs: list[Fact | None], attributes: Mapping[str, Any]
-) -> list[ValueType | None]:
-    assert schema.infer is not None
-    types = [fact.type if fact else None for fact in inputs]
-    try:
-        results = schema.infer(*types, **schema.with_defaults(attributes))
-    except Exception as error:  # a user's rule refuses its inputs by raising anything
-        raise GraphError(f"its infer function raised {type(error).__name__}: {error}") from error
-    results = results if isinstance(results, list | tuple) else [results]
-    return [None if result is None else as_type(result) for result in results]
 
 
 def _from_signature(formal: Parameter, bound: Mapping[str, str]) -> Fact:
@@ -145,8 +128,3 @@ def _from_signature(formal: Parameter, bound: Mapping[str, str]) -> Fact:
 @functools.lru_cache(maxsize=1024)
 def _shapeless_fact(signature: str) -> Fact:
     return Fact(with_shape(parse_signature(signature), None))
-
-
-def parse_signature(signature: str) -> ValueType:
-    """A type from either its schema spelling, `seq(tensor(float))`, or ONNX text."""
-    return parse_type(re.sub(r"\btensor\((\w+)\)", r"\1", signature))

@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from attrs import evolve
+
 from graphkit.errors import GraphError
-from graphkit.ops.infer import parse_signature
-from graphkit.ops.schema.attributes import AttrKind, as_attribute, kind_of
-from graphkit.ops.schema.op_schema import AttributeSpec, OpSchema, Parameter
-from graphkit.ops.schema.opset import describe_domain, normalize_domain
+from graphkit.ops.rules.table import Call
+from graphkit.ops.schema.declared import declared_schema, version_at
+from graphkit.ops.schema.op_schema import OpSchema
+from graphkit.ops.schema.opset import describe_domain
+from graphkit.ops.schema.traits import Trait
+from graphkit.types import ValueType, as_type
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
-
-_UNBOUNDED = 2**31 - 1
-_REQUIRED_KINDS = {int: AttrKind.INT, float: AttrKind.FLOAT, str: AttrKind.STRING}
 
 
 class Registry:
     """Operators of your own. Pass it to `Graph`, `load` or `Session`; there is no global one."""
 
     def __init__(self) -> None:
-        self._versions: dict[tuple[str, str], list[tuple[OpSchema, int]]] = {}
+        self._versions: dict[tuple[str, str], list[OpSchema]] = {}
 
     def op(
         self,
@@ -45,38 +46,36 @@ class Registry:
         types. `opencl` is an `OpenCLKernel`. The kernel takes inputs by position and attributes by
         keyword, and returns one value, or a tuple for several outputs.
         """
-        key = (normalize_domain(domain), name)
-        last = _UNBOUNDED if until is None else until
-        if not 1 <= since <= last:
-            raise GraphError(f"Operator {name!r} has an empty version range, {since} to {until}.")
-        variables = {variable: _signatures(allowed) for variable, allowed in (types or {}).items()}
-        formal_inputs = _parameters(inputs, variables)
-        formal_outputs = _parameters(outputs, variables)
-        attributes = {attr: _attribute(attr, default) for attr, default in (attrs or {}).items()}
+        allowed = {k: [v] if isinstance(v, str) else list(v) for k, v in (types or {}).items()}
+        signature: dict[str, Any] = {
+            "name": name, "domain": domain, "inputs": dict(inputs), "outputs": dict(outputs),
+            "since": since, "until": until, "types": allowed, "attrs": dict(attrs or {}),
+        }  # fmt: skip
+        schema = declared_schema(**signature)
+        if infer is not None:
+            schema = evolve(schema, rule=_registered_rule, traits=Trait.NONE)
 
         def register(kernel: _Kernel) -> _Kernel:
-            versions = self._versions.setdefault(key, [])
-            if any(schema.since_version == since for schema, _ in versions):
+            versions = self._versions.setdefault((schema.domain, name), [])
+            if any(other.since_version == since for other in versions):
                 raise GraphError(
-                    f"{describe_domain(key[0])} already has {name!r} at version {since}."
+                    f"{describe_domain(schema.domain)} already has {name!r} at version {since}."
                 )
-            schema = OpSchema(
-                *key, since, formal_inputs, formal_outputs, attributes,
-                *_arity(formal_inputs), *_arity(formal_outputs),
-                kernel=kernel, opencl=opencl, infer=infer,
-            )  # fmt: skip
-            versions.append((schema, last))
-            versions.sort(key=lambda entry: -entry[0].since_version)
+            parts: dict[str, Any] = {"kernel": kernel, "opencl": opencl, "infer": infer}
+            versions.append(evolve(schema, **parts, declaration=signature | parts))
             return kernel
 
         return register
 
+    @property
+    def schemas(self) -> list[OpSchema]:
+        """Every version of every operator."""
+        return [schema for versions in self._versions.values() for schema in versions]
+
     def find(self, domain: str, name: str, version: int | None) -> OpSchema | None:
         """An operator's schema at a version of its domain, or its newest if `version` is None."""
-        for schema, last in self._versions.get((domain, name), ()):
-            if version is None or schema.since_version <= version:
-                return schema if version is None or version <= last else None
-        return None
+        versions = self._versions.get((domain, name))
+        return version_at(versions, version) if versions else None
 
     def names(self, domain: str) -> list[str]:
         """The operators registered in a domain."""
@@ -87,37 +86,12 @@ class Registry:
         return [domain for domain, known in self._versions if known == name]
 
 
-def _signatures(allowed: Iterable[str]) -> frozenset[str]:
-    spellings = [allowed] if isinstance(allowed, str) else allowed
-    return frozenset(parse_signature(spelling).signature for spelling in spellings)
-
-
-def _parameters(
-    formals: Mapping[str, str], variables: Mapping[str, frozenset[str]]
-) -> tuple[Parameter, ...]:
-    if any(name.startswith("*") for name in list(formals)[:-1]):
-        raise GraphError(f"Only the last of {list(formals)} may be variadic.")
-    return tuple(
-        Parameter(
-            name=name.strip("*?"),
-            variable=type_ if type_ in variables else "",
-            allowed=variables[type_] if type_ in variables else _signatures(type_),
-            optional=name.endswith("?"),
-            variadic=name.startswith("*"),
-        )
-        for name, type_ in formals.items()
-    )
-
-
-def _arity(formals: tuple[Parameter, ...]) -> tuple[int, int]:
-    least = max((i + 1 for i, formal in enumerate(formals) if not formal.optional), default=0)
-    return least, _UNBOUNDED if formals and formals[-1].variadic else len(formals)
-
-
-def _attribute(name: str, default: Any) -> AttributeSpec:
-    if default is None:
-        return AttributeSpec(AttrKind.UNDEFINED)
-    if isinstance(default, type) and default in _REQUIRED_KINDS:
-        return AttributeSpec(_REQUIRED_KINDS[default], required=True)
-    stored = as_attribute(name, default)
-    return AttributeSpec(kind_of(stored), default=stored)
+def _registered_rule(call: Call) -> list[ValueType | None]:
+    assert call.schema.infer is not None
+    types = [fact.type if fact else None for fact in call.inputs]
+    try:
+        results = call.schema.infer(*types, **call.schema.with_defaults(call.attrs))
+    except Exception as error:  # a user's rule refuses its inputs by raising anything
+        raise GraphError(f"its infer function raised {type(error).__name__}: {error}") from error
+    results = results if isinstance(results, list | tuple) else [results]
+    return [None if result is None else as_type(result) for result in results]

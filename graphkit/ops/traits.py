@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkit.ops.schema.op_schema import OpSchema
+from graphkit.ops.schema.standard import add_fields
+from graphkit.ops.schema.traits import Trait
 
 RANDOM_OPS = frozenset(
     (
@@ -63,6 +65,71 @@ _STRUCTURAL_INPUTS: dict[str, tuple[int, ...]] = {
 
 def structural_inputs(schema: OpSchema | None) -> Sequence[int]:
     """The positions of inputs whose values decide an operator's output shapes or loop structure."""
-    if schema is None or not schema.is_standard:
-        return ()
-    return (1,) if schema.name.startswith("Reduce") else _STRUCTURAL_INPUTS.get(schema.name, ())
+    return schema.structural_inputs if schema else ()
+
+
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+_REDUCE = " ".join(f"Reduce{name}" for name in _REDUCTIONS.split())
+_BROADCASTING = (
+    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "
+    "LessOrEqual Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor StringConcat"
+)
+_UNARY = (
+    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor "
+    "HardSigmoid HardSwish LeakyRelu Log Log1p Mish Reciprocal Relu Round Selu Shrink Sigmoid Sign "
+    "Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Abs Neg Not IsInf IsNaN Gelu "
+    "Clip Cast"
+)
+_COMMUTATIVE = "Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor"
+_TRAITS = {
+    Trait.ELEMENTWISE: f"{_UNARY} {_BROADCASTING}",
+    Trait.BROADCASTS: _BROADCASTING,
+    Trait.COMMUTATIVE: _COMMUTATIVE,
+    Trait.RESHAPES: "Flatten Reshape Squeeze Unsqueeze",
+    Trait.REDUCES: _REDUCE,
+    Trait.RECURRENT: "RNN GRU LSTM",
+    Trait.RANDOM: " ".join(RANDOM_OPS),
+    Trait.RANDOM_IN_TRAINING: "Dropout",
+    Trait.CONTROL_FLOW: " ".join(CONTROL_FLOW_OPS),
+    Trait.DATA_DEPENDENT_SHAPE: " ".join(DATA_DEPENDENT_OPS),
+    Trait.READS_ONLY_SHAPE: "Shape Size",
+    Trait.DEQUANTIZES: "DequantizeLinear DequantizePacked",
+}
+_PASSING = (
+    (Trait.OLD_BROADCAST, 7, "Add And Div Equal Greater Less Mul Or Pow PRelu Sub Xor"),
+    (Trait.OLD_MEANING, 13, "Softmax LogSoftmax Hardmax"),
+    (Trait.OLD_MEANING, 21, "GroupNormalization"),
+    (Trait.OLD_MEANING, 11, "Resize"),
+    (Trait.OLD_MEANING, 16, "RoiAlign"),
+)
+_BECAME_INPUTS = {
+    "Clip": {"min": 1, "max": 2},
+    "DFT": {"axis": 2},
+    "Dropout": {"ratio": 1, "training_mode": 2},
+    "Pad": {"pads": 1, "value": 2, "axes": 3},
+    "Reshape": {"shape": 1},
+    "Slice": {"starts": 1, "ends": 2, "axes": 3, "steps": 4},
+    "Split": {"split": 1},
+    "TopK": {"k": 1},
+    "Upsample": {"scales": 1},
+    **{name: {"axes": 1} for name in f"Squeeze Unsqueeze {_REDUCE}".split()},
+}
+
+
+def _fill_records() -> None:
+    lasting: dict[str, Trait] = {}
+    for trait, names in _TRAITS.items():
+        for name in names.split():
+            lasting[name] = lasting.get(name, Trait.NONE) | trait
+            add_fields(name, 1, traits=trait)
+    for trait, end, names in _PASSING:
+        for name in names.split():
+            add_fields(name, 1, traits=trait)
+            add_fields(name, end, traits=lasting.get(name, Trait.NONE))
+    for name, positions in (_STRUCTURAL_INPUTS | dict.fromkeys(_REDUCE.split(), (1,))).items():
+        add_fields(name, 1, structural_inputs=positions)
+    for name, arguments in _BECAME_INPUTS.items():
+        add_fields(name, 1, became_inputs=arguments)
+
+
+_fill_records()

@@ -57,6 +57,11 @@ class Window:
     input_size: int
     output_size: int
 
+    @property
+    def extent(self) -> int:
+        """How many elements the dilated kernel spans."""
+        return (self.kernel - 1) * self.dilation + 1
+
 
 @attrs.frozen
 class WindowAxis:

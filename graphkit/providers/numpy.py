@@ -27,7 +27,7 @@ class NumpyProvider(HostProvider):
     def bind(self, node: Node) -> NodeFunction:
         schema = node.schema
         assert schema is not None
-        if schema.kernel is not None:
+        if schema.kernel is not None and not schema.is_built_in:
             return _bind_registered(node, schema.kernel)
         return bind_standard(schema, node._attrs, len(node._outputs))
 

@@ -14,8 +14,7 @@ from graphkit.ops import (
     standard_names,
     standard_schema,
 )
-from graphkit.ops.infer import parse_signature
-from graphkit.ops.rules import find_rule
+from graphkit.ops.schema.declared import parse_signature
 from graphkit.types import TensorType
 from tests.schema.nodes import infer
 
@@ -26,7 +25,7 @@ SCHEMAS = {
     for name in standard_names("")
     for version in range(1, newest_version("") + 1)
     if (schema := standard_schema("", name, version))
-    and find_rule(schema)[0]
+    and schema.rule
     and name not in CONTROL_FLOW_OPS
 }
 

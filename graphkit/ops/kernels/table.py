@@ -15,6 +15,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from graphkit.ops.schema.standard import add_fields
+
 Kernel: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Kernel)
 
@@ -26,6 +28,7 @@ def kernel(op_type: str, since: int = 1) -> Callable[[_Function], _Function]:
 
     def register(function: _Function) -> _Function:
         _KERNELS.setdefault(op_type, {})[since] = function
+        add_fields(op_type, since, kernel=function)
         return function
 
     return register

@@ -20,6 +20,6 @@ from graphkit.ops.rules import (  # noqa: F401  (importing registers)
     spectral,
     strings,
 )
-from graphkit.ops.rules.table import BodyInference, Call, find_rule
+from graphkit.ops.rules.table import BodyInference, Call
 
-__all__ = ["BodyInference", "Call", "find_rule"]
+__all__ = ["BodyInference", "Call"]

@@ -7,7 +7,6 @@ that completes "node X: ..." when the inputs cannot be right.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -15,6 +14,8 @@ import attrs
 
 from graphkit.ops.facts import Fact
 from graphkit.ops.schema.op_schema import OpSchema
+from graphkit.ops.schema.standard import add_fields
+from graphkit.ops.schema.traits import Trait
 from graphkit.types import ValueType
 
 BodyInference: TypeAlias = Callable[[Any, Sequence[ValueType | None]], Sequence[ValueType | None]]
@@ -40,23 +41,15 @@ Inferred: TypeAlias = Fact | ValueType | None
 Rule: TypeAlias = Callable[[Call], Inferred | Sequence[Inferred]]
 _Function = TypeVar("_Function", bound=Rule)
 
-_RULES: dict[str, dict[int, tuple[Rule, bool]]] = {}
-
 
 def rule(*op_types: str, since: int = 1, untyped: bool = False) -> Callable[[_Function], _Function]:
     """Register a rule. Only one marked `untyped` is called when an input has no type."""
 
     def register(function: _Function) -> _Function:
         for op_type in op_types:
-            _RULES.setdefault(op_type, {})[since] = (function, untyped)
+            add_fields(op_type, since, rule=function)
+            if untyped:
+                add_fields(op_type, 1, traits=Trait.INFERS_UNTYPED)
         return function
 
     return register
-
-
-@functools.lru_cache(maxsize=4096)
-def find_rule(schema: OpSchema) -> tuple[Rule | None, bool]:
-    """A standard operator's rule, and whether it copes with untyped inputs."""
-    versions = _RULES.get(schema.name, {}) if schema.is_standard else {}
-    since = max((since for since in versions if since <= schema.since_version), default=None)
-    return (None, False) if since is None else versions[since]

@@ -1,4 +1,4 @@
-"""What an operator takes and gives, in one form for standard, registered and local operators."""
+"""The one record of an operator, whether it is built in, registered or a local function."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from typing import Any, SupportsIndex
 import attrs
 
 from graphkit.ops.schema.attributes import AttrKind, plain_attribute
+from graphkit.ops.schema.traits import Trait
+
+UNBOUNDED = 2**31 - 1
+"""The count of a variadic parameter, and the last version of an operator that has none."""
 
 
 @attrs.frozen
@@ -37,7 +41,7 @@ class AttributeSpec:
 
 @attrs.frozen(eq=False)
 class OpSchema:
-    """One version of one operator."""
+    """One version of one operator: its signature, and all that graphkit knows of it."""
 
     domain: str
     name: str
@@ -51,13 +55,29 @@ class OpSchema:
     max_outputs: int
     deprecated: bool = False
     onnx: Any = attrs.field(default=None, repr=False)
-    """The onnx package's schema, for a standard operator."""
+    """The onnx package's schema, if it has one."""
     kernel: Callable[..., Any] | None = None
-    """The numpy kernel of a registered operator."""
+    """Computes the outputs with numpy. Call it through `bind_kernel`."""
     opencl: object = None
     """The OpenCL kernel of a registered operator."""
     infer: Callable[..., Any] | None = None
-    """The type rule of a registered operator."""
+    """The function from which a registered operator's rule was made."""
+    rule: Callable[..., Any] | None = None
+    """Works out the outputs' types from a `Call`. Without one, the onnx package is asked."""
+    cost: Callable[..., int | None] | None = None
+    """Counts a node's arithmetic, where that is not one operation for each element."""
+    traits: Trait = Trait.DATA_DEPENDENT_SHAPE
+    structural_inputs: tuple[int, ...] = ()
+    """The positions of inputs whose values decide the output shapes or the loop structure."""
+    became_inputs: Mapping[str, int] = attrs.field(factory=dict)
+    """Arguments that only some versions take as inputs, with their positions in those."""
+    last_version: int = UNBOUNDED
+    is_built_in: bool = False
+    """Whether graphkit or the onnx package defines it. A user's rule and kernel may be wrong."""
+    declaration: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
+    """The arguments of `Registry.op`, and the kernel, that made a registered operator."""
+    positions: Mapping[str, int] = attrs.field(init=False, repr=False)
+    """Where this version takes each input: by its name in lower case, or its old attribute's."""
     defaults: Mapping[str, Any] = attrs.field(init=False, repr=False)
     required_attributes: tuple[str, ...] = attrs.field(init=False, repr=False)
 
@@ -69,8 +89,13 @@ class OpSchema:
     def _collect_required(self) -> tuple[str, ...]:
         return tuple(name for name, spec in self.attributes.items() if spec.required)
 
+    @positions.default
+    def _collect_positions(self) -> Mapping[str, int]:
+        formal = {formal.name.lower(): index for index, formal in enumerate(self.inputs)}
+        return formal | {name: i for name, i in self.became_inputs.items() if i < len(self.inputs)}
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        if self.onnx is None:
+        if not self.is_built_in:
             return object.__reduce_ex__(self, protocol)
         return _load_standard, (self.domain, self.name, self.since_version)
 
@@ -91,6 +116,11 @@ class OpSchema:
         """Stored attributes as plain values, with the defaults of those that are unset."""
         merged = {**self.defaults, **attributes}
         return {name: plain_attribute(value) for name, value in merged.items()}
+
+
+def has_trait(schema: OpSchema | None, traits: Trait) -> bool:
+    """Whether an operator is known, and has any of these traits."""
+    return schema is not None and bool(schema.traits & traits)
 
 
 def _load_standard(domain: str, name: str, version: int) -> OpSchema | None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import attrs
-import onnx.defs
 
 from graphkit.errors import GraphError
 
@@ -50,16 +48,6 @@ def opset_versions(opsets: OpsetLike) -> dict[str, int]:
                 f"at versions {versions[opset.domain]} and {opset.version}."
             )
     return versions
-
-
-def newest_version(domain: str) -> int | None:
-    """The newest version of a standard domain that the onnx package knows; None for others."""
-    return _newest_versions().get(domain)
-
-
-@functools.cache
-def _newest_versions() -> dict[str, int]:
-    return {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
 
 
 def describe_domain(domain: str) -> str:

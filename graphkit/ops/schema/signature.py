@@ -8,7 +8,7 @@ from typing import Any
 from graphkit.errors import GraphError, suggest
 from graphkit.ops.facts import Fact, constant_fact
 from graphkit.ops.schema.attributes import as_attribute, describe_kind, kind_of
-from graphkit.ops.schema.op_schema import OpSchema
+from graphkit.ops.schema.op_schema import UNBOUNDED, OpSchema
 from graphkit.types import SparseTensor
 
 
@@ -94,7 +94,7 @@ def _bare(signature: str) -> str:
 
 
 def _count(least: int, most: int, noun: str) -> str:
-    if most >= 2**31 - 1:
+    if most >= UNBOUNDED:
         return f"{least} or more {noun}s"
     return f"{least} to {most} {noun}s" if least != most else f"{least} {noun}{'s' * (least != 1)}"
 

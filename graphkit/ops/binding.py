@@ -1,0 +1,78 @@
+"""Calls an operator's numpy kernel.
+
+A kernel takes the node's inputs by position (None for an omitted one) and its attributes by
+keyword, with the schema's defaults filled in. So a parameter named after an attribute that became
+an input receives either form. A built-in kernel that has a keyword `num_outputs` is also told how
+many outputs the node has. It returns one value, or a tuple for several. Tensors are arrays,
+sequences lists, and an empty optional is None. It never changes an input, though it may return
+a view of one, and it reports bad values with ValueError or IndexError.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphkit.ops.schema.attributes import plain_attribute
+from graphkit.ops.schema.op_schema import OpSchema
+
+Kernel: TypeAlias = Callable[..., Any]
+
+
+def bind_kernel(
+    schema: OpSchema, attributes: Mapping[str, Any], num_outputs: int
+) -> Callable[..., list[Any]]:
+    """An operator's kernel with a node's stored attributes fixed, from inputs to outputs."""
+    kernel = schema.kernel
+    assert kernel is not None
+    if schema.is_built_in:
+        keywords = {
+            name: plain_attribute(value)
+            for name, value in (*schema.defaults.items(), *attributes.items())
+            # consumed_inputs was a hint about memory in the first opsets.
+            if name in schema.attributes and name != "consumed_inputs"
+        }
+        if _counts_outputs(kernel):
+            keywords["num_outputs"] = num_outputs
+    else:
+        keywords = dict.fromkeys(schema.attributes) | schema.with_defaults(attributes)
+        kernel = _guarded(kernel, returns_several=schema.max_outputs > 1)
+
+    def run(*inputs: Any) -> list[Any]:
+        results = kernel(*inputs, **keywords)
+        if type(results) is not tuple:
+            if type(results) is np.ndarray:
+                return [results]
+            results = (results,)
+        # numpy decays results of rank 0 to scalars.
+        return [np.asarray(x) if isinstance(x, np.generic) else x for x in results[:num_outputs]]
+
+    return run
+
+
+def _counts_outputs(kernel: Kernel) -> bool:
+    code = getattr(kernel, "__code__", None)
+    if code is None:
+        return False
+    return "num_outputs" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def _guarded(kernel: Kernel, returns_several: bool) -> Kernel:
+    """A user's kernel, which may list its results, and must not change what others still need."""
+
+    def run(*inputs: Any, **attributes: Any) -> tuple[Any, ...]:
+        results = kernel(*map(_read_only, inputs), **attributes)
+        if isinstance(results, tuple) or (returns_several and isinstance(results, list)):
+            return tuple(results)
+        return (results,)
+
+    return run
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
