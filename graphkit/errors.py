@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from typing import Self
 
 __all__ = ["DeviceError", "FeedError", "GraphError", "GraphkitError", "LoadError", "RunError"]
 
@@ -34,6 +35,14 @@ class FeedError(GraphkitError):
 
 class RunError(GraphkitError):
     """A node failed while running, or the run was cancelled."""
+
+    label: str | None = None
+    """The failing node's label, if one node is to blame."""
+
+    def at(self, label: str) -> Self:
+        """This error, blamed on a node."""
+        self.label = label
+        return self
 
 
 class DeviceError(GraphkitError):

@@ -121,4 +121,4 @@ def blame(label: str, op_type: str, error: BaseException) -> RunError:
     """The error to raise when a node's kernel has failed."""
     is_message = isinstance(error, ValueError | IndexError | GraphkitError) and str(error)
     cause = str(error) if is_message else f"{type(error).__name__}: {error}"
-    return RunError(f"Node {label!r} ({op_type}) failed: {cause}")
+    return RunError(f"Node {label!r} ({op_type}) failed: {cause}").at(label)

@@ -22,8 +22,8 @@ from graphkit.runtime.logs import Log
 from graphkit.runtime.options import RunOptions, SessionOptions
 from graphkit.runtime.profiling import Profiler
 from graphkit.runtime.program import Slot, needed_ops
-from graphkit.runtime.provider_order import ProviderList, Roster
-from graphkit.runtime.results import Buffer, Handover, check_buffer
+from graphkit.runtime.provider_order import ProviderList, ProviderOrder
+from graphkit.runtime.results import Buffer, ResultCopier, check_buffer
 from graphkit.runtime.runner import Runner
 from graphkit.runtime.snapshot import ModelMetadata, Snapshot, take_snapshot
 
@@ -57,8 +57,8 @@ class Engine:
             attrs.evolve(options, pin=dict(options.pin)) if options else SessionOptions()
         )
         self._listed = providers
-        self._roster = Roster(providers, self._options)
-        self._start(take_snapshot(module, self._roster, registry))
+        self._providers = ProviderOrder(providers, self._options)
+        self._start(take_snapshot(module, self._providers, registry))
         self._runner.planner.require_providers(self._snapshot.program)
         if self._options.profile:
             origin = loading_since_ns or start
@@ -73,7 +73,7 @@ class Engine:
 
     def _start(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._runner = Runner(self._roster, snapshot.opsets, self._options.optimize)
+        self._runner = Runner(self._providers, snapshot.opsets, self._options.optimize)
         self._placement = Placement({})
         self._log = Log(self._options.log_id, "", self._options.verbosity)
         self._profiler = None
@@ -83,7 +83,7 @@ class Engine:
 
     def __setstate__(self, state: tuple[Snapshot, SessionOptions, ProviderList | None]) -> None:
         snapshot, self._options, self._listed = state
-        self._roster = Roster(self._listed, self._options)
+        self._providers = ProviderOrder(self._listed, self._options)
         self._start(snapshot)
 
     @property
@@ -112,12 +112,12 @@ class Engine:
     @property
     def providers(self) -> list[str]:
         """The names of the providers, in order of priority."""
-        return self._roster.names
+        return self._providers.names
 
     @property
     def device(self) -> DeviceInfo | None:
         """The OpenCL device in use; None while there is none, or no work has been worth one."""
-        return self._roster.device
+        return self._providers.device
 
     @property
     def execution_order(self) -> list[str]:
@@ -174,10 +174,10 @@ class Engine:
         if not isinstance(host, np.ndarray):
             raise FeedError(f"Only a tensor can go to a device, not {type(array).__name__}.")
         try:
-            provider = self._roster.opencl()
+            provider = self._providers.opencl()
         except DeviceError as error:
             if "opencl" in self.providers:
-                self._roster.drop_opencl(error)
+                self._providers.drop_opencl(error)
             return host.copy().view(HostArray)
         return provider.to_device(host)
 
@@ -219,8 +219,8 @@ class Engine:
         try:
             results = self._execute(fed, destinations, context)
         except DeviceError as error:
-            self._roster.drop_opencl(error)
-            self._runner = Runner(self._roster, self._snapshot.opsets, self._options.optimize)
+            self._providers.drop_opencl(error)
+            self._runner = Runner(self._providers, self._snapshot.opsets, self._options.optimize)
             results = self._execute(fed, destinations, context)
         self._placement = context.placed
         elapsed = time.perf_counter_ns() - start
@@ -243,24 +243,24 @@ class Engine:
         values = dict(fed)
         runner.run(schedule, values, context)
         computed = {name: values[snapshot.values[name]] for name in destinations}
-        handover = Handover([*fed.values(), *computed.values()], context)
+        copier = ResultCopier([*fed.values(), *computed.values()], context)
         results: dict[str, Any] = {}
         buffers: dict[str, Buffer] = {}
         for name, where in destinations.items():
             if where is False:
-                results[name] = handover.on_host(computed[name])
+                results[name] = copier.on_host(computed[name])
             elif isinstance(where, ARRAYS):
                 results[name] = buffers[name] = where
             else:
-                results[name] = self._moved(computed[name], where, handover)
+                results[name] = self._moved(computed[name], where, copier)
         if buffers:
-            handover.fill(buffers, computed)
+            copier.fill(buffers, computed)
         return results
 
-    def _moved(self, value: Value, to_device: object, handover: Handover) -> Value:
+    def _moved(self, value: Value, to_device: object, copier: ResultCopier) -> Value:
         if is_on_device(value):
-            return self.to_device(value) if handover.is_shared(value) else value
-        return self.to_device(value) if to_device else handover.on_host(value)
+            return self.to_device(value) if copier.is_shared(value) else value
+        return self.to_device(value) if to_device else copier.on_host(value)
 
     def __repr__(self) -> str:
         interface = describe_interface(self.inputs, self.outputs)

@@ -8,13 +8,13 @@ from typing import Any
 
 import attrs
 
+from graphkit.edit.function_bodies import function_body
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.inference.node_facts import bind_references
 from graphkit.ops import Fact, OpSchema, constant_fact, infer_node
-from graphkit.runtime.expansion import function_body
 from graphkit.runtime.program import Op, Program, Slot, external_inputs
-from graphkit.runtime.provider_order import Roster
+from graphkit.runtime.provider_order import ProviderOrder
 from graphkit.types import SparseTensor
 
 Slots = MutableMapping[Outlet, Slot | None]
@@ -33,7 +33,7 @@ class _Call:
 class Flattener:
     """Turns a checked graph into a `Program`."""
 
-    roster: Roster
+    providers: ProviderOrder
     _ops: list[Op] = attrs.Factory(list)
     _settled: list[str] = attrs.Factory(list)
 
@@ -41,7 +41,7 @@ class Flattener:
         self, graph: Graph, slots: Slots, call: _Call | None = None, has_owner: bool = False
     ) -> Program:
         """Flatten a graph, adding to `slots` what each of its values became."""
-        inner = Flattener(self.roster)
+        inner = Flattener(self.providers)
         inputs, defaults = [], {}
         for value in graph.inputs:
             slots[value] = slot = Slot(value.name, Fact(value.type))
@@ -69,7 +69,7 @@ class Flattener:
         schema = node.schema
         is_constant = node.op_type == "Constant" and schema is not None and schema.is_standard
         function = node.function if schema is None else None
-        if not (function or is_constant) and self.roster.should_expand(node, schema):
+        if not (function or is_constant) and self.providers.should_expand(node, schema):
             function = function_body(node, attributes, [slot and slot.fact.type for slot in inputs])
         outputs: Sequence[Slot | None]
         if function is not None:
@@ -85,7 +85,7 @@ class Flattener:
             op = Op(
                 label, origin, node.domain, node.op_type, schema, attributes,
                 _densified(schema, inputs) + captures, outputs,
-                has_bodies=bool(node.subgraphs), has_provider=self.roster.knows(node, schema),
+                has_bodies=bool(node.subgraphs), has_provider=self.providers.knows(node, schema),
             )  # fmt: skip
             self._ops.append(op)
         elif call is None:

@@ -29,7 +29,7 @@ _HOST_PROVIDERS: Mapping[str, Callable[[], Provider]] = {
 _NAMES = (OPENCL, *_HOST_PROVIDERS)
 
 
-class Roster:
+class ProviderOrder:
     """The providers in order of priority. By default OpenCL starts only when it is worth it."""
 
     def __init__(self, listed: ProviderList | None, options: SessionOptions) -> None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import bisect
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from graphkit.errors import FeedError
 from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device
@@ -14,7 +17,7 @@ from graphkit.types import Array
 Buffer = Array | DeviceArray
 
 
-class Handover:
+class ResultCopier:
     """Copies an output only if a feed, a weight or another output shares its memory."""
 
     def __init__(self, feeds_and_outputs: Iterable[Value], context: RunContext) -> None:
@@ -62,7 +65,13 @@ class Handover:
                     f"buffer has dtype {buffer.dtype} and shape {buffer.shape}."
                 )
         # One buffer may be the feed that another output is a view of.
-        sources = {name: self._apart(results[name], buffers.values()) for name in buffers}
+        overlaps = _overlap_test(buffers.values())
+        sources = {name: results[name] for name in buffers}
+        for name, source in sources.items():
+            if overlaps(source):
+                sources[name] = (
+                    download(source, self._context) if is_on_device(source) else source.copy()
+                )
         for name, buffer in buffers.items():
             if isinstance(buffer, DeviceArray):
                 buffer.copy_from(sources[name])
@@ -71,13 +80,20 @@ class Handover:
             else:
                 buffer[...] = download(sources[name], self._context)
 
-    def _apart(self, result: Value, buffers: Iterable[Buffer]) -> Value:
-        if isinstance(result, DeviceArray):
-            return download(result, self._context) if any(result is b for b in buffers) else result
-        overlaps = any(
-            isinstance(b, np.ndarray) and np.may_share_memory(result, b) for b in buffers
-        )
-        return result.copy() if overlaps else result
+
+def _overlap_test(buffers: Collection[Buffer]) -> Callable[[Buffer], bool]:
+    """Tells whether an array may share memory with any of the buffers, without trying each."""
+    identities = set(map(id, buffers))
+    spans = sorted(byte_bounds(buffer) for buffer in buffers if isinstance(buffer, np.ndarray))
+    furthest = [0, *itertools.accumulate((end for _, end in spans), max)]
+
+    def overlaps(array: Buffer) -> bool:
+        if not isinstance(array, np.ndarray):
+            return id(array) in identities
+        start, end = byte_bounds(array)
+        return furthest[bisect.bisect_left(spans, (end,))] > start
+
+    return overlaps
 
 
 def check_buffer(name: str, buffer: object) -> None:

@@ -20,7 +20,7 @@ from graphkit.runtime.planning.plan import PLANNED, Plan, download
 from graphkit.runtime.planning.planner import Planner
 from graphkit.runtime.planning.schedule import Stage, split_stages
 from graphkit.runtime.program import Program, Slot, external_inputs, needed_ops
-from graphkit.runtime.provider_order import Roster
+from graphkit.runtime.provider_order import ProviderOrder
 from graphkit.types import Tensor
 
 
@@ -39,8 +39,8 @@ class Schedule:
 class Runner:
     """A session's schedules and plans. Many threads may run; one plans at a time."""
 
-    def __init__(self, roster: Roster, opsets: Mapping[str, int], optimize: bool) -> None:
-        self.planner = Planner(roster, opsets, optimize)
+    def __init__(self, providers: ProviderOrder, opsets: Mapping[str, int], optimize: bool) -> None:
+        self.planner = Planner(providers, opsets, optimize)
         self._lock = threading.RLock()
         self._schedules: dict[Program, RecentCache[Schedule]] = {}
 

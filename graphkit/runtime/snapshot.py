@@ -17,7 +17,7 @@ from graphkit.providers.base import ARRAYS, Value
 from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.flatten import Flattener, Slots
 from graphkit.runtime.program import Program, Slot
-from graphkit.runtime.provider_order import Roster
+from graphkit.runtime.provider_order import ProviderOrder
 from graphkit.types import OptionalType, ValueType
 
 # Reading a model infers its types, so threads that make sessions of one model take turns.
@@ -111,7 +111,7 @@ class Snapshot:
             raise FeedError(f"Missing input {', '.join(missing)}; the feeds were {given}.")
 
 
-def take_snapshot(module: Module, roster: Roster, registry: Registry | None) -> Snapshot:
+def take_snapshot(module: Module, providers: ProviderOrder, registry: Registry | None) -> Snapshot:
     """Check a model and copy out what running it needs."""
     with _reading:
         if registry is not None and registry is not module.registry:
@@ -120,10 +120,10 @@ def take_snapshot(module: Module, roster: Roster, registry: Registry | None) -> 
         module.check()
         check_expansion(module)
         graph = module.graph
-        for label in roster.pins:
+        for label in providers.pins:
             graph.node(label)
         slots: Slots = {}
-        program = Flattener(roster).program(graph, slots)
+        program = Flattener(providers).program(graph, slots)
         return Snapshot(
             program,
             dict(graph._tree.opsets),

@@ -36,7 +36,7 @@ def test_the_edit_matches_onnxruntime_at_any_size(demo, provider):
         assert_close(session.run(feeds), run_onnxruntime(model, feeds))
         assert placed_on(session) == {provider}
         if provider == "opencl":
-            programs.add(session._roster.opencl()._device.programs_built)
+            programs.add(session._providers.opencl()._device.programs_built)
     assert len(programs) <= 1
 
 

@@ -1,5 +1,7 @@
+import cProfile
 import io
 import pickle
+import pstats
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -130,6 +132,30 @@ def test_preallocated_outputs(session):
             session.run([ONES, ONES], out={"out": bad})
 
 
+def test_buffers_may_be_the_feeds_that_other_outputs_are_views_of():
+    g = gk.Graph()
+    for name in "abc":
+        g.output(g.input(name, "float[2]").reshape(1, 2), name.upper())
+    memory = np.arange(6, dtype=np.float32).reshape(3, 2)
+    out = {"A": memory[1:2], "B": memory[2:, ::-1], "C": memory[:1]}
+    gk.Model(g).into_session(providers=["numpy"]).run(list(memory), out=out)
+    assert memory.tolist() == [[4, 5], [0, 1], [3, 2]]
+
+
+def test_filling_buffers_takes_calls_in_proportion_to_their_number():
+    def calls(width):
+        g = gk.Graph()
+        x = g.input("x", "float[1,2]")
+        g.set_outputs([x.relu() for _ in range(width)])
+        session = gk.Model(g).into_session(providers=["numpy"])
+        out = session.run([ONES])
+        with cProfile.Profile() as profile:
+            session.run([ONES], out=out)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(300) < 11 * calls(30)
+
+
 def test_results_belong_to_the_caller(provider):
     g = gk.Graph()
     x = g.input("x", "float[2]")
@@ -215,8 +241,9 @@ def test_a_failure_names_its_node_and_the_session_survives(provider, build, feed
     g = gk.Graph()
     g.output(build(g, g.input("i", "int64[N]")))
     session = gk.Model(g).into_session(providers=[provider])
-    with pytest.raises(gk.RunError, match=f"'culprit'.*{message}"):
+    with pytest.raises(gk.RunError, match=f"'culprit'.*{message}") as raised:
         session.run([feed])
+    assert provider == "opencl" or pickle.loads(pickle.dumps(raised.value)).label == "culprit"
     assert len(session.run([[1]])) == 1
 
 

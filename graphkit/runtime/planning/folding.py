@@ -31,7 +31,8 @@ def infer(op: Op, inputs: Sequence[Fact | None]) -> list[Fact]:
     try:
         facts = infer_node(op.schema, inputs, op.attrs, len(op.outputs))
     except GraphError as error:
-        raise RunError(f"Node {op.label!r}, {describe_call(op.op_type, inputs)}: {error}") from None
+        call = describe_call(op.op_type, inputs)
+        raise RunError(f"Node {op.label!r}, {call}: {error}").at(op.label) from None
     results = []
     for index, fact in enumerate(facts):
         if fact.type is None:
@@ -40,7 +41,7 @@ def infer(op: Op, inputs: Sequence[Fact | None]) -> list[Fact]:
             raise RunError(
                 f"Node {op.label!r} ({op.op_type}) would make a {fact.type} tensor, over the limit "
                 f"of {limits.max_tensor_bytes() >> 20:,} MiB for one allocation on this machine."
-            )
+            ).at(op.label)
         results.append(fact)
     return results
 

@@ -19,7 +19,7 @@ from graphkit.runtime.planning.plan import PLANNED, Plan, Step, compile_region
 from graphkit.runtime.planning.regions import RegionMaker
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic
 from graphkit.runtime.program import Op, Program, Slot, external_inputs, needed_ops
-from graphkit.runtime.provider_order import Roster
+from graphkit.runtime.provider_order import ProviderOrder
 from graphkit.types import OptionalType, Tensor, TensorType
 
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
@@ -30,14 +30,14 @@ MIN_DEVICE_FLOPS = 20_000_000
 class Planner:
     """Plans for one session."""
 
-    roster: Roster
+    providers: ProviderOrder
     opsets: Mapping[str, int]
     optimize: bool
     _folded: dict[tuple[Op, tuple[Fact | None, ...]], list[Fact] | None] = attrs.Factory(dict)
 
     def can_fold(self, op: Op) -> bool:
         """Whether planning may compute an op whose inputs it knows."""
-        return op.origin not in self.roster.pins and folding.can_fold(op)
+        return op.origin not in self.providers.pins and folding.can_fold(op)
 
     def require_providers(self, program: Program) -> None:
         """Raise for a node that can be seen, before any run, to have nothing to run it."""
@@ -52,7 +52,7 @@ class Planner:
                 hint = " Give it a kernel in a gk.Registry." if op.schema is None else ""
                 raise GraphError(
                     f"Node {op.label!r} ({operator}): "
-                    f"none of the providers {self.roster.names} can run it.{hint}"
+                    f"none of the providers {self.providers.names} can run it.{hint}"
                 )
 
     def fold_constants(self, ops: Sequence[Op], constants: dict[Slot, Fact]) -> list[Op]:
@@ -99,8 +99,8 @@ class Planner:
             facts[slot] = constant_fact(Tensor.copy_of(value))
         ops = needed_ops(self._specialize(stage, facts), stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
-        providers = self.roster.for_work(on_device or _repays_compiling(ops, facts))
-        groups = partition(maker, providers, self.roster.pins) if ops else []
+        offered_to = self.providers.for_work(on_device or _repays_compiling(ops, facts))
+        groups = partition(maker, offered_to, self.providers.pins) if ops else []
         placement = {op.origin: PLANNED for op in stage.ops}
         placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
         known = {

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import onnx
-
-from graphkit.formats import function_from_proto
-from graphkit.ir import Function, Outlet
+from graphkit.edit.function_bodies import function_body
+from graphkit.ir import Outlet
 from graphkit.ir.building.clone import Cloner
 from graphkit.ir.core import mutations
 from graphkit.ops import as_attributes
-from graphkit.ops.schema.attribute_proto import write_attribute
 from graphkit.passes.conversions.opset.adapters import ObstacleError, Site
 from graphkit.passes.conversions.splice import add_node
-from graphkit.types.proto import type_to_proto
 
 
 def expand(site: Site, version: int) -> bool:
@@ -25,8 +19,8 @@ def expand(site: Site, version: int) -> bool:
     except ObstacleError:
         return False
     attributes = as_attributes(site.schema, plain)
-    body = None if node.subgraphs else _body(site, attributes, version)
-    if body is None:
+    body = function_body(node, attributes, [fact and fact.type for fact in site.facts])
+    if body is None or body.opset > version or node.subgraphs:
         return False
     cloner = Cloner(bound=attributes, prefix=f"{node.name or node.op_type}/")
     cloner.values = {formal: node.input(index) for index, formal in enumerate(body.inputs)}
@@ -49,33 +43,3 @@ def _take_over(site: Site, result: Outlet | None) -> None:
     else:
         site.become(last.op_type, *last.inputs, **last.attrs.stored)
         mutations.detach_node(last)
-
-
-def _body(site: Site, attributes: dict[str, Any], version: int) -> Function | None:
-    schema = site.schema.onnx
-    fixed = [v for v in schema.function_opset_versions if v <= version]
-    tailored = [v for v in schema.context_dependent_function_opset_versions if v <= version]
-    if fixed:
-        data = schema.get_function_with_opset_version(max(fixed))
-    elif tailored:
-        types = [type_to_proto(fact.type if fact else None) for fact in site.facts]
-        data = schema.get_context_dependent_function_with_opset_version(
-            max(tailored),
-            _describe(site, attributes).SerializeToString(),
-            [type_.SerializeToString() for type_ in types],
-        )
-    else:
-        return None
-    proto = onnx.FunctionProto.FromString(data)
-    return function_from_proto(proto) if proto.node else None
-
-
-def _describe(site: Site, attributes: dict[str, Any]) -> onnx.NodeProto:
-    inputs, outputs = (
-        ["" if value is None else value.name for value in values]
-        for values in (site.node.inputs, site.node.outputs)
-    )
-    proto = onnx.NodeProto(op_type=site.node.op_type, input=inputs, output=outputs)
-    for name, value in attributes.items():
-        write_attribute(name, value, proto.attribute.add())
-    return proto
