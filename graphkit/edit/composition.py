@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from graphkit.edit import reconciling
-from graphkit.edit.assembly import AnyModule, define_once, empty_model, settle
+from graphkit.edit.patch import Patch
+from graphkit.edit.values import respell
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Graph, Module, Node, Outlet
-from graphkit.ir.building.clone import Cloner
-from graphkit.ir.core import mutations
+from graphkit.ir import Graph, Module, Outlet
+from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors.editing import AnyModule, define_once
 from graphkit.types import fill_gaps, types_conflict
 
 Connections: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
@@ -22,7 +23,7 @@ def compose(
     second: Module,
     connect: Connections | None = None,
     *,
-    upgrade: reconciling.Upgrade | None = None,
+    upgrade: reconciling.Upgrade,
 ) -> AnyModule:
     """A new model that runs `first`, and `second` on the values that `connect` maps to its inputs.
 
@@ -38,10 +39,10 @@ def compose(
     reconciling.separate_node_names(tail, head)
     links = _links(head.graph, tail.graph, names)
     registry = reconciling.common_registry(head, tail)
-    both = empty_model(head, opsets, [*head.functions, *tail.functions], registry)
+    both = editing.empty_model(head, opsets, [*head.functions, *tail.functions], registry)
     _merge_headers(both, head, tail)
-    settle(head)
-    settle(tail)
+    editing.settle(head.graph)
+    editing.settle(tail.graph)
     _Joiner(head.graph, tail.graph, links, both.graph).join()
     try:
         return both.check()
@@ -61,7 +62,8 @@ def _checked_copy(module: AnyModule, role: str) -> AnyModule:
 def _default_connections(first: Module, second: Module) -> list[tuple[str, str]]:
     outputs = [value.name for value in first.graph.outputs]
     inputs = [value.name for value in second.graph.inputs if value.initializer is None]
-    if shared := [(v.name, v.name) for v in second.graph.inputs if v.name in outputs]:
+    offered = set(outputs)
+    if shared := [(v.name, v.name) for v in second.graph.inputs if v.name in offered]:
         return shared
     if len(outputs) != len(inputs):
         raise GraphError(
@@ -126,8 +128,8 @@ def _merge_headers(both: Module, first: Module, second: Module) -> None:
     both.metadata = {**second.metadata, **first.metadata}
     both.graph.metadata = {**second.graph.metadata, **first.graph.metadata}
     both.doc = "\n\n".join(dict.fromkeys(filter(None, (first.doc, second.doc))))
-    stated = [version for version in (first._ir_version, second._ir_version) if version]
-    both._ir_version = max(stated) if len(stated) == 2 else None
+    stated = [version for each in (first, second) if (version := editing.stated_ir_version(each))]
+    editing.state_ir_version(both, max(stated) if len(stated) == 2 else None)
 
 
 class _Joiner:
@@ -138,20 +140,21 @@ class _Joiner:
     ) -> None:
         self._first, self._second = first, second
         self._links, self._target = links, target
-        self._cloner = Cloner()
+        self._cloner = unchecked.Cloner()
 
     def join(self) -> None:
         """Fill the target graph."""
         target, cloner = self._target, self._cloner
-        mutations.splice_inputs(target, 0, 0, list(self._inputs()))
-        spare = [value for value in self._first.outputs if value not in self._links.values()]
+        unchecked.splice_inputs(target, 0, 0, list(self._inputs()))
+        connected = set(self._links.values())
+        spare = [value for value in self._first.outputs if value not in connected]
         named = {value: self._define(value) for value in (*self._second.outputs, *spare)}
         self._copy_body(self._first)
         for value, source in self._links.items():
             self._connect(value, define_once(cloner, source, target), named.get(value))
         self._copy_body(self._second)
         outputs = dict.fromkeys(named[value] for value in (*spare, *self._second.outputs))
-        mutations.splice_outputs(target, 0, 0, outputs)
+        unchecked.splice_outputs(target, 0, 0, outputs)
         self._respell_dimensions()
 
     def _inputs(self) -> Iterator[Outlet]:
@@ -166,7 +169,7 @@ class _Joiner:
                 continue
             if twin is not None and _fit(twin, value):
                 shared = self._cloner.values[value] = self._define(twin)
-                mutations.set_declared(shared, fill_gaps(twin.type, value.type))
+                unchecked.set_declared(shared, fill_gaps(twin.type, value.type))
             else:
                 yield self._define(value)
 
@@ -176,25 +179,26 @@ class _Joiner:
             name = value.name
             if name in self._target:
                 graphs = self._first, self._second, self._target
-                name = reconciling.numbered(name, {n for graph in graphs for n in graph._names})
+                name = reconciling.numbered(name, *graphs)
             copy = self._cloner.define(value, self._target).rename(name)
-            mutations.set_declared(copy, value.type)
+            unchecked.set_declared(copy, value.type)
         return define_once(self._cloner, value, self._target)
 
     def _connect(self, value: Outlet, source: Outlet, output: Outlet | None) -> None:
         """Feed an input of the second graph, which may also be one of its outputs."""
         self._cloner.values[value] = source
         if output is not None:
-            mutations.set_initializer(output, None)
-            self._target.add_node(Node("Identity", [source], [output]))
+            unchecked.set_initializer(output, None)
+            Patch(self._target).add("Identity", source, into=output)
 
     def _respell_dimensions(self) -> None:
         spellings = reconciling.misleading_dimensions(self._first, self._links)
         copies = self._cloner.values
-        from_first = {copies[value] for value in copies if value.graph._tree is self._first._tree}
+        first = set(self._first.all_graphs())
+        from_first = {copy for value, copy in copies.items() if value.graph in first}
         for copy in dict.fromkeys(copies.values()):
             if copy is not None and copy not in from_first:
-                reconciling.respell(copy, spellings)
+                respell(copy, spellings)
 
     def _copy_body(self, graph: Graph) -> None:
         for value in graph.initializers:

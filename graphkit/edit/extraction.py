@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from graphkit.edit.assembly import AnyModule, define_once, empty_model, settle
+from graphkit.edit.calls import call_graph
+from graphkit.edit.patch import with_nested
 from graphkit.errors import GraphError, suggest
-from graphkit.ir import Function, Graph, Module, Node, Outlet
-from graphkit.ir.building.clone import Cloner
-from graphkit.ir.core import mutations
+from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors.editing import AnyModule
+from graphkit.ir.doors.unchecked import Cloner
 from graphkit.ops import RANDOM_OPS
 
 _Item = TypeVar("_Item", Node, Outlet)
@@ -32,8 +34,8 @@ def extract(
     """
     if inputs is None and outputs is None and nodes is None and scope is None:
         raise GraphError("Say what to extract: inputs, outputs, nodes or scope.")
-    settle(module)
     graph = module.graph
+    editing.settle(graph)
     cuts = _resolve(graph, inputs, Outlet)
     chosen = _choose(graph, nodes, scope)
     fixed = set() if chosen is None else _computed_from_constants(graph)
@@ -123,8 +125,7 @@ def _computed_from_constants(graph: Graph) -> set[Node]:
 
 def _outputs_of(chosen: Sequence[Node], fixed: Collection[Node]) -> list[Outlet]:
     """What the rest of the model reads from some nodes, and what they compute for no reader."""
-    inside = {*chosen}
-    inside.update(n for node in chosen for sub in node.subgraphs for n in sub.all_nodes())
+    inside = set(with_nested(chosen))
     outputs: list[Outlet] = []
     for node in chosen:
         results = list(_results(node))
@@ -136,7 +137,7 @@ def _outputs_of(chosen: Sequence[Node], fixed: Collection[Node]) -> list[Outlet]
 
 
 def _escapes(value: Outlet, inside: Collection[Node]) -> bool:
-    holders = [*value.consumers, *(graph.owner for graph in value._output_of)]
+    holders = [*value.consumers, *(graph.owner for graph in editing.graphs_returning(value))]
     return any(holder not in inside for holder in holders)
 
 
@@ -162,23 +163,12 @@ def _needed_nodes(
     return [node for node in graph.nodes if node in needed]
 
 
-def _called_functions(module: Module, nodes: Sequence[Node]) -> list[Function]:
-    called: set[Function] = set()
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        pending += [inner for subgraph in node.subgraphs for inner in subgraph.nodes]
-        if node.function is not None and node.function not in called:
-            called.add(node.function)
-            pending += node.function.nodes
-    return [function for function in module.functions if function in called]
-
-
 def _copy_part(
     module: AnyModule, nodes: Sequence[Node], cuts: Sequence[Outlet], outputs: Sequence[Outlet]
 ) -> AnyModule:
-    opsets = {opset.domain: opset.version for opset in module.opsets}
-    part = empty_model(module, opsets, _called_functions(module, nodes), module.registry)
+    called = call_graph(module, nodes)
+    functions = [function for function in module.functions if function in called]
+    part = editing.empty_model(module, editing.opsets(module.graph), functions, module.registry)
     graph, cloner, kept = part.graph, Cloner(), set(nodes)
     inputs = {value: _define_input(cloner, value, graph) for value in cuts}
     for value in [*(value for node in nodes for value in node.reads), *outputs]:
@@ -188,16 +178,16 @@ def _copy_part(
             cloner.define(value, graph)
         else:
             inputs[value] = _define_input(cloner, value, graph)
-    mutations.splice_inputs(graph, 0, 0, inputs.values())
+    unchecked.splice_inputs(graph, 0, 0, inputs.values())
     # Outputs claim their names before a value inside a subgraph can.
-    results = [define_once(cloner, value, graph) for value in outputs]
+    results = [editing.define_once(cloner, value, graph) for value in outputs]
     for node in nodes:
         cloner.node(node, graph)
         # A node kept for one output may also compute one that was cut, which is fed instead.
         cloner.values |= {value: inputs[value] for value in _results(node) if value in inputs}
     for value, result in zip(outputs, results, strict=True):
-        mutations.set_declared(result, value.type)
-    mutations.splice_outputs(graph, 0, 0, results)
+        unchecked.set_declared(result, value.type)
+    unchecked.splice_outputs(graph, 0, 0, results)
     return part
 
 
@@ -209,6 +199,6 @@ def _define_input(cloner: Cloner, value: Outlet, graph: Graph) -> Outlet:
         )
     copy = cloner.define(value, graph)
     if not value.is_input:
-        mutations.set_initializer(copy, None)
-    mutations.set_declared(copy, value.type)
+        unchecked.set_initializer(copy, None)
+    unchecked.set_declared(copy, value.type)
     return copy

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 
+from graphkit.edit.values import defined_values
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module, Node, Outlet
-from graphkit.ir.core import mutations
-from graphkit.ir.core.tree import FunctionKey
+from graphkit.ir.doors import editing
 from graphkit.ops import ONNX_DOMAIN, Registry, describe_domain, standard_schema
-from graphkit.types import Dim, shape_of, with_shape
+from graphkit.types import Dim, shape_of
 
 Upgrade = Callable[[Module, int], object]
 
 
-def common_opsets(first: Module, second: Module, upgrade: Upgrade | None) -> dict[str, int]:
+def common_opsets(first: Module, second: Module, upgrade: Upgrade) -> dict[str, int]:
     """One version of each domain, upgrading the model with the older standard opset."""
     older, newer = sorted((first, second), key=lambda module: module.opset)
     if 0 < older.opset < newer.opset:
-        if upgrade is None:
-            raise GraphError(f"The models are at opsets {first.opset} and {second.opset}.")
         upgrade(older, newer.opset)
     versions = {opset.domain: opset.version for opset in first.opsets}
     for opset in second.opsets:
@@ -53,11 +51,10 @@ def separate_functions(module: Module, other: Module) -> None:
         names = [known for known_domain, known, _ in taken if known_domain == domain]
         function.name = free = numbered(name, names)
         taken.add((domain, free, overload))
-        tree = module.graph._tree
-        tree.functions = {each.key: each for each in tree.functions.values()}
+        editing.set_functions(module, module.functions)
         for node in _all_nodes(module):
             if _key(node) == old_key:
-                mutations.set_operator(node, free, domain)
+                editing.set_operator(node, free, domain)
 
 
 def separate_node_names(module: Module, other: Module) -> None:
@@ -72,7 +69,7 @@ def separate_node_names(module: Module, other: Module) -> None:
 
 def misleading_dimensions(first: Graph, links: Mapping[Outlet, Outlet]) -> dict[Dim, Dim]:
     """What `first` feeds to each named dimension of the second model that it also has itself."""
-    own = {dim for value in first._names.values() for dim in shape_of(value.type) or ()}
+    own = {dim for value in defined_values(first) for dim in shape_of(value.type) or ()}
     spellings: dict[Dim, Dim] = {}
     for target, source in links.items():
         wanted = shape_of(target.type) or ()
@@ -82,17 +79,10 @@ def misleading_dimensions(first: Graph, links: Mapping[Outlet, Outlet]) -> dict[
     return spellings
 
 
-def respell(value: Outlet, spellings: Mapping[Dim, Dim]) -> None:
-    """Replace some dimensions in a value's declared type."""
-    shape = shape_of(value._declared)
-    if value._declared is not None and shape is not None:
-        dims = tuple(spellings.get(dim, dim) for dim in shape)
-        mutations.set_declared(value, with_shape(value._declared, dims))
-
-
-def numbered(name: str, taken: Collection[str]) -> str:
-    """The first of `name_2`, `name_3`, ... that is free."""
-    return next(free for n in itertools.count(2) if (free := f"{name}_{n}") not in taken)
+def numbered(name: str, *taken: Container[str]) -> str:
+    """The first of `name_2`, `name_3`, ... that is in none of the containers."""
+    names = (f"{name}_{number}" for number in itertools.count(2))
+    return next(free for free in names if not any(free in each for each in taken))
 
 
 def _common_version(domain: str, users: Mapping[int, Module]) -> int:
@@ -100,7 +90,7 @@ def _common_version(domain: str, users: Mapping[int, Module]) -> int:
     low, high = sorted(users)
     for own, version in ((low, high), (high, low)):
         operators = [n for n in _all_nodes(users[own]) if n.domain == domain and not n.function]
-        changed = [node for node in operators if not _stays(node, version)]
+        changed = [node for node in operators if not _stays(node, users[own].registry, version)]
         if not changed:
             return version
     raise GraphError(
@@ -109,18 +99,17 @@ def _common_version(domain: str, users: Mapping[int, Module]) -> int:
     )
 
 
-def _stays(node: Node, version: int) -> bool:
-    registry = node.graph._tree.find_registry()
+def _stays(node: Node, registry: Registry | None, version: int) -> bool:
     custom = registry.find(node.domain, node.op_type, version) if registry else None
     schema = custom or standard_schema(node.domain, node.op_type, version)
     return schema is not None and schema is node.schema
 
 
-def _operators(module: Module) -> set[FunctionKey]:
+def _operators(module: Module) -> set[tuple[str, str, str]]:
     return {*map(_key, _all_nodes(module)), *(function.key for function in module.functions)}
 
 
-def _key(node: Node) -> FunctionKey:
+def _key(node: Node) -> tuple[str, str, str]:
     return node.domain, node.op_type, node.overload
 
 

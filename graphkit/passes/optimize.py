@@ -3,57 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Module
-from graphkit.ir.core import mutations
-from graphkit.ir.inference import propagation
-from graphkit.passes.optimizations import (
-    casts,
-    common_subexpressions,
-    constants,
-    conv_affine,
-    conv_pad,
-    gelu,
-    gemm,
-    ifs,
-    layer_norm,
-    no_ops,
-    reshapes,
-    shapes,
-    slices,
-    transposes,
-)
+from graphkit.ir.doors import editing, unchecked
 from graphkit.passes.optimizations.duplicate_weights import merge_duplicate_weights
-from graphkit.passes.optimizations.rewriter import Rewriter
+from graphkit.passes.optimizations.rewriter import Rewrite, Rewriter
 from graphkit.passes.prune import prepared, remove_dead_code
 from graphkit.types import refines
 
 Pass: TypeAlias = str | Callable[[Any], object]
 """The name of a built-in pass, or a function that edits the model that it is given."""
 
-# On each node the rules are tried in this order, so those that remove it come first.
-_RULES = {
-    "ifs": ifs.RULES,
-    "no_ops": no_ops.RULES,
-    "constants": constants.RULES,
-    "shapes": shapes.RULES,
-    "common_subexpressions": common_subexpressions.RULES,
-    "transposes": transposes.RULES,
-    "reshapes": reshapes.RULES,
-    "casts": casts.RULES,
-    "slices": slices.RULES,
-    "conv_pad": conv_pad.RULES,
-    "conv_affine": conv_affine.RULES,
-    "gemm": gemm.RULES,
-    "layer_norm": layer_norm.RULES,
-    "gelu": gelu.RULES,
-}
+_OPTIMIZATIONS = (
+    "ifs",
+    "no_ops",
+    "constants",
+    "shapes",
+    "common_subexpressions",
+    "transposes",
+    "reshapes",
+    "casts",
+    "slices",
+    "conv_pad",
+    "conv_affine",
+    "gemm",
+    "layer_norm",
+    "gelu",
+)
+"""Files of optimizations/. Each node meets them in this order, so those that remove it lead."""
 
-DEFAULT_PASSES = ("dead_code", *_RULES, "duplicate_weights")
+DEFAULT_PASSES = ("dead_code", *_OPTIMIZATIONS, "duplicate_weights")
 """The names of all the built-in passes."""
 
 _MAX_ROUNDS = 8
@@ -100,11 +84,17 @@ def _listed(passes: Pass | Iterable[Pass]) -> list[Pass]:
     )
 
 
+def _rewrites_in(name: str) -> list[Rewrite]:
+    """The rewrites of one file, in the order in which it defines them."""
+    members = vars(importlib.import_module(f"graphkit.passes.optimizations.{name}")).values()
+    return [member for member in members if isinstance(member, Rewrite)]
+
+
 def _run_builtin(module: Module, names: Collection[Pass]) -> None:
-    rules = [rule for name in _RULES if name in names for rule in _RULES[name]]
+    rewrites = [each for name in _OPTIMIZATIONS if name in names for each in _rewrites_in(name)]
     with _keeping_output_types(module), prepared(module) as mentioned:
         # Training may update the initializers that it names.
-        rewriter = Rewriter(rules, variables=frozenset(mentioned))
+        rewriter = Rewriter(rewrites, variables=frozenset(mentioned))
         for _ in range(_MAX_ROUNDS):
             if "dead_code" in names:
                 remove_dead_code(module)
@@ -122,9 +112,9 @@ def _keeping_output_types(module: Module) -> Iterator[None]:
     graph = module.graph
     before = [(value.declared_type, value.type) for value in graph.outputs]
     yield
-    propagation.refresh(graph)
+    editing.settle(graph)
     for value, (declared, inferred) in zip(graph.outputs, before, strict=True):
         if declared is None and not refines(value.type, inferred):
             declared = inferred
         if value.declared_type != declared:
-            mutations.set_declared(value, declared)
+            unchecked.set_declared(value, declared)

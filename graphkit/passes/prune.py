@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from graphkit.edit.replacing import remove_unused
+from graphkit.edit.calls import call_graph
+from graphkit.edit.patch import remove_unused
 from graphkit.formats.binary.name_references import mentioned_values
-from graphkit.ir import Function, Graph, Module, Outlet
-from graphkit.ir.changes import check
-from graphkit.ir.core import mutations
+from graphkit.ir import Module, Outlet
+from graphkit.ir.doors import editing, unchecked
 
 
 def prune(module: Module) -> None:
@@ -28,34 +28,19 @@ def prepared(module: Module) -> Iterator[list[Outlet]]:
     Those values are yielded, and are outputs of the main graph while the block runs.
     """
     for root in (module.graph, *module.functions):
-        check.resolve(root)
+        unchecked.resolve(root)
     graph, count = module.graph, len(module.graph.outputs)
     mentioned = [value for value in mentioned_values(module) if value.graph is graph]
-    mutations.splice_outputs(graph, count, count, mentioned)
+    unchecked.splice_outputs(graph, count, count, mentioned)
     yield mentioned
-    mutations.splice_outputs(graph, count, count + len(mentioned), [])
+    unchecked.splice_outputs(graph, count, count + len(mentioned), [])
 
 
 def remove_dead_code(module: Module) -> None:
     """What `prune` does, for a caller that is already inside `prepared`."""
     for graph in list(module.all_graphs()):
-        if graph._engaged:
-            results = [value for node in graph.nodes for value in node._outputs]
-            remove_unused([*graph._initializers, *results])
-    called = _called_functions(module.graph)
-    tree = module.graph._tree
-    if len(called) < len(tree.functions):
-        tree.set(tree, "functions", {key: f for key, f in tree.functions.items() if f in called})
-
-
-def _called_functions(main: Graph) -> set[Function]:
-    called: set[Function] = set()
-    pending = [main] if main._tree.functions else []
-    while pending:
-        for node in pending.pop().all_nodes():
-            function = main._tree.find_function((node.domain, node.op_type, node.overload))
-            if function is not None and function not in called:
-                called.add(function)
-                defaults = [value for value in function.attrs.values() if isinstance(value, Graph)]
-                pending += [function, *defaults]
-    return called
+        if graph.owner is None or editing.is_live(graph.owner):
+            results = [value for node in graph.nodes for value in node.outputs]
+            remove_unused([*graph.initializers, *results])
+    called = call_graph(module, module.graph.nodes)
+    editing.set_functions(module, [function for function in module.functions if function in called])

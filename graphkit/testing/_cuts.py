@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.edit.assembly import empty_model
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import unchecked
+from graphkit.ir.doors.editing import empty_model
 from graphkit.ir.doors.unchecked import Cloner
 from graphkit.model import Model
 from graphkit.types import Tensor, is_float

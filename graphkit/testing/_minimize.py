@@ -15,7 +15,7 @@ from typing import Any
 
 from graphkit import passes
 from graphkit.analysis.feeds.generation import complete_feeds, named_feeds
-from graphkit.edit.replacing import remove_unused
+from graphkit.edit.patch import remove_unused
 from graphkit.errors import GraphError, GraphkitError
 from graphkit.ir import Node
 from graphkit.ir.doors import looking, unchecked

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 
 from graphkit.analysis.diff.difference import Difference, diff
 from graphkit.analysis.drawing.scene import Arrow, Box, Scene, computed_inputs, node_box
+from graphkit.edit.values import defined_values
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Module, Node, Outlet
+from graphkit.ir.doors.editing import root_of
 from graphkit.passes.conversions import whole_model
 
 _PROVIDERS = {"opencl": "#b7e4c7", "numpy": "#bcd9f5", "reference": "#ffd6a5", "plan": "#e3e3e3"}
@@ -51,14 +53,12 @@ def colour_by_change(scene: Scene, before: Module, after: Module) -> dict[Node, 
 def _changed_calls(difference: Difference, after: Module) -> list[Node]:
     """The calls of functions that changed, themselves or in what they call."""
     nodes = [node for change in difference for node in (change.before, change.after) if node]
-    keys = {root.key for root in map(whole_model.root_of, nodes) if isinstance(root, Function)}
+    keys = {root.key for root in map(root_of, nodes) if isinstance(root, Function)}
     found = []
     for function, calls in reversed(whole_model.calls_by_function(after).items()):
         if function.key in keys:
             found += calls
-            keys |= {
-                root.key for root in map(whole_model.root_of, calls) if isinstance(root, Function)
-            }
+            keys |= {root.key for root in map(root_of, calls) if isinstance(root, Function)}
     return found
 
 
@@ -76,12 +76,12 @@ def _mark_interface(scene: Scene, before: Module) -> None:
 
 def _add_ghosts(scene: Scene, difference: Difference) -> dict[Node, Box]:
     graphs = list(scene.main.all_graphs())
-    values = {value.name: value for graph in graphs for value in whole_model.defined_values(graph)}
+    values = {value.name: value for graph in graphs for value in defined_values(graph)}
     partners = dict(difference.changed)
     homes = {old.graph: new.graph for old, new in partners.items()}
     ghosts: dict[Node, Box] = {}
     for node in difference.removed:
-        if not node.is_op("Constant") and not isinstance(whole_model.root_of(node), Function):
+        if not node.is_op("Constant") and not isinstance(root_of(node), Function):
             ghosts[node] = box = scene.add(node_box(node, homes.get(node.graph, scene.main)))
             box.fill, box.is_ghost = _CHANGES["removed"], True
 

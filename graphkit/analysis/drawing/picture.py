@@ -13,6 +13,7 @@ from graphkit.analysis.drawing.colouring import colour_by_change, colour_by_prov
 from graphkit.analysis.drawing.dot import scene_to_dot
 from graphkit.analysis.drawing.scene import Box, Scene
 from graphkit.analysis.summary import summarize
+from graphkit.edit.values import defined_values
 from graphkit.errors import GraphError, suggest
 from graphkit.formats.external.staging import write_whole
 from graphkit.ir import Module, Node, Outlet
@@ -132,7 +133,7 @@ def notebook_bundle(module: Module) -> dict[str, str]:
 def _centre(scene: Scene, ghosts: Mapping[Node, Box], around: str | Node | Outlet) -> list[Box]:
     """The boxes that stand for a node or value; for a constant, those of its readers."""
     graphs = reversed(list(scene.main.all_graphs()))
-    values = {value.name: value for graph in graphs for value in whole_model.defined_values(graph)}
+    values = {value.name: value for graph in graphs for value in defined_values(graph)}
     nodes = {node.label: node for node in (*ghosts, *scene.main.all_nodes())}
     named: dict[str, Node | Outlet] = {**values, **nodes}
     if isinstance(around, Outlet):

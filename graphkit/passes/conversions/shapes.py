@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from graphkit.edit.values import declare_shape, defined_values, respell
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Module, Outlet
-from graphkit.ir.core import mutations
 from graphkit.passes.conversions import whole_model
-from graphkit.types import Dim, Shape, as_shape, shape_of, shapes_conflict, with_shape
+from graphkit.types import Dim, Shape, as_shape, shape_of, shapes_conflict
 
 
 def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> None:
@@ -57,18 +57,10 @@ def assign_shapes(module: Module, shapes: Mapping[Outlet, Shape]) -> None:
         declare_shape(value, shape)
 
 
-def declare_shape(value: Outlet, shape: Shape | None) -> None:
-    """Change the shape in a value's declared type."""
-    declared = value._declared or value.type
-    if declared is not None and shape != shape_of(value._declared):
-        mutations.set_declared(value, with_shape(declared, shape))
-
-
 def _substitute(module: Module, bindings: Mapping[Dim, Dim]) -> None:
     for graph in module.graph.all_graphs():
-        for value in whole_model.defined_values(graph):
-            if (old := shape_of(value._declared)) is not None:
-                declare_shape(value, tuple(bindings.get(dim, dim) for dim in old))
+        for value in defined_values(graph):
+            respell(value, bindings)
 
 
 def _input(module: Module, name: str | Outlet) -> Outlet:

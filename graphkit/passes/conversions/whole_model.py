@@ -1,4 +1,4 @@
-"""What the conversions need to know of a whole model: its nodes, values, calls and faults."""
+"""What the conversions need to know of a whole model: its nodes, calls and faults."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import contextlib
 import functools
 from collections.abc import Container, Iterator
 
-from graphkit.ir import Function, Graph, Module, Node, Outlet
-from graphkit.ir.changes import check
-from graphkit.ir.core import mutations
-from graphkit.ir.inference import propagation
+from graphkit.ir import Function, Graph, Module, Node
+from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors.editing import root_of
 from graphkit.types import ValueType, widen
 
 
@@ -18,21 +17,9 @@ def roots(module: Module) -> list[Graph]:
     return [module.graph, *module.functions]
 
 
-def defined_values(graph: Graph) -> list[Outlet]:
-    """A graph's own inputs, initializers and node outputs."""
-    outputs = [value for node in graph.nodes for value in node.outputs if value is not None]
-    return list(dict.fromkeys([*graph.inputs, *graph.initializers, *outputs]))
-
-
 def settle(module: Module) -> dict[Node, str]:
     """Resolve names, sort the nodes and infer every type. Returns the faulty nodes, in order."""
-    faults: dict[Node, str] = {}
-    for root in roots(module):
-        check.resolve(root)
-        propagation.refresh(root)
-        failed = root._tree.failed
-        faults |= {node: failed[node] for node in sorted(failed, key=mutations.position)}
-    return faults
+    return {node: why for root in roots(module) for node, why in editing.settle(root).items()}
 
 
 def first_new_fault(module: Module, known: Container[Node]) -> tuple[Node, str] | None:
@@ -44,8 +31,7 @@ def trust_declarations(module: Module) -> None:
     """Keep the declared types through the edits so far, which inference would take as outdating."""
     for root in roots(module):
         for node in root.all_nodes():
-            if node._basis is not None:
-                root._tree.set(node, "_basis", None)
+            editing.trust_declarations(node)
 
 
 def calls_by_function(module: Module) -> dict[Function, list[Node]]:
@@ -63,11 +49,6 @@ def calls_by_function(module: Module) -> dict[Function, list[Node]]:
     return ordered
 
 
-def root_of(node: Node) -> Graph:
-    """The main graph or function that holds a node."""
-    return node.graph._tree.root
-
-
 @contextlib.contextmanager
 def typed_functions(module: Module) -> Iterator[None]:
     """Within the block, a function's untyped inputs have the types that all its calls agree on."""
@@ -77,12 +58,12 @@ def typed_functions(module: Module) -> Iterator[None]:
             arguments = [value for call in calls if (value := call.input(index)) is not None]
             common = _common_type([value.type for value in arguments])
             if common is not None and formal.declared_type is None:
-                mutations.set_declared(formal, common)
+                unchecked.set_declared(formal, common)
                 lent.append(formal)
         trust_declarations(module)
     yield
     for formal in lent:
-        mutations.set_declared(formal, None)
+        unchecked.set_declared(formal, None)
     if lent:
         trust_declarations(module)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphkit.ir import Node
-from graphkit.passes.optimizations.rewriter import Rewriter, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 from graphkit.types import DType, as_dtype, dtype_code
 
 # Narrower types and strings have rules of their own for rounding, saturating and parsing.
@@ -18,7 +18,7 @@ _PLAIN = frozenset(
 )  # fmt: skip
 
 
-@rule("CastLike")
+@rewrites("CastLike")
 def _known_target(rewriter: Rewriter, node: Node) -> bool:
     dtype = rewriter.dtype(node.inputs[1])
     if dtype is None:
@@ -26,7 +26,7 @@ def _known_target(rewriter: Rewriter, node: Node) -> bool:
     return rewriter.become(node, "Cast", node.inputs[:1], {**node.attrs, "to": dtype_code(dtype)})
 
 
-@rule("Cast")
+@rewrites("Cast")
 def _merge(rewriter: Rewriter, node: Node) -> bool:
     inner = rewriter.source(node, node.inputs[0], "Cast")
     if inner is None:
@@ -50,6 +50,3 @@ def _holds(wide: DType, narrow: DType) -> bool:
     if narrow.kind in "iu" and wide.kind == "f":
         return np.iinfo(narrow).bits <= np.finfo(wide).nmant + 1
     return bool(np.can_cast(narrow, wide, "safe"))
-
-
-RULES = (_known_target, _merge)

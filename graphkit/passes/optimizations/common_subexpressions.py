@@ -8,7 +8,7 @@ from typing import Any
 from graphkit.ir import Node, Outlet
 from graphkit.passes.optimizations.duplicate_weights import contents
 from graphkit.passes.optimizations.purity import is_deterministic
-from graphkit.passes.optimizations.rewriter import Rewriter, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 from graphkit.types import Tensor
 
 _COMMUTATIVE = frozenset(("Add", "And", "Equal", "Mul", "Or", "Xor"))
@@ -16,20 +16,20 @@ _MAX_COMPARED_ELEMENTS = 256
 """Larger constants count as equal once `duplicate_weights` has made them one."""
 
 
-@rule()
+@rewrites()
 def _merge(rewriter: Rewriter, node: Node) -> bool:
     schema = node.schema
     if schema is None or not is_deterministic(rewriter, node):
         return False
     attributes = {**schema.defaults, **node.attrs.stored}
-    operands = [_operand_key(rewriter, value) for value in node._inputs]
+    operands = [_operand_key(rewriter, value) for value in node.inputs]
     # Before opset 7 only the second operand broadcasts.
     commutes = node.op_type in _COMMUTATIVE and not attributes
     key = (
         node.op_type,
         frozenset(operands) if commutes else tuple(operands),
         frozenset([(name, _attribute_key(value)) for name, value in attributes.items()]),
-        tuple([value is None for value in node._outputs]),
+        tuple([value is None for value in node.outputs]),
     )
     earlier = rewriter.earlier(key, node)
     if earlier is None:
@@ -38,7 +38,7 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
     # A constant that is an output would only turn into a copy, to be folded again.
     if node.op_type == "Constant" and node.outputs[0].is_output:
         return False
-    return rewriter.forward(node, *earlier._outputs)
+    return rewriter.forward(node, *earlier.outputs)
 
 
 def _operand_key(rewriter: Rewriter, value: Outlet | None) -> Hashable:
@@ -54,6 +54,3 @@ def _attribute_key(value: Any) -> Hashable:
     # Equality would confuse 0.0 with -0.0.
     key: Hashable = value.hex() if isinstance(value, float) else value
     return key
-
-
-RULES = (_merge,)

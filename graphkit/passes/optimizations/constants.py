@@ -10,7 +10,7 @@ from graphkit.errors import GraphkitError
 from graphkit.ir import Node
 from graphkit.ops.kernels import bind_kernel, find_kernel
 from graphkit.passes.optimizations.purity import is_deterministic
-from graphkit.passes.optimizations.rewriter import Rewriter, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 from graphkit.types import Array, Tensor, TensorType, shapes_conflict, static_shape
 
 # The first two would undo quantisation, and no shape tells the size of the third's strings.
@@ -19,13 +19,13 @@ _NEVER_FOLDED = frozenset(("DequantizeLinear", "DequantizePacked", "StringConcat
 _BOUNDED_BY_INPUT = frozenset(("Compress", "NonZero", "Unique"))
 
 
-@rule("Constant")
+@rewrites("Constant")
 def _constant_to_initializer(rewriter: Rewriter, node: Node) -> bool:
     tensor = rewriter.tensor(node._outputs[0])
     return tensor is not None and rewriter.fold(node, [tensor])
 
 
-@rule()
+@rewrites()
 def _fold(rewriter: Rewriter, node: Node) -> bool:
     if not node._inputs or any(v is not None and not rewriter.tensor(v) for v in node._inputs):
         return False
@@ -85,6 +85,3 @@ def _compact(result: Array, arguments: list[Array | None]) -> Array:
         argument is not None and argument.size > result.size for argument in arguments
     )
     return np.array(result, order="C", copy=True if is_part else None)
-
-
-RULES = (_constant_to_initializer, _fold)

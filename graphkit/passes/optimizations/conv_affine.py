@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from graphkit.ir import Node, Outlet
-from graphkit.passes.optimizations.rewriter import Operand, Rewriter, either_order, rule
+from graphkit.passes.optimizations.rewriter import Operand, Rewriter, either_order, rewrites
 from graphkit.types import Array
 
 
-@rule("BatchNormalization")
+@rewrites("BatchNormalization")
 def _batch_norm(rewriter: Rewriter, node: Node) -> bool:
     attributes = node.attrs.with_defaults()
     is_inference = attributes.get("is_test", 1) and not attributes.get("training_mode")
@@ -28,7 +28,7 @@ def _batch_norm(rewriter: Rewriter, node: Node) -> bool:
         return _absorb(rewriter, node, conv, scale, shift - mean * scale)
 
 
-@rule("Add", "Mul")
+@rewrites("Add", "Mul")
 def _arithmetic(rewriter: Rewriter, node: Node) -> bool:
     # Before opset 7, attributes say how the operands line up.
     if node.graph.opset < 7:
@@ -104,6 +104,3 @@ def _scaled(conv: Node, weights: Array, scale: Array) -> Array:
         product = grouped * scale.reshape(groups, 1, -1, 1)
     scaled: Array = product.astype(weights.dtype).reshape(weights.shape)
     return scaled
-
-
-RULES = (_batch_norm, _arithmetic)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
-from graphkit.passes.optimizations.rewriter import Rewriter, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 
 
-@rule("Conv")
+@rewrites("Conv")
 def _absorb_pad(rewriter: Rewriter, node: Node) -> bool:
     pad = rewriter.source(node, node.inputs[0], "Pad")
     if pad is None or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
@@ -44,6 +44,3 @@ def _amounts(rewriter: Rewriter, pad: Node) -> list[int] | None:
     for index, axis in enumerate(axes):
         before[axis], after[axis] = pads[index], pads[len(axes) + index]
     return before + after
-
-
-RULES = (_absorb_pad,)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
+from graphkit.edit.patch import Patch
 from graphkit.formats.binary.tensors import PACKED_BITS, stored_form
 from graphkit.ir import Graph, Outlet
-from graphkit.ir.core import mutations, naming
-from graphkit.passes.optimizations.rewriter import redirect
+from graphkit.ir.doors import editing
 from graphkit.types import STRING, Array, Tensor
 
 _SAMPLED_BYTES = 256
@@ -74,10 +74,9 @@ def _merge(equal: list[Outlet]) -> int:
     """Merge each initializer into the first that its graph can see; outer ones come first."""
     kept: dict[Graph, Outlet] = {}
     for value in equal:
-        first = next((kept[g] for g in naming.enclosing(value.graph) if g in kept), None)
+        first = next((kept[g] for g in editing.enclosing(value.graph) if g in kept), None)
         if first is None:
             kept[value.graph] = value
         else:
-            redirect(value, first)
-            mutations.discard(value)
+            Patch(value.graph).replace([(value, first)])
     return len(equal) - len(kept)

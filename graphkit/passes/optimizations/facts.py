@@ -12,7 +12,7 @@ from typing import Any
 
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Node, Outlet
-from graphkit.ir.inference.node_facts import Evaluation
+from graphkit.ir.doors import editing
 from graphkit.ops import UNKNOWN, Fact, constant_fact
 from graphkit.types import Dim, Shape, Tensor, TensorType, ValueType, with_shape
 
@@ -50,12 +50,12 @@ class Facts:
 
     def infer(self, node: Node) -> bool:
         """Work out the facts of a node's outputs. False if the node is wrong."""
-        inputs = [None if value is None else self[value] for value in node._inputs]
+        inputs = [None if value is None else self[value] for value in node.inputs]
         try:
-            results = Evaluation(node).node(node, inputs, node._attrs, self._body_types)
+            results = editing.infer(node, inputs, self._body_types)
         except GraphError:
             return False
-        for value, fact in zip(node._outputs, results, strict=True):
+        for value, fact in zip(node.outputs, results, strict=True):
             if value is not None:
                 self._known[value] = self._proved(node, inputs, value, fact)
         return True
@@ -64,7 +64,7 @@ class Facts:
         is_fixed = not value.is_input and value not in self._variables
         if is_fixed and isinstance(value.initializer, Tensor):
             return constant_fact(value.initializer)
-        graph, type_ = value.graph, value._fact.type
+        graph, type_ = value.graph, editing.last_known_type(value)
         is_fed = value.is_input and graph.parent is None and not isinstance(graph, Function)
         if not is_fed or not isinstance(type_, TensorType) or type_.shape is None:
             return _shapeless(type_)
@@ -83,8 +83,8 @@ class Facts:
         type_ = fact.type
         # A loop's shapes may change with each iteration, and there may be none.
         if not isinstance(type_, TensorType) or (node.subgraphs and node.op_type != "If"):
-            return _shapeless(type_ or value._declared)
-        if "sparse_value" in node._attrs:
+            return _shapeless(type_ or editing.stated_type(value))
+        if "sparse_value" in node.attrs:
             return Fact(type_)
         shape = type_.shape
         if shape is None:
@@ -99,7 +99,7 @@ class Facts:
     def _after_reshape(self, node: Node, inputs: list[Fact | None], shape: Shape) -> Shape:
         """A size in the target that turns out to be 0 copies the input's size instead."""
         data, target = inputs[0], inputs[-1]
-        if data is None or target is None or len(inputs) < 2 or node._attrs.get("allowzero"):
+        if data is None or target is None or len(inputs) < 2 or node.attrs.get("allowzero"):
             return shape
         elements = target.elements or ()
         source = (None,) * len(shape) if data.shape is None else data.shape

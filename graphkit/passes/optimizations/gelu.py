@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from graphkit.ir import Node, Outlet
-from graphkit.passes.optimizations.rewriter import Rewriter, either_order, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, either_order, rewrites
 from graphkit.types import as_dtype
 
 # Few runtimes have the operator for doubles.
@@ -24,7 +24,7 @@ class _Product:
     values: list[Outlet] = attrs.Factory(list)
 
 
-@rule("Div", "Mul")
+@rewrites("Div", "Mul")
 def _fuse(rewriter: Rewriter, node: Node) -> bool:
     """0.5 * x * (1 + curve(x)), with the factors in any order."""
     if node.graph.opset < 20 or rewriter.dtype(node.outputs[0]) not in _DTYPES:
@@ -115,6 +115,3 @@ class _Matcher:
         """Whether a product's number is this one, to within the rounding of its constants."""
         precision = np.finfo(self.rewriter.dtype(self.root.outputs[0]) or np.float32).eps
         return math.isclose(product.number, number, rel_tol=2 * float(precision))
-
-
-RULES = (_fuse,)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
-from graphkit.passes.optimizations.rewriter import Rewriter, either_order, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, either_order, rewrites
 from graphkit.passes.optimizations.transposes import permutation
 from graphkit.types import Shape, as_dtype
 
@@ -11,7 +11,7 @@ from graphkit.types import Shape, as_dtype
 _FLOATS = frozenset(map(as_dtype, ("float16", "float", "double")))
 
 
-@rule("Add")
+@rewrites("Add")
 def _absorb_bias(rewriter: Rewriter, node: Node) -> bool:
     # Before opset 7, attributes say how the operands line up.
     if node.graph.opset < 7:
@@ -27,7 +27,7 @@ def _absorb_bias(rewriter: Rewriter, node: Node) -> bool:
     return False
 
 
-@rule("Gemm", "MatMul")
+@rewrites("Gemm", "MatMul")
 def _absorb_transpose(rewriter: Rewriter, node: Node) -> bool:
     # Before opset 11, Gemm needs a bias.
     if node.op_type == "MatMul" and node.graph.opset < 11:
@@ -53,6 +53,3 @@ def _fits(bias: Shape | None, result: Shape | None) -> bool:
     if bias is None or result is None or len(bias) > len(result):
         return False
     return all(size in (1, other) for size, other in zip(bias[::-1], result[::-1], strict=False))
-
-
-RULES = (_absorb_bias, _absorb_transpose)

@@ -7,14 +7,20 @@ import math
 import numpy as np
 
 from graphkit.ir import Node, Outlet
-from graphkit.passes.optimizations.rewriter import MAX_GROWTH, Operand, Rewriter, either_order, rule
+from graphkit.passes.optimizations.rewriter import (
+    MAX_GROWTH,
+    Operand,
+    Rewriter,
+    either_order,
+    rewrites,
+)
 from graphkit.types import TensorType, as_dtype, static_shape
 
 # The operator keeps its statistics in float32, which would round those of doubles.
 _DTYPES = frozenset(map(as_dtype, ("float16", "float")))
 
 
-@rule("Div", "Mul")
+@rewrites("Div", "Mul")
 def _core(rewriter: Rewriter, node: Node) -> bool:
     """(x - mean) / sqrt(variance + epsilon)"""
     if node.graph.opset < 17 or rewriter.dtype(node.outputs[0]) not in _DTYPES:
@@ -89,7 +95,7 @@ def _ones(rewriter: Rewriter, node: Node, data: Outlet, axis: int) -> Operand:
     return np.ones(sizes, dtype)
 
 
-@rule("Add", "Mul")
+@rewrites("Add", "Mul")
 def _scale_or_bias(rewriter: Rewriter, node: Node) -> bool:
     for value, other in either_order(node):
         norm = rewriter.sole_source(node, value, "LayerNormalization")
@@ -125,6 +131,3 @@ def _as_parameter(rewriter: Rewriter, norm: Node, value: Outlet) -> Operand:
     if not rewriter.affords(math.prod(sizes) * tensor.dtype.itemsize, norm):
         return None
     return np.broadcast_to(tensor.numpy().reshape(inner), sizes).copy()
-
-
-RULES = (_core, _scale_or_bias)

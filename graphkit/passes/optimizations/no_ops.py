@@ -5,37 +5,37 @@ from __future__ import annotations
 from graphkit.ir import Node, Outlet
 from graphkit.passes.optimizations.purity import is_deterministic
 from graphkit.passes.optimizations.reshapes import VIEWS
-from graphkit.passes.optimizations.rewriter import MAX_GROWTH, Rewriter, either_order, rule
+from graphkit.passes.optimizations.rewriter import MAX_GROWTH, Rewriter, either_order, rewrites
 
 _NEUTRAL_ON_EITHER_SIDE = {"Add": 0, "And": 1, "Mul": 1, "Or": 0, "Xor": 0}
 _NEUTRAL_ON_THE_RIGHT = {"Div": 1, "Pow": 1, "Sub": 0}
 
 
-@rule("Concat", "Identity", "Max", "Mean", "Min", "Sum")
+@rewrites("Concat", "Identity", "Max", "Mean", "Min", "Sum")
 def _single_input(rewriter: Rewriter, node: Node) -> bool:
-    return len(node._inputs) == 1 and _bypass(rewriter, node)
+    return len(node.inputs) == 1 and _bypass(rewriter, node)
 
 
-@rule("Concat")
+@rewrites("Concat")
 def _empty_parts(rewriter: Rewriter, node: Node) -> bool:
     axis = node.attrs.get("axis", 1)
     parts = [v for v in node.inputs if not (shape := rewriter.shape(v)) or shape[axis] != 0]
     return 0 < len(parts) < len(node.inputs) and rewriter.become(node, "Concat", parts, node.attrs)
 
 
-@rule("Split")
+@rewrites("Split")
 def _single_part(rewriter: Rewriter, node: Node) -> bool:
-    return len(node._outputs) == 1 and _bypass(rewriter, node)
+    return len(node.outputs) == 1 and _bypass(rewriter, node)
 
 
-@rule("Dropout")
+@rewrites("Dropout")
 def _inference_dropout(rewriter: Rewriter, node: Node) -> bool:
     if any(mask is not None and mask.is_used for mask in node.outputs[1:]):
         return False
     return is_deterministic(rewriter, node) and _bypass(rewriter, node)
 
 
-@rule("Cast")
+@rewrites("Cast")
 def _same_dtype(rewriter: Rewriter, node: Node) -> bool:
     dtype = rewriter.dtype(node.inputs[0])
     # A saturating cast to float8 turns infinities into numbers, even from the same type.
@@ -44,12 +44,12 @@ def _same_dtype(rewriter: Rewriter, node: Node) -> bool:
     return _bypass(rewriter, node)
 
 
-@rule("Expand", "Tile", *VIEWS)
+@rewrites("Expand", "Tile", *VIEWS)
 def _same_shape(rewriter: Rewriter, node: Node) -> bool:
     return _has_output_shape(rewriter, node, node.inputs[0]) and _bypass(rewriter, node)
 
 
-@rule("Slice")
+@rewrites("Slice")
 def _whole_slice(rewriter: Rewriter, node: Node) -> bool:
     steps = rewriter.integers(node, "steps", 4)
     if steps is None or any(step != 1 for step in steps):
@@ -57,13 +57,13 @@ def _whole_slice(rewriter: Rewriter, node: Node) -> bool:
     return _has_output_shape(rewriter, node, node.inputs[0]) and _bypass(rewriter, node)
 
 
-@rule("Pad")
+@rewrites("Pad")
 def _no_padding(rewriter: Rewriter, node: Node) -> bool:
     pads = rewriter.integers(node, "pads", 1)
     return pads is not None and bool(pads) and not any(pads) and _bypass(rewriter, node)
 
 
-@rule("Transpose")
+@rewrites("Transpose")
 def _same_order(rewriter: Rewriter, node: Node) -> bool:
     order, shape = node.attrs.get("perm"), rewriter.shape(node.inputs[0])
     if order is None:
@@ -71,7 +71,7 @@ def _same_order(rewriter: Rewriter, node: Node) -> bool:
     return list(order) == list(range(len(order))) and _bypass(rewriter, node)
 
 
-@rule(*_NEUTRAL_ON_EITHER_SIDE, *_NEUTRAL_ON_THE_RIGHT)
+@rewrites(*_NEUTRAL_ON_EITHER_SIDE, *_NEUTRAL_ON_THE_RIGHT)
 def _neutral_operand(rewriter: Rewriter, node: Node) -> bool:
     if node.op_type in _NEUTRAL_ON_THE_RIGHT:
         neutral, orders = _NEUTRAL_ON_THE_RIGHT[node.op_type], either_order(node)[:1]
@@ -85,7 +85,7 @@ def _neutral_operand(rewriter: Rewriter, node: Node) -> bool:
     return False
 
 
-@rule("Where")
+@rewrites("Where")
 def _decided_where(rewriter: Rewriter, node: Node) -> bool:
     condition, chosen, otherwise = node.inputs
     for truth, kept in ((1, chosen), (0, otherwise)):
@@ -94,13 +94,13 @@ def _decided_where(rewriter: Rewriter, node: Node) -> bool:
     return False
 
 
-@rule("Neg", "Not")
+@rewrites("Neg", "Not")
 def _undone(rewriter: Rewriter, node: Node) -> bool:
     inner = rewriter.source(node, node.inputs[0], node.op_type)
     return inner is not None and rewriter.forward(node, inner.inputs[0])
 
 
-@rule("Abs", "Ceil", "Floor", "Relu", "Round", "Sign")
+@rewrites("Abs", "Ceil", "Floor", "Relu", "Round", "Sign")
 def _repeated(rewriter: Rewriter, node: Node) -> bool:
     inner = rewriter.source(node, node.inputs[0], node.op_type)
     return inner is not None and _bypass(rewriter, node)
@@ -121,9 +121,3 @@ def _is_filled_with(rewriter: Rewriter, value: Outlet, number: int) -> bool:
     if tensor is None or tensor.nbytes > MAX_GROWTH:
         return False
     return bool((tensor.numpy() == number).all())
-
-
-RULES = (
-    _single_input, _empty_parts, _single_part, _inference_dropout, _same_dtype, _same_shape,
-    _whole_slice, _no_padding, _same_order, _neutral_operand, _decided_where, _undone, _repeated,
-)  # fmt: skip

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphkit.ir import Node, Outlet
-from graphkit.passes.optimizations.rewriter import Rewriter, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 from graphkit.types import Array, Dim, Shape
 
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -44,24 +44,7 @@ def _wanted_sizes(rewriter: Rewriter, node: Node) -> Sequence[Dim] | None:
     return [-1 if asked == -1 else size for asked, size in zip(elements, shape, strict=True)]
 
 
-@rule(*VIEWS)
-def _merge_views(rewriter: Rewriter, node: Node) -> bool:
-    inner = rewriter.source(node, node.inputs[0], *VIEWS)
-    if inner is None:
-        return False
-    data = inner.inputs[0]
-    source = rewriter.shape(data)
-    if source is not None and source == rewriter.shape(node.outputs[0]):
-        return rewriter.forward(node, data)
-    if node.op_type == "Reshape" and node.attrs.get("allowzero"):
-        return rewriter.become(node, "Reshape", [data, node.inputs[1]], node.attrs)
-    if node.graph.opset < 5 or not rewriter.sole_source(node, node.inputs[0], *VIEWS):
-        return False
-    target = constant_target(rewriter, node, source)
-    return target is not None and rewriter.become(node, "Reshape", [data, target])
-
-
-@rule("Squeeze", "Unsqueeze")
+@rewrites("Squeeze", "Unsqueeze")
 def _merge_axes(rewriter: Rewriter, node: Node) -> bool:
     inner = rewriter.source(node, node.inputs[0], "Squeeze", "Unsqueeze")
     if inner is None:
@@ -79,6 +62,23 @@ def _merge_axes(rewriter: Rewriter, node: Node) -> bool:
     return _become_with_axes(rewriter, node, data, sorted(outer + shifted))
 
 
+@rewrites(*VIEWS)
+def _merge_views(rewriter: Rewriter, node: Node) -> bool:
+    inner = rewriter.source(node, node.inputs[0], *VIEWS)
+    if inner is None:
+        return False
+    data = inner.inputs[0]
+    source = rewriter.shape(data)
+    if source is not None and source == rewriter.shape(node.outputs[0]):
+        return rewriter.forward(node, data)
+    if node.op_type == "Reshape" and node.attrs.get("allowzero"):
+        return rewriter.become(node, "Reshape", [data, node.inputs[1]], node.attrs)
+    if node.graph.opset < 5 or not rewriter.sole_source(node, node.inputs[0], *VIEWS):
+        return False
+    target = constant_target(rewriter, node, source)
+    return target is not None and rewriter.become(node, "Reshape", [data, target])
+
+
 def _axes(rewriter: Rewriter, node: Node) -> list[int] | None:
     """The axes that a Squeeze or Unsqueeze names, counted from the front and in order."""
     axes = rewriter.integers(node, "axes", 1)
@@ -92,6 +92,3 @@ def _become_with_axes(rewriter: Rewriter, node: Node, data: Outlet, axes: list[i
     if node.graph.opset < 13:
         return rewriter.become(node, node.op_type, [data], {"axes": axes})
     return rewriter.become(node, node.op_type, [data, np.array(axes, np.int64)])
-
-
-RULES = (_merge_axes, _merge_views)

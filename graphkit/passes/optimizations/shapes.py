@@ -6,14 +6,37 @@ import numpy as np
 
 from graphkit.ir import Node
 from graphkit.passes.optimizations.reshapes import constant_target
-from graphkit.passes.optimizations.rewriter import Rewriter, is_read_only_by, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, is_read_only_by, rewrites
 from graphkit.types import INT64, Tensor, static_shape
 
 
-@rule()
+@rewrites("Shape")
+def _shape_of_filled(rewriter: Rewriter, node: Node) -> bool:
+    filled = rewriter.source(node, node.inputs[0], "ConstantOfShape")
+    if filled is None or node.attrs.get("start", 0) != 0 or "end" in node.attrs:
+        return False
+    return rewriter.forward(node, filled.inputs[0])
+
+
+@rewrites("Shape", "Size")
+def _measure_earlier(rewriter: Rewriter, node: Node) -> bool:
+    """A value that is computed only to be measured gives way to an input of the same shape."""
+    data = node.inputs[0]
+    producer, shape = data.producer, rewriter.shape(data)
+    if producer is None or shape is None or not is_read_only_by(data, node):
+        return False
+    if not rewriter.source(node, data, producer.op_type):
+        return False
+    for value in producer.inputs:
+        if value is not None and rewriter.shape(value) == shape:
+            return rewriter.become(node, node.op_type, [value], node.attrs)
+    return False
+
+
+@rewrites()
 def _known_contents(rewriter: Rewriter, node: Node) -> bool:
     """Numbers become a constant, and symbols are read from the first value that held them."""
-    result = node._outputs[0] if len(node._outputs) == 1 else None
+    result = node.outputs[0] if len(node.outputs) == 1 else None
     if result is None:
         return False
     fact = rewriter.facts[result]
@@ -23,7 +46,7 @@ def _known_contents(rewriter: Rewriter, node: Node) -> bool:
         return rewriter.fold(node, [Tensor.wrap(array)])
     key = (fact.type, fact.computed)
     if (earlier := rewriter.earlier(key, node)) is not None:
-        return rewriter.forward(node, earlier._outputs[0])
+        return rewriter.forward(node, earlier.outputs[0])
     rewriter.note(key, node)
     if node.op_type == "Shape":
         for size in fact.computed:
@@ -32,7 +55,7 @@ def _known_contents(rewriter: Rewriter, node: Node) -> bool:
     return False
 
 
-@rule("Concat", "Reshape", "Squeeze", "Unsqueeze")
+@rewrites("Concat", "Reshape", "Squeeze", "Unsqueeze")
 def _pick_from_shape(rewriter: Rewriter, node: Node) -> bool:
     """Sizes that were taken from a shape one by one are gathered from it at once."""
     fact = rewriter.facts[node.outputs[0]]
@@ -49,36 +72,10 @@ def _pick_from_shape(rewriter: Rewriter, node: Node) -> bool:
     return rewriter.become(node, "Gather", [shape, indices.reshape(layout)])
 
 
-@rule("Reshape")
+@rewrites("Reshape")
 def _constant_reshape(rewriter: Rewriter, node: Node) -> bool:
     data, target = node.inputs[0], node.input(1)
     if target is None or rewriter.tensor(target) is not None:
         return False
     sizes = constant_target(rewriter, node, rewriter.shape(data))
     return sizes is not None and rewriter.become(node, "Reshape", [data, sizes])
-
-
-@rule("Shape", "Size")
-def _measure_earlier(rewriter: Rewriter, node: Node) -> bool:
-    """A value that is computed only to be measured gives way to an input of the same shape."""
-    data = node.inputs[0]
-    producer, shape = data.producer, rewriter.shape(data)
-    if producer is None or shape is None or not is_read_only_by(data, node):
-        return False
-    if not rewriter.source(node, data, producer.op_type):
-        return False
-    for value in producer.inputs:
-        if value is not None and rewriter.shape(value) == shape:
-            return rewriter.become(node, node.op_type, [value], node.attrs)
-    return False
-
-
-@rule("Shape")
-def _shape_of_filled(rewriter: Rewriter, node: Node) -> bool:
-    filled = rewriter.source(node, node.inputs[0], "ConstantOfShape")
-    if filled is None or node.attrs.get("start", 0) != 0 or "end" in node.attrs:
-        return False
-    return rewriter.forward(node, filled.inputs[0])
-
-
-RULES = (_shape_of_filled, _measure_earlier, _known_contents, _pick_from_shape, _constant_reshape)

@@ -7,14 +7,14 @@ from typing import TypeAlias
 import numpy as np
 
 from graphkit.ir import Node
-from graphkit.passes.optimizations.rewriter import Rewriter, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 
 _Bounds: TypeAlias = tuple[int, int, int]
 """A start, an end and a step."""
 _INT64_MAX = 2**63 - 1
 
 
-@rule("Slice")
+@rewrites("Slice")
 def _merge(rewriter: Rewriter, node: Node) -> bool:
     inner = rewriter.sole_source(node, node.inputs[0], "Slice")
     if inner is None:
@@ -62,6 +62,3 @@ def _compose(first: _Bounds, second: _Bounds) -> _Bounds | None:
     start, end, step = second
     bounds = offset + start * stride, min(limit, offset + end * stride), stride * step
     return bounds if max(bounds) <= _INT64_MAX else None
-
-
-RULES = (_merge,)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
-from graphkit.passes.optimizations.rewriter import Rewriter, rule
+from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 
 # Each takes its first input element by element, and any others are scalars.
 _ACTIVATIONS = (
@@ -17,7 +17,7 @@ def permutation(node: Node, rank: int) -> list[int]:
     return [axis % rank for axis in node.attrs.get("perm", range(rank)[::-1])]
 
 
-@rule("Transpose")
+@rewrites("Transpose")
 def _merge(rewriter: Rewriter, node: Node) -> bool:
     inner = rewriter.source(node, node.inputs[0], "Transpose")
     if inner is None:
@@ -28,7 +28,7 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
     return rewriter.become(node, "Transpose", [inner.inputs[0]], {"perm": order})
 
 
-@rule("Transpose")
+@rewrites("Transpose")
 def _cancel_around_activation(rewriter: Rewriter, node: Node) -> bool:
     """Models converted from channels-last frameworks have such a pair around each activation."""
     middle = rewriter.sole_source(node, node.inputs[0], *_ACTIVATIONS)
@@ -44,6 +44,3 @@ def _combined(first: Node, second: Node) -> list[int]:
     rank = len(first.attrs.get("perm") or second.attrs.get("perm") or ())
     order = permutation(first, rank)
     return [order[axis] for axis in permutation(second, rank)]
-
-
-RULES = (_merge, _cancel_around_activation)

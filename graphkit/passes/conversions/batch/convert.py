@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from collections.abc import Mapping
 from typing import Any
 
+from graphkit.edit.patch import Patch, remove_unused
+from graphkit.edit.values import declare_shape
 from graphkit.errors import GraphError
 from graphkit.ir import Module, Node, Outlet
-from graphkit.ir.changes import edits
+from graphkit.ir.doors import editing
 from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.batch.inputs import find_batch
 from graphkit.passes.conversions.batch.probe import PROBE_SIZE, Probe
 from graphkit.passes.conversions.batch.repairs import repair
-from graphkit.passes.conversions.shapes import assign_shapes, declare_shape
-from graphkit.passes.conversions.splice import Splice, discard_if_unused
+from graphkit.passes.conversions.shapes import assign_shapes
 from graphkit.types import Dim, Shape
-
-_SHAPE_ARITHMETIC = ("Concat", "Gather", "Mul", "Shape")
 
 
 def set_batch(module: Module, batch: int | str) -> None:
@@ -70,15 +68,11 @@ def _is_secretly_one(
     return not _accepts(module, axes, wanted, faulty) and _accepts(module, axes, 1, faulty)
 
 
-class _UndoError(Exception):
-    """Rolls back a trial."""
-
-
 def _accepts(module: Module, axes: Mapping[Outlet, int], size: int, faulty: set[Node]) -> bool:
-    with contextlib.suppress(_UndoError), module.edit():
+    with editing.attempt(*whole_model.roots(module)):
         _assign(module, axes, size)
         fault = whole_model.first_new_fault(module, faulty)
-        raise _UndoError
+        raise editing.UndoError
     return fault is None
 
 
@@ -127,15 +121,6 @@ def _completed(inferred: Shape | None, expected: Shape | None) -> Shape | None:
 def _freeze(node: Node, index: int) -> None:
     """Turn a shape that is computed from a batch size which is now fixed back into a constant."""
     value = node.inputs[index]
-    array = value.fact.array
-    if array is None:
-        return
-    Splice(node).set_input(index, array)
-    pending = [value]
-    for value in pending:
-        producer = value.producer
-        if value.is_used or producer is None or not producer.is_op(*_SHAPE_ARITHMETIC):
-            discard_if_unused(value)
-        else:
-            pending += producer.inputs
-            edits.remove(producer)
+    if editing.is_live(node) and (array := value.fact.array) is not None:
+        Patch(node).set_input(index, array)
+        remove_unused([value])

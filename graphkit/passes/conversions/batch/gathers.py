@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphkit.edit.patch import Patch
 from graphkit.ir import Node
 from graphkit.passes.conversions.batch.probe import Probe
-from graphkit.passes.conversions.splice import Splice
 from graphkit.types import Array
 
 
@@ -48,9 +48,9 @@ def _count_samples(probe: Probe, node: Node, indices: Array, step: Array) -> Non
     # Range came with opset 11.
     if (node.graph.opset or 0) < 11 or not (indices == indices[:1] + numbers * step).all():
         return
-    splice = Splice(node)
-    count = splice.add("Gather", probe.scaled(splice, probe.batch), np.int64(0))
-    samples = splice.add("Reshape", splice.add("Range", np.int64(0), count, np.int64(1)), column)
+    patch = Patch(node)
+    count = patch.add("Gather", probe.scaled(patch, probe.batch), np.int64(0))
+    samples = patch.add("Reshape", patch.add("Range", np.int64(0), count, np.int64(1)), column)
     if indices.dtype != np.int64:
-        samples = splice.add("Cast", samples, to=indices.dtype)
-    splice.set_input(1, splice.add("Add", indices[:1], splice.add("Mul", samples, step)))
+        samples = patch.add("Cast", samples, to=indices.dtype)
+    patch.set_input(1, patch.add("Add", indices[:1], patch.add("Mul", samples, step)))

@@ -6,6 +6,7 @@ from collections import Counter
 
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.doors import looking
 from graphkit.ops import structural_inputs
 from graphkit.types import Dim, is_integer
 
@@ -68,7 +69,7 @@ def _rank(value: Outlet) -> int:
 
 
 def _usual_axis(value: Outlet) -> int:
-    for node, index in value._uses:
+    for node, index in looking.uses(value):
         if node.is_op(*RECURRENT_OPS):
             return recurrent_batch_axis(node, index) or 0
     return 0
@@ -81,7 +82,8 @@ def _is_setting(value: Outlet) -> bool:
 
 def _is_parameter(value: Outlet) -> bool:
     """Whether an input is only ever read as weights, a table or a shape."""
-    return bool(value._uses) and all(_reads_parameter(node, index) for node, index in value._uses)
+    uses = looking.uses(value)
+    return bool(uses) and all(_reads_parameter(node, index) for node, index in uses)
 
 
 def _reads_parameter(node: Node, index: int) -> bool:

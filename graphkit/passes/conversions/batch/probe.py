@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
+from graphkit.edit.patch import Patch
+from graphkit.edit.values import declare_shape, defined_values, stated_shape
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet
-from graphkit.ir.core import mutations
+from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ops import UNKNOWN, Fact
-from graphkit.passes.conversions import whole_model
-from graphkit.passes.conversions.splice import Splice
-from graphkit.types import Shape, shape_of, with_shape
+from graphkit.types import Shape, shape_of
 
 PROBE_SIZE = 7919
 """A prime that no real model has as a dimension, so that its multiples give the batch away."""
@@ -35,7 +35,7 @@ class Probe:
     @classmethod
     def start(cls, root: Graph, batch: int, sources: Iterable[Outlet]) -> Probe:
         """Record a graph's facts, and forget the declared sizes that another batch outdates."""
-        values = [v for graph in root.all_graphs() for v in whole_model.defined_values(graph)]
+        values = [v for graph in root.all_graphs() for v in defined_values(graph)]
         probe = cls(root, batch, {value: value.fact for value in values}, set(sources))
         for node in in_program_order(root, holders_first=True):
             if any(value in probe.dependent for value in node.reads):
@@ -70,15 +70,15 @@ class Probe:
         """Whether a value could have the batch in an axis of unknown size."""
         return value in self.dependent and (value.shape is None or None in value.shape)
 
-    def scaled(self, splice: Splice, size: int) -> Outlet:
+    def scaled(self, patch: Patch, size: int) -> Outlet:
         """A vector of one element: what an axis that had `size` has at any batch size."""
         for source in self.root.inputs:
             axis = self.axis(source)
             if axis is not None and (source.shape or ())[axis] == PROBE_SIZE:
-                batch = splice.add("Gather", splice.add("Shape", source), [axis])
+                batch = patch.add("Gather", patch.add("Shape", source), [axis])
                 factor = size // self.batch
-                return batch if factor == 1 else splice.add("Mul", batch, [factor])
-        raise refusal(splice.node, "it needs the batch size, which no input of its function gives")
+                return batch if factor == 1 else patch.add("Mul", batch, [factor])
+        raise refusal(patch.node, "it needs the batch size, which no input of its function gives")
 
 
 def refusal(node: Node, reason: str) -> GraphError:
@@ -89,16 +89,14 @@ def refusal(node: Node, reason: str) -> GraphError:
 def in_program_order(root: Graph, holders_first: bool = False) -> Iterator[Node]:
     """Every node, with those of a subgraph next to the node that holds it."""
     last = [] if holders_first else [float("inf")]
-    return iter(sorted(root.all_nodes(), key=lambda node: [*mutations.position(node), *last]))
+    return iter(sorted(root.all_nodes(), key=lambda node: [*looking.position(node), *last]))
 
 
 def _forget_sizes(value: Outlet) -> None:
-    declared = value._declared
-    if declared is None:
+    if editing.stated_type(value) is None:
         return
-    shape = shape_of(declared)
     is_interface = value.is_input or value.is_output
-    if shape_of(value._inferred.type) is not None and not is_interface:
-        mutations.set_declared(value, None)
-    elif shape is not None:
-        mutations.set_declared(value, with_shape(declared, (None,) * len(shape)))
+    if shape_of(editing.last_inferred_type(value)) is not None and not is_interface:
+        unchecked.set_declared(value, None)
+    elif shape := stated_shape(value):
+        declare_shape(value, (None,) * len(shape))

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphkit.edit.patch import Operand, Patch
 from graphkit.ir import Function, Node, Outlet
-from graphkit.ir.changes.transaction import failure
-from graphkit.ir.core import mutations
+from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors.looking import failure
 from graphkit.passes.conversions.batch.gathers import repair_gather, repair_gather_nd
 from graphkit.passes.conversions.batch.inputs import RECURRENT_OPS, recurrent_batch_axis
 from graphkit.passes.conversions.batch.probe import PROBE_SIZE, Probe, in_program_order, refusal
 from graphkit.passes.conversions.batch.reshapes import Landing, find_landing
-from graphkit.passes.conversions.splice import Operand, Splice
 from graphkit.types import Dim, static_shape
 
 _BROADCASTING_OPS = (
@@ -50,17 +50,17 @@ def repair(probe: Probe, faulty: set[Node]) -> None:
 
 def _repair_function(probe: Probe, call: Node, function: Function, faulty: set[Node]) -> None:
     pairs = [(f, a) for f, a in zip(function.inputs, call.inputs, strict=False) if a is not None]
-    stated = {formal: formal._declared for formal, _ in pairs}
+    stated = {formal: editing.stated_type(formal) for formal, _ in pairs}
     types = [(probe.old(argument).type, argument.type) for _, argument in pairs]
     for formal, (old, _) in zip(stated, types, strict=True):
-        mutations.set_declared(formal, old)
+        unchecked.set_declared(formal, old)
     inner = Probe.start(function, probe.batch, [f for f, a in pairs if a in probe.dependent])
     inner.outer_sizes = probe.outer_sizes
     for formal, (_, new) in zip(stated, types, strict=True):
-        mutations.set_declared(formal, new)
+        unchecked.set_declared(formal, new)
     repair(inner, faulty)
     for formal, declared in stated.items():
-        mutations.set_declared(formal, None if formal in inner.dependent else declared)
+        unchecked.set_declared(formal, None if formal in inner.dependent else declared)
 
 
 def _reshape(probe: Probe, node: Node) -> None:
@@ -89,9 +89,9 @@ def _reshape(probe: Probe, node: Node) -> None:
     if None in target or any(isinstance(entry, str) for entry in target):
         _free_entry(probe, node, 1, target, at)
     elif copies and at == axis and dim == source[axis]:
-        Splice(node).set_input(1, [*target[:at], 0, *target[at + 1 :]])
+        Patch(node).set_input(1, [*target[:at], 0, *target[at + 1 :]])
     elif all(isinstance(entry, int) for entry in old):
-        Splice(node).set_input(1, [*old[:at], -1, *old[at + 1 :]])
+        Patch(node).set_input(1, [*old[:at], -1, *old[at + 1 :]])
     else:
         _free_entry(probe, node, 1, target, at)
 
@@ -119,7 +119,7 @@ def _expand(probe: Probe, node: Node) -> None:
 
 def _flatten(probe: Probe, node: Node) -> None:
     if node.attrs.get("axis") == 0 and probe.batch == 1 and probe.axis(node.input(0)) == 0:
-        Splice(node).set(axis=1)
+        Patch(node).set(axis=1)
     data, rows = node.inputs[0], (node.outputs[0].shape or (None,))[0]
     if probe.axis(data) == 0 and probe.has_samples_in_turn(data, 0) and isinstance(rows, int):
         probe.outer_sizes[rows] = 1
@@ -142,9 +142,9 @@ def _slice(probe: Probe, node: Node) -> None:
         if sliced in (axis, axis - len(shape)) and 0 < end < np.iinfo(np.int32).max:
             ends[at] = int(np.iinfo(dtype).max)
             if in_attributes:
-                Splice(node).set(ends=ends)
+                Patch(node).set(ends=ends)
             else:
-                Splice(node).set_input(2, np.array(ends, dtype))
+                Patch(node).set_input(2, np.array(ends, dtype))
 
 
 def _loop(probe: Probe, node: Node) -> None:
@@ -185,12 +185,12 @@ def _fixed_elements(probe: Probe, node: Node, index: int) -> list[Dim] | None:
 
 def _free_entry(probe: Probe, node: Node, index: int, entries: list[Dim], at: int) -> None:
     """Compute one entry of a shape input from the batch size. Other readers keep the original."""
-    size, splice = entries[at], Splice(node)
+    size, patch = entries[at], Patch(node)
     if not isinstance(size, int) or size <= 0:
         return
-    extended = splice.add("Concat", node.input(index), probe.scaled(splice, size), axis=0)
+    extended = patch.add("Concat", node.input(index), probe.scaled(patch, size), axis=0)
     picks = [len(entries) if each == at else each for each in range(len(entries))]
-    splice.set_input(index, splice.add("Gather", extended, picks))
+    patch.set_input(index, patch.add("Gather", extended, picks))
     probe.rebuilt.append((node, index))
 
 
@@ -228,20 +228,20 @@ def _lines_up_inputs(node: Node, rank: int, axis: int | None) -> bool:
 
 
 def _stretch(probe: Probe, node: Node, index: int, axis: int, size: int) -> None:
-    splice, value = Splice(node), node.inputs[index]
+    patch, value = Patch(node), node.inputs[index]
     sample: Operand = value
     if size > 1:
         known = value.value
         is_known = known is not None
-        sample = known.take([0], axis) if is_known else splice.add("Gather", value, [0], axis=axis)
+        sample = known.take([0], axis) if is_known else patch.add("Gather", value, [0], axis=axis)
     if node.is_op("Concat", "Loop", *RECURRENT_OPS):
-        sample = _tiled(probe, splice, sample, len(value.shape), axis, size)
-    splice.set_input(index, sample)
+        sample = _tiled(probe, patch, sample, len(value.shape), axis, size)
+    patch.set_input(index, sample)
 
 
 def _repeat_block(probe: Probe, node: Node, index: int, axis: int) -> bool:
     """Repeat an input that has one block for each sample, as a mask over its windows does."""
-    splice, value = Splice(node), node.inputs[index]
+    patch, value = Patch(node), node.inputs[index]
     block: Operand = value
     if probe.batch > 1:
         if value.value is None:
@@ -249,15 +249,15 @@ def _repeat_block(probe: Probe, node: Node, index: int, axis: int) -> bool:
         block, *others = np.split(value.value, probe.batch, axis)
         if not all(np.array_equal(block, other) for other in others):
             return False
-    splice.set_input(index, _tiled(probe, splice, block, len(value.shape), axis, probe.batch))
+    patch.set_input(index, _tiled(probe, patch, block, len(value.shape), axis, probe.batch))
     return True
 
 
-def _tiled(probe: Probe, splice: Splice, part: Operand, rank: int, axis: int, times: int) -> Outlet:
+def _tiled(probe: Probe, patch: Patch, part: Operand, rank: int, axis: int, times: int) -> Outlet:
     """`part` over and over along an axis: `times` times at the old batch size."""
     ones = [[1]] * rank
-    counts = [*ones[:axis], probe.scaled(splice, times), *ones[axis + 1 :]]
-    tiled = splice.add("Tile", part, splice.add("Concat", *counts, axis=0))
+    counts = [*ones[:axis], probe.scaled(patch, times), *ones[axis + 1 :]]
+    tiled = patch.add("Tile", part, patch.add("Concat", *counts, axis=0))
     assert tiled.producer is not None
     probe.rebuilt.append((tiled.producer, 1))
     return tiled

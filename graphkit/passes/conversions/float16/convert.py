@@ -1,4 +1,4 @@
-"""Carries out a plan: retypes values, narrows constants and adds the casts between."""
+"""Applies the chosen precisions: retypes values, narrows constants and adds the casts between."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from graphkit.edit.patch import Patch
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Graph, Module, Node, Outlet
-from graphkit.ir.changes import imports
-from graphkit.ir.core import mutations
+from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ops import DEFAULT_OPSET, ONNX_DOMAIN, standard_names
 from graphkit.passes.conversions import whole_model
-from graphkit.passes.conversions.float16.precisions import FLOAT16, Plan, make_plan
-from graphkit.passes.conversions.splice import Splice, add_constant, add_node
+from graphkit.passes.conversions.float16.precisions import FLOAT16, Precisions, choose_precisions
 from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype
 
 Keep: TypeAlias = str | Node | Iterable[str | Node] | Callable[[Node], bool]
@@ -41,7 +40,7 @@ def to_float16(module: Module, keep_io: bool = True, keep: Keep = ()) -> None:
         faulty = whole_model.settle(module)
         is_kept = _selector(module, keep)
         with whole_model.typed_functions(module):
-            conversion = _Conversion(module.graph, make_plan(module, keep_io, is_kept))
+            conversion = _Conversion(module.graph, choose_precisions(module, keep_io, is_kept))
             conversion.run()
             _import_cast(module)
             whole_model.trust_declarations(module)
@@ -56,7 +55,7 @@ def _import_cast(module: Module) -> None:
     for root in whole_model.roots(module):
         if not root.opset and root.find("Cast", domain=ONNX_DOMAIN, subgraphs=True):
             version = module.opset or DEFAULT_OPSET
-            imports.set_opsets(root._tree, {**root._tree.opsets, ONNX_DOMAIN: version})
+            unchecked.set_opsets(root, {**editing.opsets(root), ONNX_DOMAIN: version})
 
 
 def _selector(module: Module, keep: Keep) -> Callable[[Node], bool]:
@@ -90,81 +89,84 @@ def _describe_clamping(clamped: dict[str, str]) -> str:
     )
 
 
+def _declare_like(value: Outlet, like: Outlet, dtype: DType) -> None:
+    if isinstance(declared := editing.stated_type(like), TensorType):
+        unchecked.set_declared(value, TensorType(dtype, declared.shape))
+
+
 @attrs.define
 class _Conversion:
     main: Graph
-    plan: Plan
+    chosen: Precisions
     others: dict[Outlet, Outlet] = attrs.Factory(dict)
     """Each value in the precision in which it is not produced."""
     clamped: dict[str, str] = attrs.Factory(dict)
 
     def run(self) -> None:
-        """Apply the plan."""
-        for node in self.plan.fills:
+        """Give every value its precision."""
+        for node in self.chosen.fills:
             fill = node.attrs.get("value", np.zeros(1, np.float32))
-            Splice(node).set(value=self._narrowed(node.outputs[0], fill))
+            Patch(node).set(value=self._narrowed(node.outputs[0], fill))
         for value in dict.fromkeys(self.main.outputs):
             self._convert_main_output(value)
-        for value, dtype in self.plan.produced.items():
+        for value, dtype in self.chosen.produced.items():
             if dtype == FLOAT16:
                 self._halve(value)
-        for (node, index), dtype in self.plan.read.items():
+        for (node, index), dtype in self.chosen.read.items():
             value = self._version(node.inputs[index], dtype)
             if value is not node.inputs[index]:
-                mutations.set_input(node, index, value)
-        for graph, dtype in self.plan.returned.items():
+                Patch(node).set_input(index, value)
+        for graph, dtype in self.chosen.returned.items():
             self._convert_results(graph, dtype)
-        for value in self.plan.cast_sources:
+        for value in self.chosen.cast_sources:
             self._drop_if_idle(value)
 
     def _convert_main_output(self, value: Outlet) -> None:
         """Cast between an output and its producer, so that the output keeps its outlet."""
-        wanted, produced = self.plan.returned[self.main], self.plan.produced.get(value)
+        wanted, produced = self.chosen.returned[self.main], self.chosen.produced.get(value)
         if produced is None or produced == wanted or value.producer is None:
             return
-        readers = list(value._uses)
+        readers = list(looking.uses(value))
         index = value.producer.outputs.index(value)
-        inner = Splice(value.producer).follow("Cast", index=index, to=wanted)
-        self.plan.produced |= {inner: produced, value: wanted}
+        inner = Patch(value.producer).follow("Cast", index=index, to=wanted)
+        self.chosen.produced |= {inner: produced, value: wanted}
         self.others |= {inner: value, value: inner}
         for node, position in readers:
-            mutations.set_input(node, position, inner)
+            Patch(node).set_input(position, inner)
 
     def _halve(self, value: Outlet) -> None:
-        if isinstance(value._declared, TensorType):
-            mutations.set_declared(value, TensorType(FLOAT16, value._declared.shape))
+        _declare_like(value, value, FLOAT16)
         producer = value.producer
-        if value in self.plan.constants:
-            tensor = self._narrowed(value, self.plan.constants[value].numpy())
+        if value in self.chosen.constants:
+            tensor = self._narrowed(value, self.chosen.constants[value].numpy())
             if producer is None:
-                mutations.set_initializer(value, tensor)
+                unchecked.set_initializer(value, tensor)
             else:
-                mutations.set_attributes(producer, {"value": tensor})
-        elif value in self.plan.cast_sources and producer is not None:
-            Splice(producer).set(to=FLOAT16)
+                Patch(producer).become("Constant", value=tensor)
+        elif value in self.chosen.cast_sources and producer is not None:
+            Patch(producer).set(to=FLOAT16)
 
     def _version(self, value: Outlet, dtype: DType) -> Outlet:
-        """A value in the given precision, if it is one of those that the plan covers."""
-        if self.plan.produced.get(value, dtype) == dtype:
+        """A value in the given precision, if it is one of the float32 tensors."""
+        if self.chosen.produced.get(value, dtype) == dtype:
             return value
         if value not in self.others:
             self.others[value] = self._other_precision(value, dtype)
         return self.others[value]
 
     def _other_precision(self, value: Outlet, dtype: DType) -> Outlet:
-        graph, producer = value.graph, value.producer
-        following = next(iter(graph.nodes), None) if producer is None else producer._next
-        if value in self.plan.constants and not value.is_input:
-            tensor = self.plan.constants[value]
+        patch, producer = Patch.after(value), value.producer
+        if value in self.chosen.constants and not value.is_input:
+            tensor = self.chosen.constants[value]
             if dtype == FLOAT16:
                 tensor = self._narrowed(value, tensor.numpy())
-            return add_constant(graph, following, tensor)
-        if value in self.plan.cast_sources and producer is not None:
+            return patch.add_constant(tensor)
+        if value in self.chosen.cast_sources and producer is not None:
             source: Outlet = producer.inputs[0]
             if self._cast_source_type(value) == dtype:
                 return source
             value = source
-        return add_node(graph, following, "Cast", [value], to=dtype)
+        return patch.add("Cast", value, to=dtype)
 
     def _convert_results(self, graph: Graph, dtype: DType) -> None:
         for index, value in enumerate(graph.outputs):
@@ -172,22 +174,21 @@ class _Conversion:
             if result is value:
                 continue
             if result.graph is not graph or result.producer is None:
-                result = add_node(graph, None, "Identity", [result])
-            if isinstance(value._declared, TensorType):
-                mutations.set_declared(result, TensorType(dtype, value._declared.shape))
-            mutations.splice_outputs(graph, index, index + 1, [result])
+                result = Patch(graph).add("Identity", result)
+            _declare_like(result, value, dtype)
+            unchecked.splice_outputs(graph, index, index + 1, [result])
 
     def _drop_if_idle(self, value: Outlet) -> None:
         """Turn a Cast between the two precisions into Identity if both sides are now the same."""
         cast = value.producer
-        if cast is None or self.plan.cast_sources[value] not in (FLOAT16, FLOAT32):
+        if cast is None or self.chosen.cast_sources[value] not in (FLOAT16, FLOAT32):
             return
         if as_dtype(cast.attrs["to"]) == self._cast_source_type(value):
-            Splice(cast).become("Identity", cast.inputs[0])
+            Patch(cast).become("Identity", cast.inputs[0])
 
     def _cast_source_type(self, value: Outlet) -> DType | None:
         assert value.producer is not None
-        return self.plan.produced.get(value.producer.inputs[0], self.plan.cast_sources[value])
+        return self.chosen.produced.get(value.producer.inputs[0], self.chosen.cast_sources[value])
 
     def _narrowed(self, value: Outlet, array: Array) -> Tensor:
         """Finite numbers stay finite, and a constant that is not zero does not become so."""

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable
 import attrs
 import numpy as np
 
+from graphkit.edit.values import defined_values
 from graphkit.ir import Function, Graph, Module, Node, Outlet
+from graphkit.ir.doors import editing, looking
 from graphkit.ops import AttrRef, OpSchema, structural_inputs
 from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.float16.fragile import fragile_nodes
@@ -21,7 +23,7 @@ _TYPE_ATTRIBUTES = frozenset(("dtype", "output_datatype", "output_dtype"))
 
 
 @attrs.define
-class Plan:
+class Precisions:
     """The precisions of a model's float32 tensors."""
 
     produced: dict[Outlet, DType] = attrs.Factory(dict)
@@ -37,30 +39,30 @@ class Plan:
     """The ConstantOfShape nodes that are to give float16."""
 
 
-def make_plan(module: Module, keep_io: bool, is_kept: Callable[[Node], bool]) -> Plan:
-    """Plan the conversion of a model whose functions' inputs are typed where they can be."""
-    planner = _Planner(is_kept)
-    planner.root(module.graph, FLOAT32 if keep_io else FLOAT16)
+def choose_precisions(module: Module, keep_io: bool, is_kept: Callable[[Node], bool]) -> Precisions:
+    """Choose them for a model whose functions' inputs are typed where they can be."""
+    chooser = _Chooser(is_kept)
+    chooser.root(module.graph, FLOAT32 if keep_io else FLOAT16)
     for function, calls in whole_model.calls_by_function(module).items():
         # All the calls share one body, so one that has to stay in float32 decides for the rest.
-        if calls and planner.kept.isdisjoint(calls) and _is_typed(function, calls):
-            planner.root(function, FLOAT16)
+        if calls and chooser.kept.isdisjoint(calls) and _is_typed(function, calls):
+            chooser.root(function, FLOAT16)
             for call in calls:
-                planner.call(call, function)
+                chooser.call(call, function)
         else:
-            planner.kept.update(function.all_nodes())
-    planner.choose_for_flexible_values()
-    return planner.plan
+            chooser.kept.update(function.all_nodes())
+    chooser.choose_for_flexible_values()
+    return chooser.chosen
 
 
 @attrs.define
-class _Planner:
+class _Chooser:
     is_kept: Callable[[Node], bool]
-    plan: Plan = attrs.Factory(Plan)
+    chosen: Precisions = attrs.Factory(Precisions)
     kept: set[Node] = attrs.Factory(set)
 
     def root(self, root: Graph, interface: DType) -> None:
-        """Plan a main graph or function. Calls stay in float32 until `call` says otherwise."""
+        """Cover a main graph or function. Calls stay in float32 until `call` says otherwise."""
         fragile = fragile_nodes(root)
         for graph in root.all_graphs():
             self._register(graph)
@@ -72,42 +74,42 @@ class _Planner:
                 self._node(node)
 
     def call(self, call: Node, function: Function) -> None:
-        """Plan a call of a function that takes and gives float16."""
+        """Cover a call of a function that takes and gives float16."""
         for index, formal in enumerate(function.inputs[: len(call.inputs)]):
-            if formal in self.plan.produced and (call, index) in self.plan.read:
-                self.plan.read[call, index] = FLOAT16
+            if formal in self.chosen.produced and (call, index) in self.chosen.read:
+                self.chosen.read[call, index] = FLOAT16
         pairs = zip(call.outputs, function.outputs, strict=False)
-        self._halve(value for value, formal in pairs if formal in self.plan.produced)
+        self._halve(value for value, formal in pairs if formal in self.chosen.produced)
 
     def choose_for_flexible_values(self) -> None:
         """Give constants and the results of casts the precision that their readers want."""
-        plan = self.plan
-        for value in (*plan.constants, *plan.cast_sources):
-            if value not in plan.produced or value.is_input:
+        chosen = self.chosen
+        for value in (*chosen.constants, *chosen.cast_sources):
+            if value not in chosen.produced or value.is_input:
                 continue
             if value.is_output:
-                plan.produced[value] = plan.returned[value._output_of[0]]
-            elif any(plan.read.get(use) == FLOAT16 for use in value._uses):
-                plan.produced[value] = FLOAT16
+                chosen.produced[value] = chosen.returned[editing.graphs_returning(value)[0]]
+            elif any(chosen.read.get(use) == FLOAT16 for use in looking.uses(value)):
+                chosen.produced[value] = FLOAT16
 
     def _register(self, graph: Graph) -> None:
         """Start with everything in a graph as it is."""
-        plan = self.plan
-        plan.returned[graph] = FLOAT32
-        for value in filter(_is_float32, whole_model.defined_values(graph)):
-            plan.produced[value] = FLOAT32
+        chosen = self.chosen
+        chosen.returned[graph] = FLOAT32
+        for value in filter(_is_float32, defined_values(graph)):
+            chosen.produced[value] = FLOAT32
             tensor = value.initializer or value.tensor
             if isinstance(tensor, Tensor):
-                plan.constants[value] = tensor
+                chosen.constants[value] = tensor
         for node in graph.nodes:
             if node.is_op("Cast") and not isinstance(node.attrs["to"], AttrRef):
-                plan.cast_sources[node.outputs[0]] = node.inputs[0].dtype
+                chosen.cast_sources[node.outputs[0]] = node.inputs[0].dtype
             if not node.is_op(*_INDIFFERENT_OPS):
                 reads = [index for index, value in enumerate(node.inputs) if _is_float32(value)]
-                plan.read |= {(node, index): FLOAT32 for index in reads}
+                chosen.read |= {(node, index): FLOAT32 for index in reads}
 
     def _interface(self, graph: Graph, dtype: DType) -> None:
-        self.plan.returned[graph] = dtype
+        self.chosen.returned[graph] = dtype
         if dtype == FLOAT16:
             self._halve(graph.inputs)
 
@@ -122,14 +124,14 @@ class _Planner:
                 self._interface(body, FLOAT16)
         elif node.is_op("ConstantOfShape"):
             if _is_float32(node.outputs[0]):
-                self.plan.fills.append(node)
+                self.chosen.fills.append(node)
                 self._halve(node.outputs)
         elif not node.subgraphs and _TYPE_ATTRIBUTES.isdisjoint(schema.attributes):
             self._operator(node, schema)
 
     def _operator(self, node: Node, schema: OpSchema) -> None:
         if node.is_op("CastLike") and not _is_float32(node.outputs[0]):
-            self.plan.read.pop((node, 0), None)
+            self.chosen.read.pop((node, 0), None)
             return
         formals = {i: schema.input_at(i) for i, v in enumerate(node.inputs) if _is_float32(v)}
         variables = {f.variable for f in formals.values() if f.accepts("tensor(float16)")} - {""}
@@ -146,12 +148,12 @@ class _Planner:
         )
 
     def _read_halves(self, node: Node, indices: Iterable[int]) -> None:
-        self.plan.read |= {(node, i): FLOAT16 for i in indices if (node, i) in self.plan.read}
+        self.chosen.read |= {(node, i): FLOAT16 for i in indices if (node, i) in self.chosen.read}
 
     def _halve(self, values: Iterable[Outlet | None]) -> None:
         for value in values:
-            if value is not None and value in self.plan.produced:
-                self.plan.produced[value] = FLOAT16
+            if value is not None and value in self.chosen.produced:
+                self.chosen.produced[value] = FLOAT16
 
 
 def _is_float32(value: Outlet | None) -> bool:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import attrs
-
-from graphkit.ops import UNKNOWN, AttrRef, Fact, OpSchema
-from graphkit.passes.conversions.splice import Splice
+from graphkit.edit.patch import Patch
+from graphkit.ir import Node
+from graphkit.ops import UNKNOWN, AttrRef, Fact
 from graphkit.types import Array, DType
 
 
@@ -16,16 +15,18 @@ class ObstacleError(Exception):
     """A node has no equivalent in the neighbouring opset. The message says why."""
 
 
-@attrs.define
-class Site(Splice):
-    """A node about to cross one opset version, with what was known before the crossing."""
+class OpsetPatch(Patch):
+    """Takes a node across one opset version. It remembers what was known before the crossing."""
 
-    schema: OpSchema
-    facts: Sequence[Fact | None]
-    origin: str
-    """The node's operator when the conversion began."""
-    references: Callable[[AttrRef], list[Any]]
-    """The values that the calls of the enclosing function give one of its attributes."""
+    def __init__(self, node: Node, origin: str, references: Callable[[AttrRef], list[Any]]) -> None:
+        super().__init__(node)
+        assert node.schema is not None
+        self.schema = node.schema
+        self.facts = [None if value is None else value.fact for value in node.inputs]
+        self.origin = origin
+        """The node's operator when the conversion began."""
+        self.references = references
+        """The values that the calls of the enclosing function give one of its attributes."""
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute's value, or else its default."""
@@ -81,7 +82,7 @@ class Site(Splice):
         return f"its input {self.schema.input_at(index).name!r}"
 
 
-Adapter = Callable[[Site], None]
+Adapter = Callable[[OpsetPatch], None]
 
 UPGRADES: dict[tuple[str, int], Adapter] = {}
 """By operator and version: how a node of the opset before reaches that version."""

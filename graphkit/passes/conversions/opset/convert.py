@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 from typing import Any
@@ -11,8 +10,7 @@ import attrs
 
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Module, Node
-from graphkit.ir.changes import imports
-from graphkit.ir.core.tree import Atomic
+from graphkit.ir.doors import editing, unchecked
 from graphkit.ops import (
     ONNX_DOMAIN,
     AttrRef,
@@ -22,7 +20,12 @@ from graphkit.ops import (
     standard_schema,
 )
 from graphkit.passes.conversions import whole_model
-from graphkit.passes.conversions.opset.adapters import DOWNGRADES, UPGRADES, ObstacleError, Site
+from graphkit.passes.conversions.opset.adapters import (
+    DOWNGRADES,
+    UPGRADES,
+    ObstacleError,
+    OpsetPatch,
+)
 from graphkit.passes.conversions.opset.expansion import expand
 
 OLDEST_DOWNGRADE = 7
@@ -37,9 +40,9 @@ def convert_opset(module: Module, version: int) -> None:
     version = _checked_version(module, version)
     with module.edit():
         conversion = _Conversion(module, version, set(whole_model.settle(module)))
-        if version < module.opset and (module._ir_version or 0) > 4:
+        if version < module.opset and (editing.stated_ir_version(module) or 0) > 4:
             # A runtime that needs the older opset is unlikely to know the newer IR version.
-            module._assign("_ir_version", None)
+            editing.state_ir_version(module, None)
         with whole_model.typed_functions(module):
             for root in whole_model.roots(module):
                 conversion.convert(root)
@@ -84,43 +87,38 @@ class _Conversion:
         ]
         if not nodes:
             return
-        for site in self._sites(root, nodes, version - 1):
-            site.set(consumed_inputs=None)
-            if adapter := UPGRADES.get((site.node.op_type, version)):
+        for patch in self._patches(root, nodes, version - 1):
+            patch.set(consumed_inputs=None)
+            if adapter := UPGRADES.get((patch.node.op_type, version)):
                 try:
-                    adapter(site)
+                    adapter(patch)
                 except ObstacleError as obstacle:
-                    raise self._refusal(site.node, str(obstacle)) from None
+                    raise self._refusal(patch.node, str(obstacle)) from None
         self._declare(root, version)
 
     def _step_down(self, root: Graph, version: int) -> None:
         while nodes := [n for n in _standard_nodes(root) if _needs_downgrade(n.op_type, version)]:
-            sites = self._sites(root, nodes, version)
-            blocked = []
-            with contextlib.suppress(ObstacleError), Atomic(root._tree):
-                blocked = [(site, why) for site in sites if (why := _downgrade(site, version))]
+            patches = self._patches(root, nodes, version)
+            with editing.attempt(root):
+                blocked = [(patch, why) for patch in patches if (why := _downgrade(patch, version))]
                 if blocked:
-                    raise ObstacleError
+                    raise editing.UndoError
                 self._declare(root, version - 1)
                 return
             # Function bodies are of this same version, so undo the step and take it again.
-            for site, reason in blocked:
-                if not expand(site, version):
-                    raise self._refusal(site.node, reason)
+            for patch, reason in blocked:
+                if not expand(patch, version):
+                    raise self._refusal(patch.node, reason)
 
-    def _sites(self, root: Graph, nodes: list[Node], version: int) -> list[Site]:
+    def _patches(self, root: Graph, nodes: list[Node], version: int) -> list[OpsetPatch]:
         self._declare(root, version)
         self._check()
         references = functools.partial(self._references, root)
-        sites = []
-        for node in nodes:
-            if (schema := node.schema) is not None:
-                facts = [None if value is None else value.fact for value in node.inputs]
-                sites.append(Site(node, schema, facts, self.origins.get(node, ""), references))
-        return sites
+        known = [node for node in nodes if node.schema is not None]
+        return [OpsetPatch(node, self.origins.get(node, ""), references) for node in known]
 
     def _declare(self, root: Graph, version: int) -> None:
-        imports.set_opsets(root._tree, {**root._tree.opsets, ONNX_DOMAIN: version})
+        unchecked.set_opsets(root, {**editing.opsets(root), ONNX_DOMAIN: version})
         whole_model.trust_declarations(self.module)
 
     def _check(self) -> None:
@@ -128,7 +126,7 @@ class _Conversion:
             raise GraphError(f"Cannot convert to opset {self.target}. {fault[1]}")
 
     def _refusal(self, node: Node, reason: str) -> GraphError:
-        root = whole_model.root_of(node)
+        root = editing.root_of(node)
         place = f" in function {root.name!r}" if isinstance(root, Function) else ""
         return GraphError(
             f"Cannot convert node {node.label!r} ({node.op_type}){place} to opset {self.target}: "
@@ -148,7 +146,7 @@ class _Conversion:
             for call, value in zip(calls[function], given, strict=True):
                 if not isinstance(value, AttrRef):
                     values.append(plain_attribute(value))
-                elif (outer := (whole_model.root_of(call), value.name)) not in pending:
+                elif (outer := (editing.root_of(call), value.name)) not in pending:
                     pending.append(outer)
             if not given:
                 values.append(plain_attribute(default))
@@ -174,33 +172,33 @@ def _form(schema: OpSchema) -> tuple[object, ...]:
     return list(schema.attributes), schema.max_inputs, schema.max_outputs
 
 
-def _downgrade(site: Site, version: int) -> str | None:
+def _downgrade(patch: OpsetPatch, version: int) -> str | None:
     """Take a node to the opset before `version`, or return why that cannot be done."""
     try:
-        if adapter := DOWNGRADES.get((site.node.op_type, version)):
-            adapter(site)
-        if site.node._graph is not None:
-            _drop_additions(site, version)
+        if adapter := DOWNGRADES.get((patch.node.op_type, version)):
+            adapter(patch)
+        if editing.is_live(patch.node):
+            _drop_additions(patch, version)
     except ObstacleError as obstacle:
         return str(obstacle)
     return None
 
 
-def _drop_additions(site: Site, version: int) -> None:
+def _drop_additions(patch: OpsetPatch, version: int) -> None:
     """Remove the attributes, inputs and outputs that a version added, which must be idle."""
-    node = site.node
+    node = patch.node
     old = standard_schema(ONNX_DOMAIN, node.op_type, version - 1)
     if old is None or old.deprecated:
         raise ObstacleError(f"the operator needs opset {version}")
     for name in [name for name in node.attrs if name not in old.attributes]:
-        value = site.take(name)
-        if value != site.schema.defaults.get(name):
+        value = patch.take(name)
+        if value != patch.schema.defaults.get(name):
             raise ObstacleError(f"{name}={value!r} needs opset {version}")
     if any(value is not None for value in node.inputs[old.max_inputs :]):
-        raise ObstacleError(f"its input {site.schema.inputs[-1].name!r} needs opset {version}")
+        raise ObstacleError(f"its input {patch.schema.inputs[-1].name!r} needs opset {version}")
     if any(value is not None and value.is_used for value in node.outputs[old.max_outputs :]):
-        raise ObstacleError(f"its output {site.schema.outputs[-1].name!r} needs opset {version}")
+        raise ObstacleError(f"its output {patch.schema.outputs[-1].name!r} needs opset {version}")
     if len(node.inputs) > old.max_inputs:
-        site.rewire(*node.inputs)
+        patch.rewire(*node.inputs)
     if len(node.outputs) > old.max_outputs:
-        site.set_outputs(node.outputs[: old.max_outputs])
+        patch.set_outputs(node.outputs[: old.max_outputs])

@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from graphkit.ir.changes import edits
+from graphkit.ir import Function
 from graphkit.passes.conversions.opset.adapters import (
     OLD_HAMMING_COEFFICIENTS,
     REDUCTIONS_BESIDES_SUM,
     SOFTMAXES,
     ObstacleError,
-    Site,
+    OpsetPatch,
     downgrade,
 )
 from graphkit.types import FLOAT32, INT64, STRING, Tensor, is_float
@@ -29,207 +29,209 @@ _TAKE_NEGATIVE_AXES_FROM_11 = (
 
 
 @downgrade(8, "Max", "Mean", "Min", "Sum")
-def _no_broadcasting(site: Site) -> None:
-    shapes = {site.fact(index).shape for index in range(len(site.facts))}
-    if len(site.facts) > 1 and (len(shapes) > 1 or None in shapes):
+def _no_broadcasting(patch: OpsetPatch) -> None:
+    shapes = {patch.fact(index).shape for index in range(len(patch.facts))}
+    if len(patch.facts) > 1 and (len(shapes) > 1 or None in shapes):
         raise ObstacleError("its inputs would have to have one shape")
 
 
 @downgrade(9, "Constant")
-def _floats_only(site: Site) -> None:
-    tensor = site.node.attrs.stored["value"]
+def _floats_only(patch: OpsetPatch) -> None:
+    tensor = patch.node.attrs.stored["value"]
     if not isinstance(tensor, Tensor) or is_float(tensor.dtype):
         return
-    if site.node.graph._accepts_initializers:
-        edits.fold(site.node, [tensor])
+    if not isinstance(patch.graph, Function):
+        patch.fold([tensor])
     elif np.array_equal(tensor.numpy().astype(np.float64).astype(tensor.dtype), tensor.numpy()):
-        site.set(value=tensor.numpy().astype(np.float64))
-        site.follow("Cast", to=tensor.dtype)
+        patch.set(value=tensor.numpy().astype(np.float64))
+        patch.follow("Cast", to=tensor.dtype)
     else:
         raise ObstacleError("it holds integers that a double cannot")
 
 
 @downgrade(9, "Scan")
-def _batched_scan(site: Site) -> None:
+def _batched_scan(patch: OpsetPatch) -> None:
     raise ObstacleError("at opset 8 it scans a batch of sequences")
 
 
 @downgrade(10, "AveragePool", "MaxPool")
 @downgrade(18, "LpPool")
 @downgrade(19, "AveragePool")
-def _drop_unit_dilations(site: Site) -> None:
-    if all(dilation == 1 for dilation in site.attr("dilations", ())):
-        site.set(dilations=None)
+def _drop_unit_dilations(patch: OpsetPatch) -> None:
+    if all(dilation == 1 for dilation in patch.attr("dilations", ())):
+        patch.set(dilations=None)
 
 
 @downgrade(10, "Dropout")
-def _mask_of_numbers(site: Site) -> None:
-    if len(site.node.outputs) > 1 and site.node.outputs[1] is not None:
-        site.follow("Cast", index=1, to=np.bool_)
+def _mask_of_numbers(patch: OpsetPatch) -> None:
+    if len(patch.node.outputs) > 1 and patch.node.outputs[1] is not None:
+        patch.follow("Cast", index=1, to=np.bool_)
 
 
 @downgrade(10, "Slice")
-def _bounds_to_attributes(site: Site) -> None:
-    starts, ends, axes, steps = (site.integers(index) for index in range(1, 5))
+def _bounds_to_attributes(patch: OpsetPatch) -> None:
+    starts, ends, axes, steps = (patch.integers(index) for index in range(1, 5))
     if any(step != 1 for step in steps):
         raise ObstacleError("it has steps other than 1")
-    site.become("Slice", site.node.input(0), starts=starts, ends=ends, axes=axes or None)
+    patch.become("Slice", patch.node.input(0), starts=starts, ends=ends, axes=axes or None)
 
 
 @downgrade(10, "TopK")
-def _count_to_attribute(site: Site) -> None:
-    site.set(k=site.integers(1)[0])
-    site.set_input(1, None)
+def _count_to_attribute(patch: OpsetPatch) -> None:
+    patch.set(k=patch.integers(1)[0])
+    patch.set_input(1, None)
 
 
 @downgrade(11, *_TAKE_NEGATIVE_AXES_FROM_11)
-def _count_axes_from_the_front(site: Site) -> None:
-    axes = list(site.attr("axes", ()))
-    added = len(axes) if site.node.op_type == "Unsqueeze" else 0
+def _count_axes_from_the_front(patch: OpsetPatch) -> None:
+    axes = list(patch.attr("axes", ()))
+    added = len(axes) if patch.node.op_type == "Unsqueeze" else 0
     if any(axis < 0 for axis in axes):
-        site.set(axes=[axis % (site.rank() + added) for axis in axes])
-    if site.attr("axis", 0) < 0:
-        site.set(axis=site.attr("axis") + site.rank())
+        patch.set(axes=[axis % (patch.rank() + added) for axis in axes])
+    if patch.attr("axis", 0) < 0:
+        patch.set(axis=patch.attr("axis") + patch.rank())
 
 
 @downgrade(11, "Slice")
-def _slice_axes_from_the_front(site: Site) -> None:
-    axes = site.integers(3)
+def _slice_axes_from_the_front(patch: OpsetPatch) -> None:
+    axes = patch.integers(3)
     if any(axis < 0 for axis in axes):
-        site.set_input(3, np.array(axes, site.dtype(3)) % site.rank())
+        patch.set_input(3, np.array(axes, patch.dtype(3)) % patch.rank())
 
 
 @downgrade(11, "Clip")
-def _limits_to_attributes(site: Site) -> None:
-    x, low, high = (site.node.input(index) for index in range(3))
-    limits = {"min": site.fact(1).array, "max": site.fact(2).array}
+def _limits_to_attributes(patch: OpsetPatch) -> None:
+    x, low, high = (patch.node.input(index) for index in range(3))
+    limits = {"min": patch.fact(1).array, "max": patch.fact(2).array}
     known = {name: float(array.item()) for name, array in limits.items() if array is not None}
     # An attribute is a float32, which may not hold a double's limit.
     is_exact = all(float(np.float32(limit)) == limit for limit in known.values())
     if is_exact and len(known) == (low is not None) + (high is not None):
-        site.become("Clip", x, **known)
+        patch.become("Clip", x, **known)
     elif high is None:
-        site.become("Max", x, low)
+        patch.become("Max", x, low)
     else:
-        site.become("Min", x if low is None else site.add("Max", x, low), high)
+        patch.become("Min", x if low is None else patch.add("Max", x, low), high)
 
 
 @downgrade(11, "Gemm")
-def _state_zero_bias(site: Site) -> None:
-    if site.node.input(2) is None:
-        site.set_input(2, np.zeros(1, site.dtype()))
+def _state_zero_bias(patch: OpsetPatch) -> None:
+    if patch.node.input(2) is None:
+        patch.set_input(2, np.zeros(1, patch.dtype()))
 
 
 @downgrade(11, "Pad")
-def _pads_to_attributes(site: Site) -> None:
-    value = site.constant(2)
-    site.set(pads=site.integers(1), value=None if value is None else float(value.item()))
-    site.rewire(site.node.input(0))
+def _pads_to_attributes(patch: OpsetPatch) -> None:
+    value = patch.constant(2)
+    patch.set(pads=patch.integers(1), value=None if value is None else float(value.item()))
+    patch.rewire(patch.node.input(0))
 
 
 @downgrade(11, "ScatterElements")
-def _rename_scatter(site: Site) -> None:
-    _count_axes_from_the_front(site)
-    site.become("Scatter", *site.node.inputs, **site.node.attrs)
+def _rename_scatter(patch: OpsetPatch) -> None:
+    _count_axes_from_the_front(patch)
+    patch.become("Scatter", *patch.node.inputs, **patch.node.attrs)
 
 
 @downgrade(11, "TopK")
-def _always_sorted(site: Site) -> None:
-    site.set(sorted=None)
+def _always_sorted(patch: OpsetPatch) -> None:
+    patch.set(sorted=None)
 
 
 @downgrade(11, "OneHot")
-def _no_negative_indices(site: Site) -> None:
-    indices, depth, values = site.node.inputs
-    known = site.fact().array
+def _no_negative_indices(patch: OpsetPatch) -> None:
+    indices, depth, values = patch.node.inputs
+    known = patch.fact().array
     if known is None or (known < 0).any():
         # Opset 9 takes a negative index as out of range, where later ones count from the end.
-        indices, count = (site.add("Cast", value, to=np.int64) for value in (indices, depth))
-        negative = site.add("Cast", site.add("Less", indices, np.int64(0)), to=np.int64)
-        site.rewire(site.add("Add", indices, site.add("Mul", negative, count)), depth, values)
-    if site.attr("axis") < -1:
-        site.set(axis=site.attr("axis") + site.rank() + 1)
+        indices, count = (patch.add("Cast", value, to=np.int64) for value in (indices, depth))
+        negative = patch.add("Cast", patch.add("Less", indices, np.int64(0)), to=np.int64)
+        patch.rewire(patch.add("Add", indices, patch.add("Mul", negative, count)), depth, values)
+    if patch.attr("axis") < -1:
+        patch.set(axis=patch.attr("axis") + patch.rank() + 1)
 
 
 @downgrade(12, "Constant")
-def _value_as_tensor(site: Site) -> None:
+def _value_as_tensor(patch: OpsetPatch) -> None:
     for kind, dtype in (("float", FLOAT32), ("int", INT64), ("string", STRING)):
         for name in (f"value_{kind}", f"value_{kind}s"):
-            if name in site.node.attrs:
-                site.set(value=np.array(site.take(name), dtype))
+            if name in patch.node.attrs:
+                patch.set(value=np.array(patch.take(name), dtype))
 
 
 @downgrade(12, "Dropout")
-def _ratio_to_attribute(site: Site) -> None:
-    if any(site.integers(2)):
+def _ratio_to_attribute(patch: OpsetPatch) -> None:
+    if any(patch.integers(2)):
         raise ObstacleError("it is in training mode")
-    ratio = site.fact(1).array
-    site.become("Dropout", site.node.input(0), ratio=None if ratio is None else float(ratio.item()))
+    ratio = patch.fact(1).array
+    patch.become(
+        "Dropout", patch.node.input(0), ratio=None if ratio is None else float(ratio.item())
+    )
 
 
 @downgrade(12, "Max", "Min")
-def _integers_by_comparison(site: Site) -> None:
-    dtype = site.fact().dtype
+def _integers_by_comparison(patch: OpsetPatch) -> None:
+    dtype = patch.fact().dtype
     if dtype is None or is_float(dtype):
         return
-    beats = "Greater" if site.node.op_type == "Max" else "Less"
-    best, *others = site.node.inputs
+    beats = "Greater" if patch.node.op_type == "Max" else "Less"
+    best, *others = patch.node.inputs
     for other in others:
-        best = site.add("Where", site.add(beats, other, best), other, best)
-    site.become("Identity", best)
+        best = patch.add("Where", patch.add(beats, other, best), other, best)
+    patch.become("Identity", best)
 
 
 @downgrade(12, "Pow")
-def _exponent_like_base(site: Site) -> None:
-    base, exponent = site.fact(0).dtype, site.fact(1).dtype
+def _exponent_like_base(patch: OpsetPatch) -> None:
+    base, exponent = patch.fact(0).dtype, patch.fact(1).dtype
     if base is not None and exponent is not None and base != exponent and is_float(base):
-        site.set_input(1, site.add("Cast", site.node.input(1), to=base))
+        patch.set_input(1, patch.add("Cast", patch.node.input(1), to=base))
 
 
 @downgrade(13, "ReduceSum", "Squeeze", "Unsqueeze")
 @downgrade(18, *REDUCTIONS_BESIDES_SUM)
-def _axes_to_attribute(site: Site) -> None:
-    axes = [] if site.fact(1).shape == (0,) else site.integers(1)
-    if site.take("noop_with_empty_axes") and not axes:
-        if site.node.op_type not in _UNCHANGED_BY_NO_AXES:
+def _axes_to_attribute(patch: OpsetPatch) -> None:
+    axes = [] if patch.fact(1).shape == (0,) else patch.integers(1)
+    if patch.take("noop_with_empty_axes") and not axes:
+        if patch.node.op_type not in _UNCHANGED_BY_NO_AXES:
             raise ObstacleError("it reduces over no axis")
-        site.become("Identity", site.node.input(0))
+        patch.become("Identity", patch.node.input(0))
         return
-    site.set(axes=axes or None)
-    site.set_input(1, None)
+    patch.set(axes=axes or None)
+    patch.set_input(1, None)
 
 
 @downgrade(13, "Split")
-def _sizes_to_attribute(site: Site) -> None:
-    site.set(split=site.integers(1) or None)
-    site.set_input(1, None)
+def _sizes_to_attribute(patch: OpsetPatch) -> None:
+    patch.set(split=patch.integers(1) or None)
+    patch.set_input(1, None)
 
 
 @downgrade(13, *SOFTMAXES)
-def _softmax_over_the_last_axis(site: Site) -> None:
-    axis = site.attr("axis")
-    if axis == -1 or axis == site.rank() - 1:
-        site.set(axis=axis)
+def _softmax_over_the_last_axis(patch: OpsetPatch) -> None:
+    axis = patch.attr("axis")
+    if axis == -1 or axis == patch.rank() - 1:
+        patch.set(axis=axis)
         return
-    swap = list(range(site.rank()))
+    swap = list(range(patch.rank()))
     swap[axis], swap[-1] = swap[-1], swap[axis]
-    site.rewire(site.add("Transpose", site.node.input(0), perm=swap))
-    site.set(axis=-1)
-    site.follow("Transpose", perm=swap)
+    patch.rewire(patch.add("Transpose", patch.node.input(0), perm=swap))
+    patch.set(axis=-1)
+    patch.follow("Transpose", perm=swap)
 
 
 @downgrade(13, "DequantizeLinear", "QuantizeLinear")
-def _one_scale(site: Site) -> None:
-    if site.fact(1).shape not in ((), (1,)):
+def _one_scale(patch: OpsetPatch) -> None:
+    if patch.fact(1).shape not in ((), (1,)):
         raise ObstacleError("it has a scale for each channel")
-    site.set(axis=None)
+    patch.set(axis=None)
 
 
 @downgrade(14, "Reshape")
-def _zeros_copy_sizes(site: Site) -> None:
-    if not site.take("allowzero"):
+def _zeros_copy_sizes(patch: OpsetPatch) -> None:
+    if not patch.take("allowzero"):
         return
-    source, target = site.fact().shape, site.fact(1).elements
+    source, target = patch.fact().shape, patch.fact(1).elements
     if source is not None and all(map(_is_nonzero, source)):
         return
     if target is None or not all(
@@ -247,111 +249,111 @@ def _is_nonzero(dim: object) -> bool:
 
 
 @downgrade(15, "CastLike")
-def _cast_to_known_type(site: Site) -> None:
-    site.become("Cast", site.node.input(0), to=site.dtype(1))
+def _cast_to_known_type(patch: OpsetPatch) -> None:
+    patch.become("Cast", patch.node.input(0), to=patch.dtype(1))
 
 
 @downgrade(15, "Shape")
-def _slice_the_shape(site: Site) -> None:
-    start, end = site.take("start"), site.take("end", _INT64_MAX)
+def _slice_the_shape(patch: OpsetPatch) -> None:
+    start, end = patch.take("start"), patch.take("end", _INT64_MAX)
     if (start, end) != (0, _INT64_MAX):
-        site.follow("Slice", [start], [end])
+        patch.follow("Slice", [start], [end])
 
 
 @downgrade(17, "LayerNormalization")
-def _spell_out_layer_norm(site: Site) -> None:
-    if any(value is not None for value in site.node.outputs[1:]):
+def _spell_out_layer_norm(patch: OpsetPatch) -> None:
+    if any(value is not None for value in patch.node.outputs[1:]):
         raise ObstacleError("its statistics are outputs")
-    x, scale, bias = (site.node.input(index) for index in range(3))
-    axis, dtype = site.attr("axis"), site.dtype()
-    axes = list(range(axis if axis < 0 else axis - site.rank(), 0))
+    x, scale, bias = (patch.node.input(index) for index in range(3))
+    axis, dtype = patch.attr("axis"), patch.dtype()
+    axes = list(range(axis if axis < 0 else axis - patch.rank(), 0))
     is_narrow = dtype.itemsize < FLOAT32.itemsize
     if is_narrow:
-        x = site.add("Cast", x, to=FLOAT32)
-    centred = site.add("Sub", x, site.add("ReduceMean", x, axes=axes))
-    variance = site.add("ReduceMean", site.add("Mul", centred, centred), axes=axes)
-    epsilon = np.array(site.attr("epsilon"), FLOAT32 if is_narrow else dtype)
-    normalized = site.add("Div", centred, site.add("Sqrt", site.add("Add", variance, epsilon)))
+        x = patch.add("Cast", x, to=FLOAT32)
+    centred = patch.add("Sub", x, patch.add("ReduceMean", x, axes=axes))
+    variance = patch.add("ReduceMean", patch.add("Mul", centred, centred), axes=axes)
+    epsilon = np.array(patch.attr("epsilon"), FLOAT32 if is_narrow else dtype)
+    normalized = patch.add("Div", centred, patch.add("Sqrt", patch.add("Add", variance, epsilon)))
     if is_narrow:
-        normalized = site.add("Cast", normalized, to=dtype)
-    site.set_outputs(site.node.outputs[:1])
+        normalized = patch.add("Cast", normalized, to=dtype)
+    patch.set_outputs(patch.node.outputs[:1])
     if bias is None:
-        site.become("Mul", normalized, scale)
+        patch.become("Mul", normalized, scale)
     else:
-        site.become("Add", site.add("Mul", normalized, scale), bias)
+        patch.become("Add", patch.add("Mul", normalized, scale), bias)
 
 
 @downgrade(18, "ScatterElements", "ScatterND")
-def _no_extreme_reductions(site: Site) -> None:
-    if site.attr("reduction") in ("max", "min"):
-        raise ObstacleError(f"it has reduction={site.attr('reduction')!r}")
+def _no_extreme_reductions(patch: OpsetPatch) -> None:
+    if patch.attr("reduction") in ("max", "min"):
+        raise ObstacleError(f"it has reduction={patch.attr('reduction')!r}")
 
 
 @downgrade(29, "ScatterElements", "ScatterND")
-def _no_newer_reductions(site: Site) -> None:
-    if site.attr("reduction") not in ("none", "add", "mul", "max", "min"):
-        raise ObstacleError(f"it has reduction={site.attr('reduction')!r}")
+def _no_newer_reductions(patch: OpsetPatch) -> None:
+    if patch.attr("reduction") not in ("none", "add", "mul", "max", "min"):
+        raise ObstacleError(f"it has reduction={patch.attr('reduction')!r}")
 
 
 @downgrade(18, "Pad")
-def _pad_every_axis(site: Site) -> None:
-    if site.node.input(3) is not None:
-        pads = np.zeros((2, site.rank()), np.int64)
-        pads[:, site.integers(3)] = np.reshape(site.integers(1), (2, -1))
-        site.rewire(site.node.input(0), pads.ravel(), site.node.input(2))
+def _pad_every_axis(patch: OpsetPatch) -> None:
+    if patch.node.input(3) is not None:
+        pads = np.zeros((2, patch.rank()), np.int64)
+        pads[:, patch.integers(3)] = np.reshape(patch.integers(1), (2, -1))
+        patch.rewire(patch.node.input(0), pads.ravel(), patch.node.input(2))
 
 
 @downgrade(18, "Split")
-def _state_uneven_sizes(site: Site) -> None:
-    count, axis, shape = site.take("num_outputs"), site.attr("axis"), site.fact().shape
+def _state_uneven_sizes(patch: OpsetPatch) -> None:
+    count, axis, shape = patch.take("num_outputs"), patch.attr("axis"), patch.fact().shape
     if count is None:
         return
     size = None if shape is None else shape[axis]
     if isinstance(size, int):
         chunk = math.ceil(size / count)
         if size % count:
-            site.set_input(1, [chunk] * (count - 1) + [size - chunk * (count - 1)])
+            patch.set_input(1, [chunk] * (count - 1) + [size - chunk * (count - 1)])
         return
-    total = site.add("Gather", site.add("Shape", site.node.input(0)), [axis])
-    most = site.add("Div", site.add("Add", total, [count - 1]), [count])
-    last = site.add("Sub", total, site.add("Mul", most, [count - 1]))
-    site.set_input(1, site.add("Concat", *[most] * (count - 1), last, axis=0))
+    total = patch.add("Gather", patch.add("Shape", patch.node.input(0)), [axis])
+    most = patch.add("Div", patch.add("Add", total, [count - 1]), [count])
+    last = patch.add("Sub", total, patch.add("Mul", most, [count - 1]))
+    patch.set_input(1, patch.add("Concat", *[most] * (count - 1), last, axis=0))
 
 
 @downgrade(19, "Pad")
-def _no_wrapping(site: Site) -> None:
-    if site.attr("mode") == "wrap":
+def _no_wrapping(patch: OpsetPatch) -> None:
+    if patch.attr("mode") == "wrap":
         raise ObstacleError("it has mode='wrap'")
 
 
 @downgrade(20, "DFT")
-def _axis_to_attribute(site: Site) -> None:
-    (axis,) = site.integers(2) or [-2]
-    site.set(axis=axis if axis >= 0 else axis + site.rank())
-    site.set_input(2, None)
+def _axis_to_attribute(patch: OpsetPatch) -> None:
+    (axis,) = patch.integers(2) or [-2]
+    patch.set(axis=axis if axis >= 0 else axis + patch.rank())
+    patch.set_input(2, None)
 
 
 @downgrade(21, "QuantizeLinear")
-def _type_from_zero_point(site: Site) -> None:
-    if site.node.input(2) is not None:
-        site.set(output_dtype=None)
+def _type_from_zero_point(patch: OpsetPatch) -> None:
+    if patch.node.input(2) is not None:
+        patch.set(output_dtype=None)
 
 
 @downgrade(28, "Mod")
-def _no_floored_floats(site: Site) -> None:
-    if not site.attr("fmod") and is_float(site.dtype()):
+def _no_floored_floats(patch: OpsetPatch) -> None:
+    if not patch.attr("fmod") and is_float(patch.dtype()):
         raise ObstacleError("it has fmod=0 on floating-point numbers")
 
 
 @downgrade(29, "Gemm")
-def _matrices_only(site: Site) -> None:
-    if site.rank() != 2:
+def _matrices_only(patch: OpsetPatch) -> None:
+    if patch.rank() != 2:
         raise ObstacleError("its first input is not a matrix")
 
 
 @downgrade(29, "HammingWindow")
-def _old_coefficients_only(site: Site) -> None:
+def _old_coefficients_only(patch: OpsetPatch) -> None:
     for name, old in OLD_HAMMING_COEFFICIENTS.items():
-        if abs(site.attr(name) - old) > 1e-7:
+        if abs(patch.attr(name) - old) > 1e-7:
             raise ObstacleError("its coefficients are not 25/46 and 21/46")
-    site.set(alpha=None, beta=None)
+    patch.set(alpha=None, beta=None)

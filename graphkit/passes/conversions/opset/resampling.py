@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphkit.passes.conversions.opset.adapters import ObstacleError, Site, downgrade, upgrade
-from graphkit.passes.conversions.splice import Operand
+from graphkit.edit.patch import Operand
+from graphkit.passes.conversions.opset.adapters import ObstacleError, OpsetPatch, downgrade, upgrade
 from graphkit.types import Array, static_shape
 
 _EMPTY = np.zeros(0, np.float32)
@@ -14,148 +14,148 @@ _TRANSFORM = "coordinate_transformation_mode"
 
 
 @upgrade(7, "Upsample")
-def _scale_every_axis(site: Site) -> None:
-    scales = [1.0, 1.0, site.take("height_scale"), site.take("width_scale")]
-    site.set(scales=scales, mode=site.attr("mode").removeprefix("bi"))
+def _scale_every_axis(patch: OpsetPatch) -> None:
+    scales = [1.0, 1.0, patch.take("height_scale"), patch.take("width_scale")]
+    patch.set(scales=scales, mode=patch.attr("mode").removeprefix("bi"))
 
 
 @upgrade(9, "Upsample")
-def _scales_to_input(site: Site) -> None:
-    site.set_input(1, np.array(site.take("scales"), np.float32))
+def _scales_to_input(patch: OpsetPatch) -> None:
+    patch.set_input(1, np.array(patch.take("scales"), np.float32))
 
 
 @downgrade(9, "Upsample")
-def _scales_to_attribute(site: Site) -> None:
-    site.set(scales=np.asarray(site.constant(1)).tolist())
-    site.set_input(1, None)
+def _scales_to_attribute(patch: OpsetPatch) -> None:
+    patch.set(scales=np.asarray(patch.constant(1)).tolist())
+    patch.set_input(1, None)
 
 
 @upgrade(10, "Upsample")
-def _upsample_to_resize(site: Site) -> None:
-    site.become("Resize", *site.node.inputs, **site.node.attrs)
+def _upsample_to_resize(patch: OpsetPatch) -> None:
+    patch.become("Resize", *patch.node.inputs, **patch.node.attrs)
 
 
 @downgrade(10, "Resize")
-def _resize_to_upsample(site: Site) -> None:
-    if (np.asarray(site.constant(1)) < 1).any():
+def _resize_to_upsample(patch: OpsetPatch) -> None:
+    if (np.asarray(patch.constant(1)) < 1).any():
         raise ObstacleError("it shrinks an axis, which Upsample cannot")
-    site.become("Upsample", *site.node.inputs, **site.node.attrs)
+    patch.become("Upsample", *patch.node.inputs, **patch.node.attrs)
 
 
 @upgrade(11, "Resize")
-def _state_old_sampling(site: Site) -> None:
+def _state_old_sampling(patch: OpsetPatch) -> None:
     """Opset 10 takes the neighbour below on axes that grow, and the one above on the others."""
-    x, scales = site.node.inputs
-    known = site.fact(1).array
-    grows = site.origin == "Upsample" or (known is not None and (known >= 1).all())
+    x, scales = patch.node.inputs
+    known = patch.fact(1).array
+    grows = patch.origin == "Upsample" or (known is not None and (known >= 1).all())
     shrinks = known is not None and (known <= 1).all()
-    site.set(**{_TRANSFORM: "asymmetric"})
-    if site.attr("mode") == "nearest":
-        site.set(nearest_mode="floor" if grows else "ceil")
+    patch.set(**{_TRANSFORM: "asymmetric"})
+    if patch.attr("mode") == "nearest":
+        patch.set(nearest_mode="floor" if grows else "ceil")
         if not (grows or shrinks):
             growth, scales = (
-                site.add(op_type, scales, np.float32(1)) if known is None else limit(known, 1)
+                patch.add(op_type, scales, np.float32(1)) if known is None else limit(known, 1)
                 for op_type, limit in (("Max", np.maximum), ("Min", np.minimum))
             )
             sampling = {_TRANSFORM: "asymmetric", "nearest_mode": "floor"}
-            x = site.add("Resize", x, _EMPTY, growth, **sampling)
-    site.rewire(x, _EMPTY, scales)
+            x = patch.add("Resize", x, _EMPTY, growth, **sampling)
+    patch.rewire(x, _EMPTY, scales)
 
 
 @downgrade(11, "Resize")
-def _old_sampling_only(site: Site) -> None:
-    mode = site.attr("mode")
-    if site.attr(_TRANSFORM) != "asymmetric" or mode == "cubic":
-        raise ObstacleError(f"it samples in {mode} mode at {site.attr(_TRANSFORM)} coordinates")
-    scales: Operand = site.node.input(_SCALES)
-    if site.node.input(_SIZES) is not None:
-        scales = _whole_scales(site)
+def _old_sampling_only(patch: OpsetPatch) -> None:
+    mode = patch.attr("mode")
+    if patch.attr(_TRANSFORM) != "asymmetric" or mode == "cubic":
+        raise ObstacleError(f"it samples in {mode} mode at {patch.attr(_TRANSFORM)} coordinates")
+    scales: Operand = patch.node.input(_SCALES)
+    if patch.node.input(_SIZES) is not None:
+        scales = _whole_scales(patch)
     if mode == "nearest":
-        known = np.asarray(scales if isinstance(scales, np.ndarray) else site.constant(_SCALES))
-        rounding = site.attr("nearest_mode")
+        known = np.asarray(scales if isinstance(scales, np.ndarray) else patch.constant(_SCALES))
+        rounding = patch.attr("nearest_mode")
         if ((known > 1).any() and rounding != "floor") or (
             (known < 1).any() and rounding != "ceil"
         ):
             raise ObstacleError(f"it has nearest_mode={rounding!r}")
-    site.become("Resize", site.node.input(0), scales, mode=mode)
+    patch.become("Resize", patch.node.input(0), scales, mode=mode)
 
 
-def _whole_scales(site: Site) -> Array:
-    shape, sizes = static_shape(site.fact().type), site.integers(_SIZES)
+def _whole_scales(patch: OpsetPatch) -> Array:
+    shape, sizes = static_shape(patch.fact().type), patch.integers(_SIZES)
     if shape is None or 0 in shape or np.any(np.mod(sizes, shape)):
         raise ObstacleError("its sizes are not known multiples of its input's")
     return np.divide(sizes, shape).astype(np.float32)
 
 
 @upgrade(13, "Resize")
-def _omit_empty_inputs(site: Site) -> None:
-    if site.attr(_TRANSFORM) == "tf_half_pixel_for_nn":
-        if (site.attr("mode"), site.attr("nearest_mode")) != ("nearest", "floor"):
+def _omit_empty_inputs(patch: OpsetPatch) -> None:
+    if patch.attr(_TRANSFORM) == "tf_half_pixel_for_nn":
+        if (patch.attr("mode"), patch.attr("nearest_mode")) != ("nearest", "floor"):
             raise ObstacleError("it samples at tf_half_pixel_for_nn coordinates")
-        site.set(nearest_mode="round_prefer_ceil", **{_TRANSFORM: "half_pixel"})
-    if site.attr(_TRANSFORM) != "tf_crop_and_resize":
-        site.set_input(_ROI, None)
-    if site.node.input(_SIZES) is not None:
-        site.set_input(_SIZES if site.fact(_SIZES).shape == (0,) else _SCALES, None)
+        patch.set(nearest_mode="round_prefer_ceil", **{_TRANSFORM: "half_pixel"})
+    if patch.attr(_TRANSFORM) != "tf_crop_and_resize":
+        patch.set_input(_ROI, None)
+    if patch.node.input(_SIZES) is not None:
+        patch.set_input(_SIZES if patch.fact(_SIZES).shape == (0,) else _SCALES, None)
 
 
 @downgrade(13, "Resize")
-def _fill_omitted_inputs(site: Site) -> None:
+def _fill_omitted_inputs(patch: OpsetPatch) -> None:
     for index in (_ROI, _SCALES):
-        if site.node.input(index) is None:
-            site.set_input(index, _EMPTY)
+        if patch.node.input(index) is None:
+            patch.set_input(index, _EMPTY)
 
 
 @downgrade(18, "Resize")
-def _resize_every_axis(site: Site) -> None:
-    axes = site.take("axes")
+def _resize_every_axis(patch: OpsetPatch) -> None:
+    axes = patch.take("axes")
     if not axes:
         return
-    axes = [axis % site.rank() for axis in axes]
+    axes = [axis % patch.rank() for axis in axes]
     # Each axis takes its own entry, or else the neutral one appended for it.
-    picks = [axes.index(a) if a in axes else len(axes) + a for a in range(site.rank())]
-    if site.attr(_TRANSFORM) == "tf_crop_and_resize":
-        roi = np.repeat([[0], [1]], site.rank(), axis=1).astype(site.dtype(_ROI))
-        roi[:, axes] = np.reshape(np.asarray(site.constant(_ROI)), (2, -1))
-        site.set_input(_ROI, roi.ravel())
-    if site.node.input(_SIZES) is None:
-        index, neutral = _SCALES, np.ones(site.rank(), np.float32)
-        known = site.fact(_SCALES).array
+    picks = [axes.index(a) if a in axes else len(axes) + a for a in range(patch.rank())]
+    if patch.attr(_TRANSFORM) == "tf_crop_and_resize":
+        roi = np.repeat([[0], [1]], patch.rank(), axis=1).astype(patch.dtype(_ROI))
+        roi[:, axes] = np.reshape(np.asarray(patch.constant(_ROI)), (2, -1))
+        patch.set_input(_ROI, roi.ravel())
+    if patch.node.input(_SIZES) is None:
+        index, neutral = _SCALES, np.ones(patch.rank(), np.float32)
+        known = patch.fact(_SCALES).array
         if known is not None:
-            site.set_input(_SCALES, np.concatenate([known, neutral])[picks])
+            patch.set_input(_SCALES, np.concatenate([known, neutral])[picks])
             return
-        entries = site.add("Concat", site.node.input(_SCALES), neutral, axis=0)
+        entries = patch.add("Concat", patch.node.input(_SCALES), neutral, axis=0)
     else:
-        index, shape = _SIZES, site.add("Shape", site.node.input(0))
-        entries = site.add("Concat", site.node.input(_SIZES), shape, axis=0)
-    site.set_input(index, site.add("Gather", entries, picks))
+        index, shape = _SIZES, patch.add("Shape", patch.node.input(0))
+        entries = patch.add("Concat", patch.node.input(_SIZES), shape, axis=0)
+    patch.set_input(index, patch.add("Gather", entries, picks))
 
 
 @downgrade(19, "Resize")
-def _no_symmetric_sampling(site: Site) -> None:
-    if site.attr(_TRANSFORM) == "half_pixel_symmetric":
+def _no_symmetric_sampling(patch: OpsetPatch) -> None:
+    if patch.attr(_TRANSFORM) == "half_pixel_symmetric":
         raise ObstacleError("it samples at half_pixel_symmetric coordinates")
 
 
 @upgrade(16, "RoiAlign")
-def _state_old_coordinates(site: Site) -> None:
-    site.set(**{_TRANSFORM: "output_half_pixel"})
+def _state_old_coordinates(patch: OpsetPatch) -> None:
+    patch.set(**{_TRANSFORM: "output_half_pixel"})
 
 
 @downgrade(16, "RoiAlign")
-def _old_coordinates_only(site: Site) -> None:
-    if site.take(_TRANSFORM) != "output_half_pixel":
+def _old_coordinates_only(patch: OpsetPatch) -> None:
+    if patch.take(_TRANSFORM) != "output_half_pixel":
         raise ObstacleError("it samples at half_pixel coordinates")
 
 
 @upgrade(20, "GridSample")
-def _rename_modes(site: Site) -> None:
-    site.set(mode=site.attr("mode").removeprefix("bi"))
+def _rename_modes(patch: OpsetPatch) -> None:
+    patch.set(mode=patch.attr("mode").removeprefix("bi"))
 
 
 @downgrade(20, "GridSample")
-def _images_only(site: Site) -> None:
-    if site.rank() != 4:
+def _images_only(patch: OpsetPatch) -> None:
+    if patch.rank() != 4:
         raise ObstacleError("its input does not have two spatial axes")
-    mode = site.attr("mode")
-    site.set(mode=mode if mode == "nearest" else "bi" + mode)
+    mode = patch.attr("mode")
+    patch.set(mode=mode if mode == "nearest" else "bi" + mode)
