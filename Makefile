@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench opencl clean
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test test-zoo lint bench opencl clean
 
 demo: $(VENV)/.demo opencl
 	$(BIN)/python examples/sentence_embeddings.py
@@ -10,6 +12,11 @@ demo: $(VENV)/.demo opencl
 # Test processes share the cores, so each keeps BLAS to one thread.
 test: $(VENV)/.test opencl
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+
+# Models as exporters and quantisers write them. Building them takes minutes and 3 GB, once.
+test-zoo: $(VENV)/.test $(VENV)/.zoo opencl
+	$(BIN)/python -m pip install -q --no-deps silero-vad
+	$(BIN)/python -m pytest -q tests/zoo $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
