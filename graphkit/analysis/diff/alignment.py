@@ -17,7 +17,7 @@ from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import looking
 
 _Description = Callable[[Node], Hashable]
-_CAPTURED = -1
+_CAPTURED = _IN_A_CYCLE = -1
 
 
 @attrs.define
@@ -31,6 +31,8 @@ class Alignment:
     _local: dict[Node, int] = attrs.Factory(dict)
     _upstream: dict[Node | Outlet, int] = attrs.Factory(dict)
     _downstream: dict[Node, int] = attrs.Factory(dict)
+    _traced: set[Node] = attrs.Factory(set)
+    """The nodes whose inputs have been followed, which need not be again for each output."""
     _fresh: deque[tuple[Outlet, Outlet]] = attrs.Factory(deque)
 
     def align(self, old: Graph, new: Graph, inputs: Iterable[tuple[Outlet, Outlet]]) -> None:
@@ -62,7 +64,8 @@ class Alignment:
             self._local[node] = number(self.signatures.operation(node), *weights)
             inputs = [None if v is None else self._history(v) for v in node.inputs]
             captures = sorted(map(self._history, node.captures)) if node.subgraphs else []
-            self._upstream[node] = number(self._local[node], *inputs, *captures)
+            self._upstream[node] = history = number(self._local[node], *inputs, *captures)
+            self._upstream |= {v: number(history, index) for index, v in enumerate(node.outputs)}
         places: dict[Outlet, list[int]] = {}
         for index, value in enumerate(graph.outputs):
             places.setdefault(value, []).append(index)
@@ -77,8 +80,7 @@ class Alignment:
 
     def _history(self, value: Outlet) -> int:
         if value.producer is not None:
-            index = value.producer.outputs.index(value)
-            return self.signatures.of(self._upstream.get(value.producer), index)
+            return self._upstream.get(value, _IN_A_CYCLE)
         weight = self._weight(value)
         named = self._upstream.get(value, self.signatures.of("name", value.name))
         return named if weight is None else weight
@@ -146,7 +148,8 @@ class Alignment:
         """Pair the like neighbours of the values that were just paired."""
         while self._fresh:
             old, new = self._fresh.popleft()
-            if old.producer is not None and new.producer is not None:
+            if old.producer and new.producer and old.producer not in self._traced:
+                self._traced.add(old.producer)
                 for pair in zip(old.producer.inputs, new.producer.inputs, strict=False):
                     self._pair_producers(*pair)
             sides = [[node for node, _ in _readers(value)] for value in (old, new)]
