@@ -16,7 +16,7 @@ from graphkit.formats import ir_version_of
 from graphkit.formats.binary.tensors import raw_size
 from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import looking
-from graphkit.ops.cost import estimate_flops
+from graphkit.ops import estimate_flops
 from graphkit.passes import inline_functions
 from graphkit.passes.conversions import set_input_shapes, whole_model
 from graphkit.types import SparseTensor, Tensor, shape_of, static_shape
@@ -205,7 +205,7 @@ def _cost(node: Node) -> Counter[str] | None:
     outputs = [value.type for value in node.outputs if value is not None]
     if looking.failure(node):
         return None
-    flops = estimate_flops(operator_name(node), node.attrs.stored, inputs, outputs)
+    flops = estimate_flops(node.schema, node.attrs.stored, inputs, outputs)
     return None if flops is None else Counter({operator_name(node): flops})
 
 

@@ -114,8 +114,6 @@ def _read(path: Path) -> dict[str, Array]:
     # The readers raise a dozen kinds of error for damaged files.
     except Exception as error:
         reason = getattr(error, "strerror", None) or str(error).rstrip(".")
-        if "allow_pickle" in reason:
-            reason = "it holds pickled objects, which are not safe to load"
         raise gk.FeedError(f"Cannot read feeds from {str(path)!r}: {reason}.") from None
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -120,9 +119,8 @@ def run_original(trial: Trial, feeds: Mapping[str, Any], are_generated: bool) ->
 
 def failure_to_run(module: Module, error: Exception) -> Comparison:
     """The report on a changed model that raises where the original does not."""
-    nodes = {node.label: node for node in module.graph.nodes}
-    quoted = re.findall(r"[Nn]ode '([^']*)'", str(error))
-    culprit = next((nodes[label] for label in quoted if label in nodes), None)
+    label = error.label if isinstance(error, RunError) else None
+    culprit = next((node for node in module.graph.nodes if node.label == label), None)
     errors = dict.fromkeys((value.name for value in module.graph.outputs), math.inf)
     return Comparison(False, errors, culprit, ["The changed model fails to run.", f"  {error}"])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import looking
-from graphkit.ops import RANDOM_OPS
+from graphkit.ops import Trait, has_trait, input_named
 from graphkit.passes import inline_functions
 from graphkit.runtime import Engine, ProviderList, SessionOptions
 from graphkit.types import is_float
@@ -82,7 +82,10 @@ def _unseeded(main: Graph) -> list[Node]:
 
 
 def _is_unseeded(node: Node) -> bool:
-    is_random = node.is_op(*RANDOM_OPS) or (node.is_op("Dropout") and node.input(2) is not None)
+    may_train = has_trait(node.schema, Trait.RANDOM_IN_TRAINING)
+    is_random = has_trait(node.schema, Trait.RANDOM) or (
+        may_train and input_named(node, "training_mode") is not None
+    )
     return is_random and not isinstance(node.attrs.get("seed"), int | float)
 
 

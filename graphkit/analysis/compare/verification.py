@@ -22,7 +22,7 @@ from graphkit.analysis.compare.repeatable_runs import prepare
 from graphkit.analysis.feeds.generation import complete_feeds, named_feeds
 from graphkit.errors import FeedError, GraphError, RunError
 from graphkit.ir import Module
-from graphkit.ops import RANDOM_OPS
+from graphkit.ops import Trait, has_trait
 from graphkit.runtime import Feeds
 
 _TRIED_BATCHES = 3
@@ -121,9 +121,9 @@ def _compare_batches(
     except (FeedError, RunError) as error:
         return failure_to_run(after, error)
     # Random draws cannot be made to line up across batch sizes, so only the shapes can be judged.
-    tolerance = Tolerance.suiting(
-        [before, after], None, math.inf if _has(before, *RANDOM_OPS) else None
-    )
+    nodes = (node for graph in before.all_graphs() for node in graph.nodes)
+    is_random = any(has_trait(node.schema, Trait.RANDOM) for node in nodes)
+    tolerance = Tolerance.suiting([before, after], None, math.inf if is_random else None)
     verdicts = {
         name: _judge_joined([part[name] for part in parts], result, change.old, size, tolerance)
         for name, result in actual.items()

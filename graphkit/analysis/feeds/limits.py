@@ -8,7 +8,7 @@ import attrs
 
 from graphkit.ir import Node, Outlet
 from graphkit.ir.doors import looking
-from graphkit.ops import structural_inputs
+from graphkit.ops import Trait, has_trait
 from graphkit.types import Dim
 
 _MOVE_FIRST_INPUT = (
@@ -77,7 +77,7 @@ def _note_use(limits: Limits, node: Node, index: int, offset: int) -> None:
     steps = _sequence_length(node, index)
     if isinstance(steps, int):
         limits.length = min(steps, limits.length or steps)
-    if index in structural_inputs(node.schema):
+    if node.schema is not None and index in node.schema.structural_inputs:
         limits.positive = True
         limits.exactly = limits.exactly or _safe_structure(node, index)
 
@@ -107,7 +107,7 @@ def _table_sizes(node: Node, index: int) -> list[Dim]:
 
 
 def _sequence_length(node: Node, index: int) -> Dim:
-    if node.op_type in ("GRU", "LSTM", "RNN") and index == 4:
+    if has_trait(node.schema, Trait.RECURRENT) and index == 4:
         return _dim(node.input(0), node.attrs.get("layout", 0))
     if node.op_type == "ReverseSequence" and index == 1:
         return _dim(node.input(0), node.attrs.get("time_axis", 0))
