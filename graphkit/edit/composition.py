@@ -10,7 +10,7 @@ from graphkit.edit.patch import Patch
 from graphkit.edit.values import respell
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Graph, Module, Outlet
-from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors import editing, stored, unchecked
 from graphkit.ir.doors.editing import AnyModule, define_once
 from graphkit.types import fill_gaps, types_conflict
 
@@ -128,7 +128,7 @@ def _merge_headers(both: Module, first: Module, second: Module) -> None:
     both.metadata = {**second.metadata, **first.metadata}
     both.graph.metadata = {**second.graph.metadata, **first.graph.metadata}
     both.doc = "\n\n".join(dict.fromkeys(filter(None, (first.doc, second.doc))))
-    stated = [version for each in (first, second) if (version := editing.stated_ir_version(each))]
+    stated = [version for each in (first, second) if (version := stored.stated_ir_version(each))]
     editing.state_ir_version(both, max(stated) if len(stated) == 2 else None)
 
 

@@ -12,7 +12,7 @@ from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import editing, unchecked
 from graphkit.ir.doors.editing import AnyModule
 from graphkit.ir.doors.unchecked import Cloner
-from graphkit.ops import RANDOM_OPS
+from graphkit.ops import Trait, has_trait
 
 _Item = TypeVar("_Item", Node, Outlet)
 _SCOPE_SEPARATORS = "/._"
@@ -116,9 +116,9 @@ def _computed_from_constants(graph: Graph) -> set[Node]:
     """Constant nodes, and such nodes as those that share, transpose or dequantise weights."""
     fixed: set[Node] = set()
     for node in graph.nodes:
-        repeatable = node.is_op(node.op_type) and node.op_type not in (*RANDOM_OPS, "Dropout")
+        is_random = has_trait(node.schema, Trait.RANDOM | Trait.RANDOM_IN_TRAINING)
         from_constants = all(v.tensor is not None or v.producer in fixed for v in node.reads)
-        if repeatable and from_constants and not node.subgraphs:
+        if from_constants and node.is_op(node.op_type) and not is_random and not node.subgraphs:
             fixed.add(node)
     return fixed
 

@@ -31,12 +31,15 @@ def common_opsets(first: Module, second: Module, upgrade: Upgrade) -> dict[str, 
 
 def common_registry(first: Module, second: Module) -> Registry | None:
     """A registry with the operators of both models."""
-    if first.registry is None or second.registry in (None, first.registry):
+    if first.registry is None or second.registry is None or second.registry is first.registry:
         return first.registry or second.registry
     both = Registry()
-    for module in (second, first):
-        assert module.registry is not None
-        both._versions |= {key: list(known) for key, known in module.registry._versions.items()}
+    own = {(schema.domain, schema.name) for schema in first.registry.schemas}
+    others = [each for each in second.registry.schemas if (each.domain, each.name) not in own]
+    for schema in (*first.registry.schemas, *others):
+        declaration = dict(schema.declaration or {})
+        kernel = declaration.pop("kernel")
+        both.op(**declaration)(kernel)
     return both
 
 

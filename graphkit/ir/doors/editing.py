@@ -18,6 +18,7 @@ from graphkit.ir.core import mutations, naming
 from graphkit.ir.core.mutations import enter, set_attributes, set_inputs, set_operator
 from graphkit.ir.core.naming import check_visible, enclosing, free_name
 from graphkit.ir.core.tree import Atomic
+from graphkit.ir.fluent.emit import place_options
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
 from graphkit.ir.inference import propagation
@@ -30,8 +31,8 @@ from graphkit.ops.rules import BodyInference
 from graphkit.types import ValueType
 
 __all__ = [
-    "check_visible", "enclosing", "enter", "fold", "free_name", "remove_value", "set_attributes",
-    "set_inputs", "set_operator",
+    "check_visible", "enclosing", "enter", "fold", "free_name", "place_options", "remove_value",
+    "set_attributes", "set_inputs", "set_operator",
 ]  # fmt: skip
 
 AnyModule = TypeVar("AnyModule", bound=Module)
@@ -264,11 +265,6 @@ def set_functions(module: Module, functions: Iterable[Function]) -> None:
     """Replace the table of a model's functions, which every call must still find its own in."""
     tree = module.graph._tree
     tree.set(tree, "functions", {function.key: function for function in functions})
-
-
-def stated_ir_version(module: Module) -> int | None:
-    """The IR version that a file or the user stated."""
-    return module._ir_version
 
 
 def state_ir_version(module: Module, version: int | None) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Hashable
 from typing import Any
 
 from graphkit.ir import Node, Outlet
+from graphkit.ops import Trait
 from graphkit.passes.optimizations.duplicate_weights import contents
-from graphkit.passes.optimizations.purity import is_deterministic
 from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 from graphkit.types import Tensor
 
-_COMMUTATIVE = frozenset(("Add", "And", "Equal", "Mul", "Or", "Xor"))
 _MAX_COMPARED_ELEMENTS = 256
 """Larger constants count as equal once `duplicate_weights` has made them one."""
 
@@ -19,12 +18,12 @@ _MAX_COMPARED_ELEMENTS = 256
 @rewrites()
 def _merge(rewriter: Rewriter, node: Node) -> bool:
     schema = node.schema
-    if schema is None or not is_deterministic(rewriter, node):
+    if schema is None or not rewriter.is_deterministic(node):
         return False
     attributes = {**schema.defaults, **node.attrs.stored}
     operands = [_operand_key(rewriter, value) for value in node.inputs]
     # Before opset 7 only the second operand broadcasts.
-    commutes = node.op_type in _COMMUTATIVE and not attributes
+    commutes = len(operands) == 2 and not attributes and Trait.COMMUTATIVE in schema.traits
     key = (
         node.op_type,
         frozenset(operands) if commutes else tuple(operands),

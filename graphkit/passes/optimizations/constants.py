@@ -9,7 +9,6 @@ import numpy as np
 from graphkit.errors import GraphkitError
 from graphkit.ir import Node
 from graphkit.ops.kernels import bind_kernel, find_kernel
-from graphkit.passes.optimizations.purity import is_deterministic
 from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 from graphkit.types import Array, Tensor, TensorType, shapes_conflict, static_shape
 
@@ -29,7 +28,7 @@ def _constant_to_initializer(rewriter: Rewriter, node: Node) -> bool:
 def _fold(rewriter: Rewriter, node: Node) -> bool:
     if not node._inputs or any(v is not None and not rewriter.tensor(v) for v in node._inputs):
         return False
-    if node.op_type in _NEVER_FOLDED or not is_deterministic(rewriter, node):
+    if node.op_type in _NEVER_FOLDED or not rewriter.is_deterministic(node):
         return False
     size = _estimate_size(rewriter, node)
     if size is None or not rewriter.affords(size, node, node._inputs):

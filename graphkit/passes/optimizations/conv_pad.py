@@ -11,7 +11,8 @@ def _absorb_pad(rewriter: Rewriter, node: Node) -> bool:
     pad = rewriter.source(node, node.inputs[0], "Pad")
     if pad is None or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return False
-    amounts = _amounts(rewriter, pad) if _pads_with_zeros(rewriter, pad) else None
+    is_constant = pad.attrs.get("mode", "constant") == "constant"
+    amounts = _amounts(rewriter, pad) if is_constant and rewriter.is_zero(pad, "value") else None
     if not amounts or min(amounts) < 0:
         return False
     before, after = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]
@@ -26,15 +27,9 @@ def _absorb_pad(rewriter: Rewriter, node: Node) -> bool:
     return rewriter.become(node, "Conv", [pad.inputs[0], *node.inputs[1:]], attributes)
 
 
-def _pads_with_zeros(rewriter: Rewriter, pad: Node) -> bool:
-    if pad.attrs.get("mode", "constant") != "constant" or pad.attrs.get("value", 0) != 0:
-        return False
-    return pad.input(2) is None or rewriter.scalar(pad.input(2), max_rank=1) == 0
-
-
 def _amounts(rewriter: Rewriter, pad: Node) -> list[int] | None:
     """The padding before each axis, and then after each."""
-    pads, axes = rewriter.integers(pad, "pads", 1), rewriter.integers(pad, "axes", 3)
+    pads, axes = rewriter.integers(pad, "pads"), rewriter.integers(pad, "axes")
     if pad.input(3) is None:
         return pads
     shape = rewriter.shape(pad.inputs[0])

@@ -13,17 +13,11 @@ from typing import Any
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Node, Outlet
 from graphkit.ir.doors import editing
-from graphkit.ops import UNKNOWN, Fact, constant_fact
+from graphkit.ops import UNKNOWN, Fact, Trait, constant_fact, has_trait
 from graphkit.types import Dim, Shape, Tensor, TensorType, ValueType, with_shape
 
 # Exporters use these for any unknown size, so two of them need not be equal.
 _PLACEHOLDERS = frozenset(("-1", "*", "none", "null", "unk", "unknown", "dynamic"))
-_BROADCASTING = frozenset(
-    (
-        "Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max",
-        "Mean", "Min", "Mod", "Mul", "Or", "Pow", "Sub", "Sum", "Where", "Xor",
-    )
-)  # fmt: skip
 _MAX_BROADCAST_SOURCES = 8
 
 
@@ -91,7 +85,7 @@ class Facts:
             return fact
         if node.op_type == "Reshape" and node.is_op("Reshape"):
             shape = self._after_reshape(node, inputs, shape)
-        elif None in shape and node.op_type in _BROADCASTING and node.is_op(node.op_type):
+        elif None in shape and has_trait(node.schema, Trait.BROADCASTS):
             shape = self._after_broadcast(inputs, shape)
         shape = tuple([d if type(d) is int or d in self._sources else self._fresh() for d in shape])
         return fact if shape == type_.shape else Fact(TensorType(type_.dtype, shape))

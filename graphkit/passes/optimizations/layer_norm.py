@@ -63,7 +63,7 @@ def _fuse_core(rewriter: Rewriter, node: Node, centred: Outlet, root: Node) -> b
 
 def _first_reduced_axis(rewriter: Rewriter, mean: Node, rank: int) -> int | None:
     """Counted from the end, if a mean is over all the axes from there on and keeps them."""
-    axes = rewriter.integers(mean, "axes", 1)
+    axes = rewriter.integers(mean, "axes")
     if axes is None or not mean.attrs.get("keepdims", 1):
         return None
     if not axes:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from graphkit.ir import Node, Outlet
-from graphkit.passes.optimizations.purity import is_deterministic
-from graphkit.passes.optimizations.reshapes import VIEWS
+from graphkit.ops import Trait
 from graphkit.passes.optimizations.rewriter import MAX_GROWTH, Rewriter, either_order, rewrites
 
 _NEUTRAL_ON_EITHER_SIDE = {"Add": 0, "And": 1, "Mul": 1, "Or": 0, "Xor": 0}
@@ -32,7 +31,7 @@ def _single_part(rewriter: Rewriter, node: Node) -> bool:
 def _inference_dropout(rewriter: Rewriter, node: Node) -> bool:
     if any(mask is not None and mask.is_used for mask in node.outputs[1:]):
         return False
-    return is_deterministic(rewriter, node) and _bypass(rewriter, node)
+    return rewriter.is_deterministic(node) and _bypass(rewriter, node)
 
 
 @rewrites("Cast")
@@ -44,14 +43,14 @@ def _same_dtype(rewriter: Rewriter, node: Node) -> bool:
     return _bypass(rewriter, node)
 
 
-@rewrites("Expand", "Tile", *VIEWS)
+@rewrites("Expand", "Tile", trait=Trait.RESHAPES)
 def _same_shape(rewriter: Rewriter, node: Node) -> bool:
     return _has_output_shape(rewriter, node, node.inputs[0]) and _bypass(rewriter, node)
 
 
 @rewrites("Slice")
 def _whole_slice(rewriter: Rewriter, node: Node) -> bool:
-    steps = rewriter.integers(node, "steps", 4)
+    steps = rewriter.integers(node, "steps")
     if steps is None or any(step != 1 for step in steps):
         return False
     return _has_output_shape(rewriter, node, node.inputs[0]) and _bypass(rewriter, node)
@@ -59,7 +58,7 @@ def _whole_slice(rewriter: Rewriter, node: Node) -> bool:
 
 @rewrites("Pad")
 def _no_padding(rewriter: Rewriter, node: Node) -> bool:
-    pads = rewriter.integers(node, "pads", 1)
+    pads = rewriter.integers(node, "pads")
     return pads is not None and bool(pads) and not any(pads) and _bypass(rewriter, node)
 
 

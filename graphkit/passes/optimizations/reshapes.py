@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphkit.ir import Node, Outlet
-from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
+from graphkit.ir import Node
+from graphkit.ops import Trait
+from graphkit.passes.optimizations.rewriter import Rewriter, is_read_only_by, rewrites
 from graphkit.types import Array, Dim, Shape
-
-VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def constant_target(rewriter: Rewriter, node: Node, source: Shape | None) -> Array | None:
@@ -59,12 +58,13 @@ def _merge_axes(rewriter: Rewriter, node: Node) -> bool:
     outer, shifted = (first, second) if node.op_type == "Squeeze" else (second, first)
     for axis in outer:
         shifted = [each + (each >= axis) for each in shifted]
-    return _become_with_axes(rewriter, node, data, sorted(outer + shifted))
+    axes = np.array(sorted(outer + shifted), np.int64)
+    return rewriter.become(node, node.op_type, [data], {"axes": axes})
 
 
-@rewrites(*VIEWS)
+@rewrites(trait=Trait.RESHAPES)
 def _merge_views(rewriter: Rewriter, node: Node) -> bool:
-    inner = rewriter.source(node, node.inputs[0], *VIEWS)
+    inner = rewriter.source(node, node.inputs[0], trait=Trait.RESHAPES)
     if inner is None:
         return False
     data = inner.inputs[0]
@@ -73,7 +73,7 @@ def _merge_views(rewriter: Rewriter, node: Node) -> bool:
         return rewriter.forward(node, data)
     if node.op_type == "Reshape" and node.attrs.get("allowzero"):
         return rewriter.become(node, "Reshape", [data, node.inputs[1]], node.attrs)
-    if node.graph.opset < 5 or not rewriter.sole_source(node, node.inputs[0], *VIEWS):
+    if node.graph.opset < 5 or not is_read_only_by(node.inputs[0], node):
         return False
     target = constant_target(rewriter, node, source)
     return target is not None and rewriter.become(node, "Reshape", [data, target])
@@ -81,14 +81,8 @@ def _merge_views(rewriter: Rewriter, node: Node) -> bool:
 
 def _axes(rewriter: Rewriter, node: Node) -> list[int] | None:
     """The axes that a Squeeze or Unsqueeze names, counted from the front and in order."""
-    axes = rewriter.integers(node, "axes", 1)
+    axes = rewriter.integers(node, "axes")
     if axes is None or min(axes, default=0) >= 0:
         return axes and sorted(set(axes))
     shape = rewriter.shape(node.inputs[0] if node.op_type == "Squeeze" else node.outputs[0])
     return sorted({axis % len(shape) for axis in axes}) if shape else None
-
-
-def _become_with_axes(rewriter: Rewriter, node: Node, data: Outlet, axes: list[int]) -> bool:
-    if node.graph.opset < 13:
-        return rewriter.become(node, node.op_type, [data], {"axes": axes})
-    return rewriter.become(node, node.op_type, [data, np.array(axes, np.int64)])

@@ -15,7 +15,15 @@ import numpy as np
 from graphkit.edit.patch import Patch, needs_copy, remove_unused
 from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
-from graphkit.ops import AttrRef, as_attributes
+from graphkit.ops import (
+    AttrRef,
+    OpSchema,
+    Trait,
+    array_argument,
+    as_attributes,
+    has_trait,
+    integers_argument,
+)
 from graphkit.passes.optimizations.facts import Facts
 from graphkit.types import Array, DType, Shape, Tensor, ValueType
 
@@ -32,12 +40,22 @@ class Rewrite:
     """A function that says whether it changed a node, and the operators to try it on."""
 
     op_types: tuple[str, ...]
+    trait: Trait
     apply: Apply
 
+    def covers(self, schema: OpSchema) -> bool:
+        """Whether to try it on an operator."""
+        if self.op_types or self.trait:
+            return schema.name in self.op_types or has_trait(schema, self.trait)
+        return Trait.CONTROL_FLOW not in schema.traits
 
-def rewrites(*op_types: str) -> Callable[[Apply], Rewrite]:
-    """Have a function tried on some standard operators; by default on all but control flow."""
-    return lambda apply: Rewrite(op_types, apply)
+
+def rewrites(*op_types: str, trait: Trait = Trait.NONE) -> Callable[[Apply], Rewrite]:
+    """Have a function tried on the standard operators that are named or have a trait.
+
+    With neither, it is tried on all but control flow.
+    """
+    return lambda apply: Rewrite(op_types, trait, apply)
 
 
 class Rewriter:
@@ -45,7 +63,7 @@ class Rewriter:
 
     def __init__(self, chosen: Sequence[Rewrite], variables: Container[Outlet]) -> None:
         self._rewrites, self._variables = chosen, variables
-        self._by_operator: dict[str, list[Apply]] = {}
+        self._by_operator: dict[OpSchema, list[Apply]] = {}
         self._budget = MAX_TOTAL_GROWTH
         self._reset()
 
@@ -75,30 +93,28 @@ class Rewriter:
                 self._changed = True
 
     def _visit(self, node: Node) -> bool:
-        is_standard = node.is_op(node.op_type)
-        is_plain = is_standard and AttrRef not in map(type, node.attrs.stored.values())
-        if node.subgraphs:
-            # Rewrites come first, so that no time goes on a branch that is never taken.
-            if is_plain and self._try_rewrites(node):
-                return True
-            for subgraph in node.subgraphs if is_standard else ():
-                self._sweep(subgraph)
+        schema = node.schema
+        if schema is None or not schema.is_standard:
             self.facts.infer(node)
             return False
-        if not self.facts.infer(node) or not is_plain:
-            return False
-        self._matchable.add(node)
-        return self._try_rewrites(node)
+        # With control flow rewrites come first, so that no time goes on a branch never taken.
+        is_sound = bool(node.subgraphs) or self.facts.infer(node)
+        if is_sound and AttrRef not in map(type, node.attrs.stored.values()):
+            if not node.subgraphs:
+                self._matchable.add(node)
+            for apply in self._rewrites_for(schema):
+                if apply(self, node):
+                    return True
+        if node.subgraphs:
+            for subgraph in node.subgraphs:
+                self._sweep(subgraph)
+            self.facts.infer(node)
+        return False
 
-    def _try_rewrites(self, node: Node) -> bool:
-        op_type = node.op_type
-        if op_type not in self._by_operator:
-            self._by_operator[op_type] = [
-                each.apply
-                for each in self._rewrites
-                if op_type in each.op_types or not (each.op_types or node.subgraphs)
-            ]
-        return any(apply(self, node) for apply in self._by_operator[op_type])
+    def _rewrites_for(self, schema: OpSchema) -> list[Apply]:
+        if schema not in self._by_operator:
+            self._by_operator[schema] = [r.apply for r in self._rewrites if r.covers(schema)]
+        return self._by_operator[schema]
 
     # Questions
 
@@ -126,25 +142,40 @@ class Rewriter:
             return None
         return float(tensor.numpy().item())
 
-    def integers(self, node: Node, name: str, index: int) -> list[int] | None:
-        """A list that is an attribute in old opsets and an input in new; empty if it is omitted."""
-        if name in node.attrs:
-            return list(node.attrs[name])
-        if node.input(index) is None:
-            return []
-        array = self.array(node.input(index))
-        return None if array is None else [int(number) for number in array.ravel()]
+    def integers(self, node: Node, name: str) -> list[int] | None:
+        """An argument that lists integers, if it is the same on every run; empty if omitted."""
+        return integers_argument(node, name, self.array)
 
-    def source(self, reader: Node, value: Outlet | None, *op_types: str) -> Node | None:
-        """The producer of a value, if it is one of these operators and in the reader's graph."""
+    def is_zero(self, node: Node, name: str) -> bool:
+        """Whether an argument is omitted, or a single 0 on every run."""
+        array = array_argument(node, name, 0, self.array)
+        return array is not None and array.size == 1 and array.item() == 0
+
+    def is_deterministic(self, node: Node) -> bool:
+        """Whether a node draws no random numbers."""
+        schema = node.schema
+        if schema is not None and Trait.RANDOM_IN_TRAINING in schema.traits:
+            is_test = node.attrs.with_defaults().get("is_test", True)
+            return bool(is_test) and self.is_zero(node, "training_mode")
+        return schema is not None and Trait.RANDOM not in schema.traits
+
+    def source(
+        self, reader: Node, value: Outlet | None, *op_types: str, trait: Trait | None = None
+    ) -> Node | None:
+        """The producer of a value, if it is such an operator and in the reader's graph."""
         node = None if value is None else value.producer
-        if node is None or node.op_type not in op_types or node not in self._matchable:
+        if node is None or not (
+            node.op_type in op_types or (trait and has_trait(node.schema, trait))
+        ):
             return None
-        return node if node in reader.graph.nodes and len(node.outputs) == 1 else None
+        is_near = node in self._matchable and node.graph is reader.graph
+        return node if is_near and len(node.outputs) == 1 else None
 
-    def sole_source(self, reader: Node, value: Outlet | None, *op_types: str) -> Node | None:
+    def sole_source(
+        self, reader: Node, value: Outlet | None, *op_types: str, trait: Trait | None = None
+    ) -> Node | None:
         """Like `source`, if the value has no reader but this one, so that its producer can go."""
-        node = self.source(reader, value, *op_types)
+        node = self.source(reader, value, *op_types, trait=trait)
         return node if node and value is not None and is_read_only_by(value, reader) else None
 
     def earlier(self, key: Hashable, node: Node) -> Node | None:
@@ -176,13 +207,17 @@ class Rewriter:
         node: Node,
         op_type: str,
         operands: Sequence[Operand],
-        attributes: Mapping[str, Any] | None = None,
+        arguments: Mapping[str, Any] | None = None,
         named_after: Node | None = None,
     ) -> bool:
-        """Compute a node's output in another way. It may take an absorbed node's name."""
+        """Compute a node's output in another way. It may take an absorbed node's name.
+
+        Each of `arguments` becomes an attribute or an input, as the opset has it.
+        """
         schema = editing.find_schema(node.graph, op_type)
         if schema is None or not schema.is_standard or len(node.outputs) != 1:
             return False
+        operands, attributes = editing.place_options(schema, operands, dict(arguments or {}))
         patch, read, stem = Patch(node), node.reads, node.outputs[0].name
         inputs = [
             patch.add_constant(Tensor.wrap(x), f"{stem}_{schema.input_at(index).name}")
@@ -192,7 +227,7 @@ class Rewriter:
         ]
         for constant in patch.added:
             self.facts.infer(constant)
-        patch.become(op_type, *inputs, **as_attributes(schema, attributes or {}))
+        patch.become(op_type, *inputs, **as_attributes(schema, attributes))
         remove_unused(read)
         if named_after is not None and not editing.is_live(named_after):
             patch.inherit(named_after, overrule=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphkit.ir import Node
+from graphkit.ops import Trait
 from graphkit.passes.optimizations.reshapes import constant_target
 from graphkit.passes.optimizations.rewriter import Rewriter, is_read_only_by, rewrites
 from graphkit.types import INT64, Tensor, static_shape
@@ -18,7 +19,7 @@ def _shape_of_filled(rewriter: Rewriter, node: Node) -> bool:
     return rewriter.forward(node, filled.inputs[0])
 
 
-@rewrites("Shape", "Size")
+@rewrites(trait=Trait.READS_ONLY_SHAPE)
 def _measure_earlier(rewriter: Rewriter, node: Node) -> bool:
     """A value that is computed only to be measured gives way to an input of the same shape."""
     data = node.inputs[0]

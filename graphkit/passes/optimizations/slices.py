@@ -11,6 +11,7 @@ from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 
 _Bounds: TypeAlias = tuple[int, int, int]
 """A start, an end and a step."""
+_ARGUMENTS = ("starts", "ends", "axes", "steps")
 _INT64_MAX = 2**63 - 1
 
 
@@ -29,18 +30,15 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
         merged[axis] = both
     axes = sorted(merged)
     starts, ends, steps = zip(*(merged[axis] for axis in axes), strict=True)
-    data = inner.inputs[0]
+    lists = dict(zip(_ARGUMENTS, np.array([starts, ends, axes, steps], np.int64), strict=True))
     if node.graph.opset < 10:
-        attributes = {"starts": starts, "ends": ends, "axes": axes}
-        return rewriter.become(node, "Slice", [data], attributes)
-    lists = [np.array(each, np.int64) for each in (starts, ends, axes, steps)]
-    return rewriter.become(node, "Slice", [data, *lists])
+        del lists["steps"]
+    return rewriter.become(node, "Slice", [inner.inputs[0]], lists)
 
 
 def _bounds(rewriter: Rewriter, node: Node) -> dict[int, _Bounds] | None:
     """The bounds on each sliced axis, counted from the front, if they are constants."""
-    names = ("starts", "ends", "axes", "steps")
-    starts, ends, axes, steps = (rewriter.integers(node, n, i) for i, n in enumerate(names, 1))
+    starts, ends, axes, steps = (rewriter.integers(node, name) for name in _ARGUMENTS)
     if starts is None or ends is None or axes is None or steps is None:
         return None
     axes, steps = axes or list(range(len(starts))), steps or [1] * len(starts)

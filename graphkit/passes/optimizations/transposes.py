@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
+from graphkit.ops import Trait, has_trait
 from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
-
-# Each takes its first input element by element, and any others are scalars.
-_ACTIVATIONS = (
-    "Abs", "Cast", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
-    "Log", "Mish", "Neg", "Relu", "Selu", "Sigmoid", "Softplus", "Sqrt", "Tanh",
-)  # fmt: skip
 
 
 def permutation(node: Node, rank: int) -> list[int]:
@@ -31,9 +26,12 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
 @rewrites("Transpose")
 def _cancel_around_activation(rewriter: Rewriter, node: Node) -> bool:
     """Models converted from channels-last frameworks have such a pair around each activation."""
-    middle = rewriter.sole_source(node, node.inputs[0], *_ACTIVATIONS)
-    inner = middle and rewriter.source(middle, middle.inputs[0], "Transpose")
-    if middle is None or inner is None or (order := _combined(inner, node)) != sorted(order):
+    middle = rewriter.sole_source(node, node.inputs[0], trait=Trait.ELEMENTWISE)
+    # Without broadcasting, any other inputs are scalars.
+    if middle is None or has_trait(middle.schema, Trait.BROADCASTS):
+        return False
+    inner = rewriter.source(middle, middle.inputs[0], "Transpose")
+    if inner is None or (order := _combined(inner, node)) != sorted(order):
         return False
     operands = [inner.inputs[0], *middle.inputs[1:]]
     return rewriter.become(node, middle.op_type, operands, middle.attrs, named_after=middle)

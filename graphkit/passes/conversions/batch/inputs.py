@@ -7,10 +7,9 @@ from collections import Counter
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import looking
-from graphkit.ops import structural_inputs
+from graphkit.ops import Trait, has_trait
 from graphkit.types import Dim, is_integer
 
-RECURRENT_OPS = ("GRU", "LSTM", "RNN")
 _DATA_FIRST_OPS = (
     "BatchNormalization", "Conv", "ConvTranspose", "GroupNormalization", "InstanceNormalization",
     "LayerNormalization", "PRelu",
@@ -70,7 +69,7 @@ def _rank(value: Outlet) -> int:
 
 def _usual_axis(value: Outlet) -> int:
     for node, index in looking.uses(value):
-        if node.is_op(*RECURRENT_OPS):
+        if has_trait(node.schema, Trait.RECURRENT):
             return recurrent_batch_axis(node, index) or 0
     return 0
 
@@ -87,10 +86,11 @@ def _is_parameter(value: Outlet) -> bool:
 
 
 def _reads_parameter(node: Node, index: int) -> bool:
-    if node.is_op(*RECURRENT_OPS):
+    if has_trait(node.schema, Trait.RECURRENT):
         return recurrent_batch_axis(node, index) is None
     if node.is_op("MatMul", "Gemm"):
         return index > 0 and _rank(node.inputs[index]) <= 2
     if node.is_op("Gather"):
         return index == 0 and node.attrs.get("axis", 0) == 0 and node.inputs[1].value is None
-    return index in structural_inputs(node.schema) or (index > 0 and node.is_op(*_DATA_FIRST_OPS))
+    is_structural = node.schema is not None and index in node.schema.structural_inputs
+    return is_structural or (index > 0 and node.is_op(*_DATA_FIRST_OPS))

@@ -11,17 +11,13 @@ from graphkit.edit.patch import Operand, Patch
 from graphkit.ir import Function, Node, Outlet
 from graphkit.ir.doors import editing, unchecked
 from graphkit.ir.doors.looking import failure
+from graphkit.ops import Trait, has_trait
 from graphkit.passes.conversions.batch.gathers import repair_gather, repair_gather_nd
-from graphkit.passes.conversions.batch.inputs import RECURRENT_OPS, recurrent_batch_axis
+from graphkit.passes.conversions.batch.inputs import recurrent_batch_axis
 from graphkit.passes.conversions.batch.probe import PROBE_SIZE, Probe, in_program_order, refusal
 from graphkit.passes.conversions.batch.reshapes import Landing, find_landing
 from graphkit.types import Dim, static_shape
 
-_BROADCASTING_OPS = (
-    "Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater",
-    "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "PRelu",
-    "Pow", "Sub", "Sum", "Where", "Xor",
-)  # fmt: skip
 _SELECTING_OPS = ("Compress", "Gather", "GatherElements", "GatherND", "Slice", "Split")
 
 
@@ -205,7 +201,7 @@ def _stretch_fixed_inputs(probe: Probe, node: Node) -> None:
         if value is None or probe.axis(value) is not None or not value.shape:
             continue
         axis: int | None = reference_axis + len(value.shape) - len(reference.shape)
-        if node.is_op(*RECURRENT_OPS):
+        if has_trait(node.schema, Trait.RECURRENT):
             axis = recurrent_batch_axis(node, index)
         elif not _lines_up_inputs(node, len(value.shape), axis):
             continue
@@ -224,7 +220,7 @@ def _lines_up_inputs(node: Node, rank: int, axis: int | None) -> bool:
     """Whether an operator matches that axis of its inputs one to one."""
     if node.is_op("MatMul"):
         return axis is not None and axis < rank - 2
-    return node.is_op("Concat", *_BROADCASTING_OPS)
+    return node.is_op("Concat") or has_trait(node.schema, Trait.BROADCASTS)
 
 
 def _stretch(probe: Probe, node: Node, index: int, axis: int, size: int) -> None:
@@ -234,7 +230,7 @@ def _stretch(probe: Probe, node: Node, index: int, axis: int, size: int) -> None
         known = value.value
         is_known = known is not None
         sample = known.take([0], axis) if is_known else patch.add("Gather", value, [0], axis=axis)
-    if node.is_op("Concat", "Loop", *RECURRENT_OPS):
+    if node.is_op("Concat", "Loop") or has_trait(node.schema, Trait.RECURRENT):
         sample = _tiled(probe, patch, sample, len(value.shape), axis, size)
     patch.set_input(index, sample)
 
@@ -306,5 +302,5 @@ def _mixes_samples(probe: Probe, node: Node) -> bool:
         rank = len(data.shape or ())
         return first in (axis, axis - rank) or (takes_later_axes and first in range(axis))
     result = node.outputs[0]
-    is_reduction = node.op_type.startswith(("Reduce", "Arg"))
+    is_reduction = node.is_op("ArgMax", "ArgMin") or has_trait(node.schema, Trait.REDUCES)
     return is_reduction and probe.axis(result) is None and not probe.may_hide_batch(result)

@@ -10,7 +10,7 @@ import numpy as np
 from graphkit.edit.values import defined_values
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing, looking
-from graphkit.ops import AttrRef, OpSchema, structural_inputs
+from graphkit.ops import AttrRef, OpSchema
 from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.float16.fragile import fragile_nodes
 from graphkit.types import FLOAT32, DType, Tensor, TensorType
@@ -135,7 +135,7 @@ class _Chooser:
             return
         formals = {i: schema.input_at(i) for i, v in enumerate(node.inputs) if _is_float32(v)}
         variables = {f.variable for f in formals.values() if f.accepts("tensor(float16)")} - {""}
-        variables -= {formals[i].variable for i in structural_inputs(schema) if i in formals}
+        variables -= {formals[i].variable for i in schema.structural_inputs if i in formals}
         if node.is_op("Dropout"):
             variables &= {formals[0].variable} if 0 in formals else set()
         self._read_halves(

@@ -10,7 +10,7 @@ import attrs
 
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Module, Node
-from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors import editing, stored, unchecked
 from graphkit.ops import (
     ONNX_DOMAIN,
     AttrRef,
@@ -40,7 +40,7 @@ def convert_opset(module: Module, version: int) -> None:
     version = _checked_version(module, version)
     with module.edit():
         conversion = _Conversion(module, version, set(whole_model.settle(module)))
-        if version < module.opset and (editing.stated_ir_version(module) or 0) > 4:
+        if version < module.opset and (stored.stated_ir_version(module) or 0) > 4:
             # A runtime that needs the older opset is unlikely to know the newer IR version.
             editing.state_ir_version(module, None)
         with whole_model.typed_functions(module):

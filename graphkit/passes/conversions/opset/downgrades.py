@@ -14,6 +14,7 @@ from graphkit.passes.conversions.opset.adapters import (
     OLD_HAMMING_COEFFICIENTS,
     REDUCTIONS_BESIDES_SUM,
     SOFTMAXES,
+    Adapter,
     ObstacleError,
     OpsetPatch,
     downgrade,
@@ -283,10 +284,19 @@ def _spell_out_layer_norm(patch: OpsetPatch) -> None:
         patch.become("Add", patch.add("Mul", normalized, scale), bias)
 
 
-@downgrade(18, "ScatterElements", "ScatterND")
-def _no_extreme_reductions(patch: OpsetPatch) -> None:
-    if patch.attr("reduction") in ("max", "min"):
-        raise ObstacleError(f"it has reduction={patch.attr('reduction')!r}")
+def _lacks(name: str, *choices: str) -> Adapter:
+    """The adapter for a version that only gave an attribute these new choices."""
+
+    def refuse(patch: OpsetPatch) -> None:
+        if patch.attr(name) in choices:
+            raise ObstacleError(f"it has {name}={patch.attr(name)!r}")
+
+    return refuse
+
+
+downgrade(18, "ScatterElements", "ScatterND")(_lacks("reduction", "max", "min"))
+downgrade(19, "Pad")(_lacks("mode", "wrap"))
+downgrade(19, "Resize")(_lacks("coordinate_transformation_mode", "half_pixel_symmetric"))
 
 
 @downgrade(29, "ScatterElements", "ScatterND")
@@ -318,12 +328,6 @@ def _state_uneven_sizes(patch: OpsetPatch) -> None:
     most = patch.add("Div", patch.add("Add", total, [count - 1]), [count])
     last = patch.add("Sub", total, patch.add("Mul", most, [count - 1]))
     patch.set_input(1, patch.add("Concat", *[most] * (count - 1), last, axis=0))
-
-
-@downgrade(19, "Pad")
-def _no_wrapping(patch: OpsetPatch) -> None:
-    if patch.attr("mode") == "wrap":
-        raise ObstacleError("it has mode='wrap'")
 
 
 @downgrade(20, "DFT")

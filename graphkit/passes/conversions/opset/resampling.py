@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from graphkit.edit.patch import Operand
@@ -17,11 +19,6 @@ _TRANSFORM = "coordinate_transformation_mode"
 def _scale_every_axis(patch: OpsetPatch) -> None:
     scales = [1.0, 1.0, patch.take("height_scale"), patch.take("width_scale")]
     patch.set(scales=scales, mode=patch.attr("mode").removeprefix("bi"))
-
-
-@upgrade(9, "Upsample")
-def _scales_to_input(patch: OpsetPatch) -> None:
-    patch.set_input(1, np.array(patch.take("scales"), np.float32))
 
 
 @downgrade(9, "Upsample")
@@ -57,7 +54,7 @@ def _state_old_sampling(patch: OpsetPatch) -> None:
                 patch.add(op_type, scales, np.float32(1)) if known is None else limit(known, 1)
                 for op_type, limit in (("Max", np.maximum), ("Min", np.minimum))
             )
-            sampling = {_TRANSFORM: "asymmetric", "nearest_mode": "floor"}
+            sampling: dict[str, Any] = {_TRANSFORM: "asymmetric", "nearest_mode": "floor"}
             x = patch.add("Resize", x, _EMPTY, growth, **sampling)
     patch.rewire(x, _EMPTY, scales)
 
@@ -129,12 +126,6 @@ def _resize_every_axis(patch: OpsetPatch) -> None:
         index, shape = _SIZES, patch.add("Shape", patch.node.input(0))
         entries = patch.add("Concat", patch.node.input(_SIZES), shape, axis=0)
     patch.set_input(index, patch.add("Gather", entries, picks))
-
-
-@downgrade(19, "Resize")
-def _no_symmetric_sampling(patch: OpsetPatch) -> None:
-    if patch.attr(_TRANSFORM) == "half_pixel_symmetric":
-        raise ObstacleError("it samples at half_pixel_symmetric coordinates")
 
 
 @upgrade(16, "RoiAlign")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from graphkit.edit.patch import Operand
@@ -16,7 +14,7 @@ from graphkit.passes.conversions.opset.adapters import (
     OpsetPatch,
     upgrade,
 )
-from graphkit.types import as_dtype
+from graphkit.types import FLOAT32, as_dtype
 
 
 @upgrade(2, "Pad")
@@ -107,26 +105,20 @@ def _boolean_mask(patch: OpsetPatch) -> None:
         patch.follow("Cast", index=1, to=patch.dtype())
 
 
+@upgrade(9, "Upsample")
 @upgrade(10, "Slice")
-def _bounds_to_inputs(patch: OpsetPatch) -> None:
-    patch.rewire(
-        patch.node.input(0), *(_take_integers(patch, n) for n in ("starts", "ends", "axes"))
-    )
+@upgrade(11, "Clip", "Pad")
+@upgrade(13, "ReduceSum", "Split", "Squeeze", "Unsqueeze")
+@upgrade(18, *REDUCTIONS_BESIDES_SUM)
+def _attributes_to_inputs(patch: OpsetPatch) -> None:
+    for name, index in patch.schema.became_inputs.items():
+        if name in patch.node.attrs:
+            patch.set_input(index, _take_as_operand(patch, name))
 
 
 @upgrade(10, "TopK")
 def _count_to_input(patch: OpsetPatch) -> None:
     patch.set_input(1, [patch.take("k")])
-
-
-@upgrade(11, "Clip")
-def _limits_to_inputs(patch: OpsetPatch) -> None:
-    patch.rewire(patch.node.input(0), _take_scalar(patch, "min"), _take_scalar(patch, "max"))
-
-
-@upgrade(11, "Pad")
-def _pads_to_inputs(patch: OpsetPatch) -> None:
-    patch.rewire(patch.node.input(0), _take_integers(patch, "pads"), _take_scalar(patch, "value"))
 
 
 @upgrade(11, "Scatter")
@@ -140,17 +132,6 @@ def _drop_ratio(patch: OpsetPatch) -> None:
     patch.set(ratio=None)
     if isinstance(ratio, float):
         patch.set_input(1, np.array(ratio, np.float32))
-
-
-@upgrade(13, "ReduceSum", "Squeeze", "Unsqueeze")
-@upgrade(18, *REDUCTIONS_BESIDES_SUM)
-def _axes_to_input(patch: OpsetPatch) -> None:
-    patch.set_input(1, _take_integers(patch, "axes"))
-
-
-@upgrade(13, "Split")
-def _sizes_to_input(patch: OpsetPatch) -> None:
-    patch.set_input(1, _take_integers(patch, "split"))
 
 
 @upgrade(13, *SOFTMAXES)
@@ -219,21 +200,19 @@ def _state_old_coefficients(patch: OpsetPatch) -> None:
     patch.set(**OLD_HAMMING_COEFFICIENTS)
 
 
-def _take_integers(patch: OpsetPatch, name: str) -> Operand:
-    """A list attribute as an operand; None if it is unset."""
-    reference = patch.node.attrs.get(name)
+def _take_as_operand(patch: OpsetPatch, name: str) -> Operand:
+    """Unset an attribute, and return it as an input; a lone float takes the first one's type."""
+    kind, given = patch.schema.attributes[name].kind, patch.node.attrs[name]
+    if kind != AttrKind.INTS:
+        dtype = patch.dtype() if kind == AttrKind.FLOAT else FLOAT32
+        with np.errstate(over="ignore"):
+            return np.array(patch.take(name)).astype(dtype)
     # Constant takes a list of integers from opset 12 on.
-    lists_allowed = patch.node.graph.opset >= 11
-    if isinstance(reference, AttrRef) and lists_allowed and None not in patch.references(reference):
+    if (
+        isinstance(given, AttrRef)
+        and patch.graph.opset >= 11
+        and None not in patch.references(given)
+    ):
         patch.set(**{name: None})
-        return patch.add("Constant", value_ints=AttrRef(reference.name, AttrKind.INTS))
-    values = patch.take(name)
-    return list(values) if values else None
-
-
-def _take_scalar(patch: OpsetPatch, name: str) -> Any:
-    """A float attribute as a scalar of the first input's type; None if it is unset."""
-    if name not in patch.node.attrs:
-        return None
-    with np.errstate(over="ignore"):
-        return np.array(patch.take(name)).astype(patch.dtype())
+        return patch.add("Constant", value_ints=AttrRef(given.name, AttrKind.INTS))
+    return patch.take(name) or None
