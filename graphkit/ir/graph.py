@@ -40,7 +40,10 @@ class Graph(Annotated, Body):
     _nodes: NodeList
     _inputs: list[Outlet]
     _outputs: list[Outlet]
+    _output_places: dict[Outlet, list[int]] | None
+    """Where each output is listed; made when first needed."""
     _initializers: dict[Outlet, int]
+    """Each with its rank in their order, which a rollback would not keep in the dict's."""
     _names: dict[str, Outlet]
     _duplicates: list[Outlet]
     """Values whose name another already has, which only a broken model holds."""
@@ -64,7 +67,7 @@ class Graph(Annotated, Body):
         self._nodes = NodeList()
         self._inputs, self._outputs, self._duplicates = [], [], []
         self._initializers, self._names, self._nested_names = {}, {}, {}
-        self._parent = self._owner = None
+        self._parent = self._owner = self._output_places = None
         self._engaged = True
         if registry is not None:
             imports.set_registry(self._tree, registry)

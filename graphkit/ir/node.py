@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence, Sequence
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, Self, overload
 
 import attrs as attrs_module
 
 from graphkit.errors import GraphError
 from graphkit.ir.changes import edits
 from graphkit.ir.core import mutations
-from graphkit.ir.core.annotated import Annotated
+from graphkit.ir.core.annotated import NO_METADATA, Annotated
+from graphkit.ir.core.forward import Function, Graph
+from graphkit.ir.core.tree import Tree
+from graphkit.ir.inference.propagation import Basis
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import ONNX_DOMAIN, OpSchema, as_attributes, normalize_domain, plain_attribute
-
-if TYPE_CHECKING:
-    from graphkit.ir.core.tree import Tree
-    from graphkit.ir.function import Function
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.inference.propagation import Basis
 
 
 @attrs_module.define(eq=False, repr=False, init=False)
@@ -94,7 +91,7 @@ class Node(Annotated):
         outputs: list[Outlet | None],
         attrs: dict[str, Any],
     ) -> None:
-        Annotated.__init__(self)
+        self._doc, self._metadata, self._extras = "", NO_METADATA, None
         self._op_type, self._domain, self._name = op_type, domain, name
         self._inputs, self._outputs, self._attrs = inputs, outputs, attrs
         self._overload = self._label = ""

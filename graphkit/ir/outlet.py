@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, TypeAlias, overload
+from typing import Any, NoReturn, Self, SupportsIndex, TypeAlias, overload
 
 import attrs
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir.changes import edits
 from graphkit.ir.core import mutations
-from graphkit.ir.core.annotated import Annotated
+from graphkit.ir.core.annotated import NO_METADATA, Annotated
+from graphkit.ir.core.forward import Graph, Node
+from graphkit.ir.core.tree import Tree
 from graphkit.ir.fluent import FluentOutlet
 from graphkit.ir.inference import propagation
 from graphkit.ops import UNKNOWN, Fact
@@ -25,11 +27,6 @@ from graphkit.types import (
     ValueType,
     as_type,
 )
-
-if TYPE_CHECKING:
-    from graphkit.ir.core.tree import Tree
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
 
 Use: TypeAlias = tuple["Node", int]
 """A node, and the position of one of its inputs."""
@@ -61,7 +58,7 @@ class Outlet(FluentOutlet, Annotated):
     def __init__(
         self, name: str, type: TypeLike | None = None, shape: Iterable[Dim] | None = None
     ) -> None:
-        Annotated.__init__(self)
+        self._doc, self._metadata, self._extras = "", NO_METADATA, None
         self._name = name
         self._graph = self._producer = self._tensor = self._declared = None
         self._sole_reader = self._several_uses = None
@@ -205,22 +202,6 @@ class Outlet(FluentOutlet, Annotated):
         if self._sole_reader is not None:
             return ((self._sole_reader, self._sole_index),)
         return self._several_uses or ()
-
-    def _add_use(self, node: Node, index: int) -> None:
-        if self._several_uses is not None:
-            self._several_uses[node, index] = None
-        elif self._sole_reader is None:
-            self._sole_reader, self._sole_index = node, index
-        else:
-            self._several_uses = {(self._sole_reader, self._sole_index): None, (node, index): None}
-            self._sole_reader = None
-
-    def _drop_use(self, node: Node, index: int) -> None:
-        if self._several_uses is None:
-            assert (self._sole_reader, self._sole_index) == (node, index)
-            self._sole_reader = None
-        else:
-            del self._several_uses[node, index]
 
     def _find_tree(self) -> Tree | None:
         return None if self._graph is None else self._graph._tree

@@ -13,28 +13,26 @@ from graphkit.ir.building.op_stubs import Operators
 from graphkit.ir.changes import imports
 from graphkit.ir.changes.transaction import failure
 from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent import literals
 from graphkit.ir.inference.node_facts import describe_call
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import (
-    ML_DOMAIN,
     ONNX_DOMAIN,
     AttrKind,
     AttrRef,
     Fact,
     OpSchema,
     as_attributes,
+    defined_domains,
     infer_node,
     kind_of,
     normalize_domain,
     standard_names,
 )
 from graphkit.types import SparseTensor, Tensor
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
 
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 _GRAPH_KINDS = (AttrKind.GRAPH, AttrKind.GRAPHS)
@@ -82,7 +80,7 @@ class OpBuilder(Operators):
             return functools.partial(self, op_type, domain=self._domain_of(op_type))
 
     def __dir__(self) -> list[str]:
-        return [*standard_names(ONNX_DOMAIN), *standard_names(ML_DOMAIN)]
+        return [name for domain in defined_domains() for name in standard_names(domain)]
 
     def _domain_of(self, op_type: str) -> str:
         tree = self._graph._tree
@@ -91,9 +89,8 @@ class OpBuilder(Operators):
         registry = tree.find_registry()
         domains = [domain for domain, name, _ in tree.functions if name == op_type]
         domains += registry.domains(op_type) if registry else []
-        return next(
-            iter(domains), ML_DOMAIN if op_type in standard_names(ML_DOMAIN) else ONNX_DOMAIN
-        )
+        domains += [domain for domain in defined_domains() if op_type in standard_names(domain)]
+        return next(iter(domains), ONNX_DOMAIN)
 
     def _target(self) -> OpBuilder:
         """This builder, or that of the subgraph whose control-flow callable is running."""
@@ -189,8 +186,11 @@ class OpBuilder(Operators):
         graph = self._graph
         outputs = [Outlet(naming.fresh_name(graph, node._op_type)) for _ in range(count)]
         node._outputs = list(outputs)
-        mutations.insert_node(graph, node)
-        if graph._owner is not None:
+        before = graph._tree.building_before
+        if before is not None and before._graph is not graph:
+            before = None
+        mutations.insert_node(graph, node, before)
+        if graph._owner is not None or before is not None:
             for value in node.reads:
                 naming.unshadow(graph, value)
                 ordering.keep_sorted(node, value)

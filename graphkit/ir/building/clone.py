@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
 from graphkit.errors import GraphError
 from graphkit.ir.core import mutations, naming
+from graphkit.ir.core.forward import Graph
 from graphkit.ir.inference.node_facts import bind_references
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import AttrKind, AttrList, Body
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
 
 _Graph = TypeVar("_Graph", bound="Graph")
 

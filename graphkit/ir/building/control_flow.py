@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir.core import mutations, naming
+from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.outlet import Outlet
 from graphkit.types import BOOL, INT64, TensorType, ValueType, widen
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
 
 
 def build_if(

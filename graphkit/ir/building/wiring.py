@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError
 from graphkit.ir.changes import check, edits
 from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
+from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import UNKNOWN, as_attributes
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
 
 
 def refer(graph: Graph, described: str | Outlet) -> Outlet:
@@ -26,9 +23,8 @@ def refer(graph: Graph, described: str | Outlet) -> Outlet:
         return value
     known = naming.lookup(graph, value._name)
     if known is None:
-        value = _unattached(value)
-        mutations.enter(graph, value)
-        graph._tree.doubtful[value] = None
+        _enter(graph, value)
+        graph._tree.put(graph._tree.doubtful, value, None)
         return value
     if value._declared is not None:
         mutations.set_declared(known, value._declared)
@@ -47,8 +43,7 @@ def define(graph: Graph, described: str | Outlet) -> Outlet:
         awaited = None
     if awaited is not None and value._declared is None:
         return awaited
-    value = _unattached(value)
-    mutations.enter(graph, value)
+    _enter(graph, value)
     if awaited is not None:
         check.merge(awaited, value)
     return value
@@ -59,8 +54,8 @@ def add_node(graph: Graph, node: Node) -> None:
     if node._graph is not None:
         raise GraphError(f"Node {node.label!r} is already in a graph.")
     tree = graph._tree
-    tree.is_wired_by_name = True
     with Atomic(tree):
+        tree.set(tree, "is_wired_by_name", True)
         if node._domain or tree.opsets:
             tree.import_domain(node._domain, node._op_type)
         # Now that the operator is known, 1 can become 1.0; what will not convert waits for check().
@@ -76,7 +71,7 @@ def add_node(graph: Graph, node: Node) -> None:
         tree.set(node, "_attrs", graph.op._own_subgraphs(node._attrs))
         tree.set(node, "_inputs", [None if v is None else refer(graph, v) for v in node._inputs])
         tree.set(node, "_outputs", _define_outputs(graph, node))
-        node._stale = True
+        tree.set(node, "_stale", True)
         mutations.insert_node(graph, node)
         if node._subgraphs or graph._parent is not None:
             for value in node.reads:
@@ -169,7 +164,7 @@ def _as_outlet(described: str | Outlet) -> Outlet:
     return value
 
 
-def _unattached(value: Outlet) -> Outlet:
-    """The description itself, cleared of anything inferred in a graph that it has left."""
-    mutations.set_fact(value, UNKNOWN)
-    return value
+def _enter(graph: Graph, described: Outlet) -> None:
+    """Take in a description, cleared of anything inferred in a graph that it has left."""
+    mutations.enter(graph, described)
+    mutations.set_fact(described, UNKNOWN)

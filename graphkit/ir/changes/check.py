@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ir.core.forward import Graph, Node, Outlet
+from graphkit.ir.core.tree import Tree
 from graphkit.ir.inference import propagation
 from graphkit.ir.inference.node_facts import is_dead_branch
 from graphkit.ops import AttrRef
 from graphkit.types import types_conflict
-
-if TYPE_CHECKING:
-    from graphkit.ir.core.tree import Tree
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
 
 
 def resolve(root: Graph) -> None:
@@ -35,11 +30,10 @@ def merge(placeholder: Outlet, value: Outlet) -> None:
     for node, index in list(placeholder._uses):
         mutations.set_input(node, index, value)
     for graph in dict.fromkeys(placeholder._output_of):
-        outputs = [value if output is placeholder else output for output in graph._outputs]
-        mutations.splice_outputs(graph, 0, len(outputs), outputs)
+        mutations.replace_output(graph, placeholder, value)
     mutations.discard(placeholder)
     if value._producer is not None:
-        value.graph._tree.set(value.graph._nodes, "is_sorted", False)
+        mutations.mark_unsorted(value.graph)
 
 
 def check_graph(root: Graph, strict: bool = False) -> None:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphkit.errors import GraphError
 from graphkit.ir.changes.transaction import checked_edit
 from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ir.core.forward import Graph, Node, Outlet
 from graphkit.ir.inference import propagation
 from graphkit.ops import as_attributes
 from graphkit.types import SparseTensor, Tensor, ValueType, types_conflict
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
 
 
 def rename(value: Outlet, name: str) -> None:
@@ -224,9 +220,7 @@ def _replace_output(graph: Graph, old: Outlet, new: Outlet) -> None:
     # Equal inferred types mean that nothing has outdated what was declared.
     if old.declared_type is not None and _inferred_type(new) in (None, _inferred_type(old)):
         _set_declared(new, new._declared or old._declared)
-    while graph in old._output_of:
-        index = graph._outputs.index(old)
-        mutations.splice_outputs(graph, index, index + 1, [new])
+    mutations.replace_output(graph, old, new)
     if keeps_name:
         name = old._name
         mutations.set_name(old, naming.fresh_name(graph, name))

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError
 from graphkit.ir.core import mutations
+from graphkit.ir.core.forward import Function
 from graphkit.ir.core.tree import Atomic, Tree
 from graphkit.ir.inference import propagation
-from graphkit.ops import ONNX_DOMAIN, Registry, describe_domain, standard_schema
-
-if TYPE_CHECKING:
-    from graphkit.ir.function import Function
-
-_CHANGED_SILENTLY_AT_13 = ("Softmax", "LogSoftmax", "Hardmax")
+from graphkit.ops import ONNX_DOMAIN, Registry, Trait, describe_domain, has_trait, standard_schema
 
 
 def set_opsets(tree: Tree, opsets: Mapping[str, int]) -> None:
@@ -27,8 +22,7 @@ def set_registry(tree: Tree, registry: Registry | None) -> None:
     """Change the registry of a main graph and its functions."""
     if not isinstance(registry, Registry | None):
         raise GraphError(f"registry must be a gk.Registry, not {registry!r}.")
-    for each in (tree, *(function._tree for function in tree.functions.values())):
-        each.record(propagation.invalidate, each.root)
+    for each in tree.family():
         propagation.invalidate(each.root)
     tree.set(tree, "registry", registry)
 
@@ -70,7 +64,7 @@ def add_function(tree: Tree, function: Function) -> None:
     if function._tree is tree:
         raise GraphError(f"Functions may not be recursive: {function.name} calls itself.")
     body = function._tree
-    with Atomic(tree, body):
+    with Atomic(*tree.family(), body):
         _align_opset(tree, function)
         tree.set(tree, "functions", {**tree.functions, function.key: function})
         tree.import_domain(function.domain, function.name)
@@ -92,8 +86,7 @@ def remove_function(tree: Tree, function: Function) -> None:
 
 
 def _mark_calls(tree: Tree, function: Function) -> None:
-    tree.record(_mark_calls, tree, function)
-    for each in (tree, *(other._tree for other in tree.functions.values())):
+    for each in tree.family():
         for node in each.labels.values():
             if node._op_type == function.name:
                 mutations.mark_stale(node)
@@ -101,7 +94,6 @@ def _mark_calls(tree: Tree, function: Function) -> None:
 
 def _set_versions(tree: Tree, opsets: dict[str, int]) -> None:
     if opsets != tree.opsets:
-        tree.record(propagation.invalidate, tree.root)
         tree.set(tree, "opsets", opsets)
         propagation.invalidate(tree.root)
 
@@ -128,7 +120,7 @@ def _align_opset(tree: Tree, function: Function) -> None:
         differing = [
             node
             for node in differing
-            if node in body.failed or (wanted < 13 and node._op_type in _CHANGED_SILENTLY_AT_13)
+            if node in body.failed or has_trait(node.schema, Trait.OLD_MEANING)
         ]
     if differing:
         raise GraphError(

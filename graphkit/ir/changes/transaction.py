@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError
 from graphkit.ir.changes import check
 from graphkit.ir.core import ordering
-from graphkit.ir.core.tree import Atomic, Tree, Undo
+from graphkit.ir.core.forward import Graph, Node
+from graphkit.ir.core.tree import Atomic, Tree
 from graphkit.ir.inference import propagation
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
 
 
 @contextlib.contextmanager
@@ -23,24 +19,21 @@ def transaction(graph: Graph) -> Iterator[None]:
 
     Only problems that the block brought count, so a broken model can be repaired in steps.
     """
-    main = graph._tree
-    trees = list(dict.fromkeys([main, *(function._tree for function in main.functions.values())]))
+    trees = graph._tree.family()
     known = _problems(trees)
+    unsorted = {graph for tree in trees for graph in tree.disordered if not graph._nodes.is_sorted}
     with Atomic(*trees):
-        assert main.journal is not None
-        start = len(main.journal)
         for tree in trees:
             propagation.ensure_baseline(tree.root)
-            tree.deferring += 1
-        try:
-            yield
-        finally:
-            for tree in trees:
-                tree.deferring -= 1
+            tree.set(tree, "deferring", tree.deferring + 1)
+        yield
+        for tree in trees:
+            tree.deferring -= 1
         for culprit, message in _problems(trees).items():
             if culprit not in known:
                 raise GraphError(message)
-        _refuse_new_cycles(main.journal[start:])
+        for disturbed in [g for tree in trees for g in tree.disordered if g not in unsorted]:
+            ordering.sort(disturbed)  # This raises for a cycle.
 
 
 @contextlib.contextmanager
@@ -77,17 +70,6 @@ def _problems(trees: Sequence[Tree]) -> dict[object, str]:
             if message := check.definition_problem(value):
                 problems[value] = message
             elif value.is_defined:
-                del tree.doubtful[value]
+                tree.drop(tree.doubtful, value)
         problems.update(check.failures(tree).items())
     return problems
-
-
-def _refuse_new_cycles(entries: Sequence[Undo]) -> None:
-    """Sort each graph that was in order until this block disturbed it."""
-    was_sorted = {}
-    for undo, arguments in reversed(entries):
-        if undo is setattr and arguments[1] == "is_sorted":
-            was_sorted[id(arguments[0])] = arguments
-    for nodes, _, before in was_sorted.values():
-        if before and len(nodes):
-            ordering.sort(nodes[-1].graph)

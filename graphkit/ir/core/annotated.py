@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from graphkit.errors import GraphError
-
-if TYPE_CHECKING:
-    from graphkit.ir.core.tree import Tree
+from graphkit.ir.core.tree import Tree
 
 _T = TypeVar("_T")
 NO_METADATA: Mapping[str, str] = {}

@@ -1,22 +1,22 @@
 """The primitives through which every change to a graph goes.
 
 Each keeps consumer lists, name tables and labels right, marks what needs inferring again, and
-journals its own inverse. None of them judges whether the change makes sense: `edits` does.
+journals what it writes. None of them judges whether the change makes sense: `edits` does.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import call, setitem
+from typing import Any
 
+from graphkit.ir.core.forward import Graph, Node, Outlet
+from graphkit.ir.core.journal import Journal
+from graphkit.ir.core.node_list import NodeList
+from graphkit.ir.core.tree import Tree
 from graphkit.ops import UNKNOWN, AttrKind, AttrList, Fact, constant_fact
 from graphkit.types import SparseTensor, Tensor, ValueType, fill_gaps
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
 
 initializer_ranks = itertools.count()
 
@@ -26,66 +26,89 @@ initializer_ranks = itertools.count()
 
 def insert_node(graph: Graph, node: Node, before: Node | None = None) -> None:
     """Put a node, whose inputs are real outlets, into a graph; at the end by default."""
+    tree = graph._tree
+    tree.set(node, "_graph", graph)
+    graph._nodes._link(tree.journal, node, before)
     for value in node._outputs:
-        if value is not None and value._uses and graph._nodes.is_sorted:
-            graph._tree.set(graph._nodes, "is_sorted", False)
-    _link_node(graph, node, before)
+        if value is not None:
+            tree.set(value, "_producer", node)
+            if value._sole_reader or value._several_uses:
+                mark_unsorted(graph)
+            if value._graph is None:
+                enter(graph, value)
+    _connect(tree, node)
+    if node._stale:
+        mark_stale(node)
     if node._attrs:
         _adopt_subgraphs(node)
 
 
 def detach_node(node: Node) -> None:
     """Take a node out of its graph. Outputs that are still read stay behind, undefined."""
-    tree = node.graph._tree
+    graph = node.graph
+    tree = graph._tree
     for subgraph in node._subgraphs:
         _set_engaged(subgraph, False)
-    kept = [value for value in node._outputs if value is not None and value.is_used]
-    tree.record(mark_stale, node)
-    _unlink_node(node, kept)
+    for value in node._outputs:
+        if value is not None:
+            tree.set(value, "_producer", None)
+            if not value.is_used:
+                _leave(graph, value)
+    _disconnect(tree, node)
+    graph._nodes._unlink(tree.journal, node)
+    tree.set(node, "_graph", None)
+    tree.set(node, "_stale", True)
 
 
 def move_node(node: Node, before: Node | None) -> None:
     """Change a node's place in its graph."""
     graph = node.graph
-    graph._tree.record(move_node, node, node._next)
-    graph._nodes._unlink(node)
-    graph._nodes._link(node, before)
+    graph._nodes._unlink(graph._tree.journal, node)
+    graph._nodes._link(graph._tree.journal, node, before)
 
 
-def reorder(graph: Graph, nodes: list[Node]) -> None:
+def reorder(graph: Graph, order: list[Node]) -> None:
     """Put all of a graph's nodes in a new order."""
-    graph._tree.record(reorder, graph, graph._nodes._as_list())
-    graph._nodes._clear()
-    for node in nodes:
-        graph._nodes._link(node, None)
+    tree, nodes, empty = graph._tree, graph._nodes, NodeList()
+    for field in NodeList.__slots__:
+        tree.set(nodes, field, getattr(empty, field))
+    for node in order:
+        nodes._link(tree.journal, node, None)
+
+
+def mark_unsorted(graph: Graph) -> None:
+    """Note that a graph's nodes may be out of dependency order."""
+    if graph._nodes.is_sorted:
+        graph._tree.set(graph._nodes, "is_sorted", False)
+        graph._tree.put(graph._tree.disordered, graph, None)
 
 
 def set_input(node: Node, index: int, value: Outlet | None) -> None:
     """Rewire one input."""
-    old = node._inputs[index]
-    node.graph._tree.record(set_input, node, index, old)
+    old, journal = node._inputs[index], node.graph._tree.journal
     if old is not None:
-        old._drop_use(node, index)
+        _drop_use(journal, old, node, index)
+    if journal:
+        journal += setitem, node._inputs, index, old
     node._inputs[index] = value
     if value is not None:
-        value._add_use(node, index)
+        _add_use(journal, value, node, index)
     mark_stale(node)
 
 
 def set_inputs(node: Node, values: Sequence[Outlet | None]) -> None:
     """Rewire all the inputs, whose number may change."""
-    node.graph._tree.record(set_inputs, node, node._inputs)
-    _drop_uses(node)
-    node._inputs = list(values)
-    _add_uses(node)
+    tree = node.graph._tree
+    _each_input(_drop_use, tree, node)
+    tree.set(node, "_inputs", list(values))
+    _each_input(_add_use, tree, node)
     mark_stale(node)
 
 
 def set_attributes(node: Node, attributes: dict[str, Any]) -> None:
     """Replace a node's stored attributes. Graphs among them come from `Graph._new_subgraph`."""
-    tree, before = node.graph._tree, node._subgraphs
-    tree.record(mark_stale, node)
-    tree.set(node, "_attrs", attributes)
+    before = node._subgraphs
+    node.graph._tree.set(node, "_attrs", attributes)
     _adopt_subgraphs(node)
     for subgraph in before:
         if subgraph not in node._subgraphs:
@@ -95,8 +118,8 @@ def set_attributes(node: Node, attributes: dict[str, Any]) -> None:
 
 def set_operator(node: Node, op_type: str, domain: str) -> None:
     """Make a node call something else."""
-    node.graph._tree.record(set_operator, node, node._op_type, node._domain)
-    node._op_type, node._domain = op_type, domain
+    node.graph._tree.set(node, "_op_type", op_type)
+    node.graph._tree.set(node, "_domain", domain)
     mark_stale(node)
 
 
@@ -105,21 +128,22 @@ def set_node_name(node: Node, name: str, label: str = "") -> None:
     if node._graph is None:
         node._name, node._label = name, label
         return
-    node._graph._tree.record(set_node_name, node, node._name, node._label)
-    del node._graph._tree.labels[node._label]
-    node._name, node._label = name, label
-    _claim_label(node)
+    tree = node._graph._tree
+    tree.drop(tree.labels, node._label)
+    tree.set(node, "_name", name)
+    _claim_label(tree, node, label)
 
 
 def mark_stale(node: Node | None) -> None:
     """Have a node, and those that hold it, inferred again when next asked."""
     while node is not None and node._graph is not None:
         graph = node._graph
+        tree = graph._tree
         if not node._stale:
-            node._stale = True
-            graph._nodes._queue(node)
-        if graph._tree.callers:
-            _mark_callers(graph)
+            graph._nodes._queue(tree.journal, node)
+            tree.set(node, "_stale", True)
+        if tree.callers:
+            _mark_callers(tree)
         node = graph._owner
 
 
@@ -131,73 +155,73 @@ def mark_readers(value: Outlet) -> None:
         mark_stale(graph._owner)
 
 
-def _mark_callers(graph: Graph) -> None:
-    callers, graph._tree.callers = graph._tree.callers, {}
+def note_caller(body: Tree, caller: Node) -> None:
+    """Have a node inferred again once a function's body changes, be it by a rollback."""
+    body.callers[caller] = None
+    if (journal := body.journal) and journal is not caller.graph._tree.journal:
+        journal += call, call, mark_stale, caller
+
+
+def _mark_callers(body: Tree) -> None:
+    callers = list(body.callers)
+    for caller in callers:
+        # The rollback that makes a caller fresh again is the one that must list it again.
+        (caller._find_tree() or body).drop(body.callers, caller)
     for caller in callers:
         mark_stale(caller)
 
 
-def _link_node(graph: Graph, node: Node, before: Node | None) -> None:
-    node._graph = graph
-    graph._nodes._link(node, before)
-    present = []
-    for value in node._outputs:
-        if value is not None:
-            value._producer = node
-            if value._graph is None:
-                enter(graph, value)
-            else:
-                present.append(value)
-    connect(node)
-    if node._stale:
-        mark_stale(node)
-    graph._tree.record(_unlink_node, node, present)
-
-
-def _unlink_node(node: Node, kept: Sequence[Outlet]) -> None:
-    graph = node.graph
-    graph._tree.record(_link_node, graph, node, node._next)
-    _disconnect(node)
-    for value in node._outputs:
-        if value is not None:
-            value._producer = None
-            if value not in kept:
-                _leave(value)
-    graph._nodes._unlink(node)
-    node._graph = None
-
-
-def connect(node: Node) -> None:
+def _connect(tree: Tree, node: Node) -> None:
     """Give a linked node its label, and count it among the readers of its inputs."""
-    _claim_label(node)
-    _add_uses(node)
+    _claim_label(tree, node, node._label)
+    _each_input(_add_use, tree, node)
 
 
-def _disconnect(node: Node) -> None:
-    tree = node.graph._tree
-    del tree.labels[node._label]
-    tree.failed.pop(node, None)
-    _drop_uses(node)
+def _disconnect(tree: Tree, node: Node) -> None:
+    tree.drop(tree.labels, node._label)
+    tree.drop(tree.failed, node)
+    _each_input(_drop_use, tree, node)
 
 
-def _add_uses(node: Node) -> None:
+def _each_input(change: Callable[..., None], tree: Tree, node: Node) -> None:
     for index, value in enumerate(node._inputs):
         if value is not None:
-            value._add_use(node, index)
+            change(tree.journal, value, node, index)
 
 
-def _drop_uses(node: Node) -> None:
-    for index, value in enumerate(node._inputs):
-        if value is not None:
-            value._drop_use(node, index)
+def _add_use(journal: Journal, value: Outlet, node: Node, index: int) -> None:
+    several, sole = value._several_uses, value._sole_reader
+    if several is not None:
+        if journal:
+            journal += dict.pop, several, (node, index), None
+        several[node, index] = None
+        return
+    if journal:
+        journal += setattr, value, "_sole_reader", sole, setattr, value, "_several_uses", None
+    if sole is None:
+        value._sole_reader, value._sole_index = node, index
+    else:
+        value._several_uses = {(sole, value._sole_index): None, (node, index): None}
+        value._sole_reader = None
 
 
-def _claim_label(node: Node) -> None:
-    assert node._graph is not None
-    tree = node._graph._tree
-    label = node._label or node._name
+def _drop_use(journal: Journal, value: Outlet, node: Node, index: int) -> None:
+    if value._several_uses is None:
+        if journal:
+            journal += setattr, value, "_sole_reader", node, setattr, value, "_sole_index", index
+        value._sole_reader = None
+    else:
+        if journal:
+            journal += setitem, value._several_uses, (node, index), None
+        del value._several_uses[node, index]
+
+
+def _claim_label(tree: Tree, node: Node, wanted: str) -> None:
+    label = wanted or node._name
     while not label or label in tree.labels:
         label = f"{node._name or node._op_type}#{tree.next_number()}"
+    if journal := tree.journal:
+        journal += setattr, node, "_label", node._label, dict.pop, tree.labels, label, None
     node._label = label
     tree.labels[label] = node
 
@@ -225,19 +249,19 @@ def _set_engaged(subgraph: Graph, engaged: bool) -> None:
     """Add or withdraw a subgraph's uses, labels and names in the graphs around it."""
     if subgraph._engaged == engaged:
         return
-    subgraph._tree.record(_set_engaged, subgraph, not engaged)
+    tree = subgraph._tree
     for graph in nested_graphs(subgraph):
-        graph._engaged = engaged
+        tree.set(graph, "_engaged", engaged)
         for name in graph._names:
             _count_nested_name(graph, name, 1 if engaged else -1)
         for value in graph._outputs:
             _count_output(graph, value, engaged)
         for node in graph._nodes._as_list():
             if engaged:
-                connect(node)
+                _connect(tree, node)
                 mark_stale(node)
             else:
-                _disconnect(node)
+                _disconnect(tree, node)
 
 
 def nested_graphs(*graphs: Graph) -> Iterator[Graph]:
@@ -276,48 +300,39 @@ def position(node: Node | None) -> list[int]:
 
 def enter(graph: Graph, value: Outlet) -> None:
     """Make a value belong to a graph. A node's outputs enter with the node."""
-    value._graph = graph
+    graph._tree.set(value, "_graph", graph)
     _index_name(graph, value)
-    if value._producer is None:
-        graph._tree.record(_leave, value)
 
 
 def discard(value: Outlet) -> None:
     """Take out a value that nothing reads or produces."""
-    graph = value.graph
     if value._tensor is not None:
         set_initializer(value, None)
-    graph._tree.record(enter, graph, value)
-    _leave(value)
+    _leave(value.graph, value)
 
 
 def set_name(value: Outlet, name: str) -> None:
     """Rename a value."""
     graph = value.graph
-    graph._tree.record(set_name, value, value._name)
     _unindex_name(graph, value)
-    value._name = name
+    graph._tree.set(value, "_name", name)
     _index_name(graph, value)
 
 
-def set_initializer(
-    value: Outlet, tensor: Tensor | SparseTensor | None, rank: int | None = None
-) -> None:
-    """Give a value stored contents, or take them away. `rank` is its place among initializers."""
+def set_initializer(value: Outlet, tensor: Tensor | SparseTensor | None) -> None:
+    """Give a value stored contents, or take them away."""
     graph = value.graph
-    old_rank = graph._initializers.pop(value, None)
-    graph._tree.record(set_initializer, value, value._tensor, old_rank)
-    value._tensor = tensor
-    if tensor is not None:
-        rank = old_rank if rank is None else rank
-        graph._initializers[value] = next(initializer_ranks) if rank is None else rank
+    if tensor is None:
+        graph._tree.drop(graph._initializers, value)
+    elif value._tensor is None:
+        graph._tree.put(graph._initializers, value, next(initializer_ranks))
+    graph._tree.set(value, "_tensor", tensor)
     _update_source(value)
 
 
 def set_declared(value: Outlet, declared: ValueType | None) -> None:
     """Change the type that is stated for a value."""
-    value.graph._tree.record(set_declared, value, value._declared)
-    value._declared = declared
+    value.graph._tree.set(value, "_declared", declared)
     if value._producer is None:
         _update_source(value)
     else:
@@ -326,12 +341,14 @@ def set_declared(value: Outlet, declared: ValueType | None) -> None:
 
 def set_fact(value: Outlet, inferred: Fact) -> None:
     """Store what inference found, and mark the readers if that changes what is known."""
-    value._inferred = fact = inferred
+    fact, old, graph = inferred, value._fact, value._graph
     if value._declared is not None and inferred.tensor is None:
         fact = Fact(fill_gaps(inferred.type, value._declared), None, inferred.computed)
-    if fact != value._fact:
-        value._fact = fact
+    if fact is not old and value.is_used and fact != old:
         mark_readers(value)
+    if graph is not None and (journal := graph._tree.journal):
+        journal += setattr, value, "_inferred", value._inferred, setattr, value, "_fact", old
+    value._inferred, value._fact = inferred, fact
 
 
 def _update_source(value: Outlet) -> None:
@@ -345,40 +362,43 @@ def _update_source(value: Outlet) -> None:
         set_fact(value, constant_fact(tensor))
 
 
-def _leave(value: Outlet) -> None:
-    if value._graph is not None:
-        _unindex_name(value._graph, value)
-        value._graph._tree.doubtful.pop(value, None)
-        value._graph = None
+def _leave(graph: Graph, value: Outlet) -> None:
+    tree = graph._tree
+    _unindex_name(graph, value)
+    tree.drop(tree.doubtful, value)
+    tree.set(value, "_graph", None)
 
 
 def _index_name(graph: Graph, value: Outlet) -> None:
-    if graph._names.setdefault(value._name, value) is not value:
-        graph._duplicates.append(value)
-        graph._tree.doubtful[value] = None
-    elif graph._parent is not None:
-        _count_nested_name(graph, value._name, 1)
+    tree, name = graph._tree, value._name
+    if name in graph._names:
+        tree.splice(graph._duplicates, len(graph._duplicates), len(graph._duplicates), [value])
+        tree.put(tree.doubtful, value, None)
+    else:
+        tree.put(graph._names, name, value)
+        if graph._parent is not None:
+            _count_nested_name(graph, name, 1)
 
 
 def _unindex_name(graph: Graph, value: Outlet) -> None:
-    name = value._name
+    tree, name, duplicates = graph._tree, value._name, graph._duplicates
     if graph._names.get(name) is not value:
-        graph._duplicates.remove(value)
-        return
-    del graph._names[name]
-    _count_nested_name(graph, name, -1)
-    heir = next((other for other in graph._duplicates if other._name == name), None)
-    if heir is not None:
-        graph._duplicates.remove(heir)
-        _index_name(graph, heir)
+        tree.set(graph, "_duplicates", [other for other in duplicates if other is not value])
+    elif duplicates and (heirs := [other for other in duplicates if other._name == name]):
+        _unindex_name(graph, heirs[0])
+        tree.put(graph._names, name, heirs[0])
+    else:
+        tree.drop(graph._names, name)
+        _count_nested_name(graph, name, -1)
 
 
 def _count_nested_name(graph: Graph, name: str, change: int) -> None:
     outer = graph._parent
     while outer is not None:
-        count = outer._nested_names.pop(name, 0) + change
-        if count:
-            outer._nested_names[name] = count
+        if count := outer._nested_names.get(name, 0) + change:
+            graph._tree.put(outer._nested_names, name, count)
+        else:
+            graph._tree.drop(outer._nested_names, name)
         outer = outer._parent
 
 
@@ -387,13 +407,12 @@ def _count_nested_name(graph: Graph, name: str, change: int) -> None:
 
 def splice_inputs(graph: Graph, start: int, stop: int, values: Iterable[Outlet]) -> None:
     """Replace a run of a graph's inputs."""
-    old, new = graph._inputs[start:stop], list(values)
-    graph._tree.record(splice_inputs, graph, start, start + len(new), old)
-    graph._inputs[start:stop] = new
+    tree, old, new = graph._tree, graph._inputs[start:stop], list(values)
+    tree.splice(graph._inputs, start, stop, new)
     for value in old:
-        value._is_input = False
+        tree.set(value, "_is_input", False)
     for value in new:
-        value._is_input = True
+        tree.set(value, "_is_input", True)
     for value in (*old, *new):
         if value._producer is None:
             _update_source(value)
@@ -402,13 +421,31 @@ def splice_inputs(graph: Graph, start: int, stop: int, values: Iterable[Outlet])
 
 def splice_outputs(graph: Graph, start: int, stop: int, values: Iterable[Outlet]) -> None:
     """Replace a run of a graph's outputs."""
-    old, new = graph._outputs[start:stop], list(values)
-    graph._tree.record(splice_outputs, graph, start, start + len(new), old)
-    graph._outputs[start:stop] = new
-    for value in old:
+    graph._tree.set(graph, "_output_places", None)
+    _splice_outputs(graph, start, stop, list(values))
+
+
+def replace_output(graph: Graph, old: Outlet, new: Outlet) -> None:
+    """List `new` wherever a graph's outputs list `old`, without searching them."""
+    tree, places = graph._tree, graph._output_places
+    if places is None:
+        places = {}
+        for index, value in enumerate(graph._outputs):
+            places.setdefault(value, []).append(index)
+        tree.set(graph, "_output_places", places)
+    indices = places.get(old, [])
+    tree.drop(places, old)
+    tree.put(places, new, places.get(new, []) + indices)
+    for index in indices:
+        _splice_outputs(graph, index, index + 1, [new])
+
+
+def _splice_outputs(graph: Graph, start: int, stop: int, new: list[Outlet]) -> None:
+    for value in graph._outputs[start:stop]:
         _count_output(graph, value, False)
     for value in new:
         _count_output(graph, value, True)
+    graph._tree.splice(graph._outputs, start, stop, new)
     _interface_changed(graph)
 
 
@@ -418,9 +455,9 @@ def _count_output(graph: Graph, value: Outlet, present: bool) -> None:
         graphs.append(graph)
     else:
         graphs.remove(graph)
-    value._output_of = tuple(graphs)
+    graph._tree.set(value, "_output_of", tuple(graphs))
 
 
 def _interface_changed(graph: Graph) -> None:
     mark_stale(graph._owner)
-    _mark_callers(graph)
+    _mark_callers(graph._tree)

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError
 from graphkit.ir.core import mutations
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.outlet import Outlet
+from graphkit.ir.core.forward import Graph, Outlet
 
 MAX_GRAPH_DEPTH = 64
 

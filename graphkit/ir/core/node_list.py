@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-import heapq
-import itertools
-import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, overload
+from heapq import heappop, heappush
+from operator import attrgetter, call, setitem
+from typing import overload
 
-if TYPE_CHECKING:
-    from graphkit.ir.node import Node
+from graphkit.ir.core.forward import Node
+from graphkit.ir.core.journal import Journal
 
 _GAP = 1 << 20
-_tie_breaker = itertools.count()
-_graph_of = operator.attrgetter("_graph")
+_graph_of = attrgetter("_graph")
 
 
-class NodeList(Sequence["Node"]):
+class NodeList(Sequence[Node]):
     """Nodes in order. The graph may be edited while this is iterated.
 
     An iteration covers the nodes that were there when it began, and skips those since removed.
     """
 
-    __slots__ = ("_first", "_last", "_length", "_snapshot", "_stale", "is_sorted")
+    __slots__ = ("_first", "_last", "_length", "_queued", "_snapshot", "_stale", "is_sorted")
 
     def __init__(self) -> None:
         self.is_sorted = True
-        self._clear()
-
-    def _clear(self) -> None:
         self._first: Node | None = None
         self._last: Node | None = None
         self._length = 0
         self._snapshot: list[Node] | None = None
-        self._stale: list[tuple[int, int, Node]] = []
+        self._stale: list[int] = []
+        """A heap of the order keys of nodes that may await inference."""
+        self._queued: dict[int, Node | None] = {}
 
     def __len__(self) -> int:
         return self._length
@@ -72,58 +69,76 @@ class NodeList(Sequence["Node"]):
             self._snapshot = nodes
         return self._snapshot
 
-    def _link(self, node: Node, before: Node | None) -> None:
+    def _link(self, journal: Journal, node: Node, before: Node | None) -> None:
         previous = self._last if before is None else before._previous
-        node._previous, node._next = previous, before
-        if previous is None:
-            self._first = node
-        else:
-            previous._next = node
+        if journal:
+            journal += setattr, node, "_order", node._order, setattr, self, "_length", self._length
+        self._join(journal, previous, node)
+        self._join(journal, node, before)
+        self._length += 1
         if before is None:
-            self._last = node
             node._order = previous._order + _GAP if previous else 0
         else:
-            before._previous = node
-            self._make_room(node, previous._order if previous else before._order - 2 * _GAP)
-        self._length += 1
-        self._snapshot = None
+            self._spread(journal, node, previous._order if previous else before._order - 2 * _GAP)
         if node._stale:
-            self._queue(node)
+            self._queue(journal, node)
 
-    def _unlink(self, node: Node) -> None:
-        previous, following = node._previous, node._next
-        if previous is None:
-            self._first = following
-        else:
-            previous._next = following
-        if following is None:
-            self._last = previous
-        else:
-            following._previous = previous
+    def _unlink(self, journal: Journal, node: Node) -> None:
+        if journal:
+            journal += setattr, self, "_length", self._length
+            journal += setattr, node, "_previous", node._previous
+            journal += setattr, node, "_next", node._next
+        self._join(journal, node._previous, node._next)
         node._previous = node._next = None
         self._length -= 1
+
+    def _join(self, journal: Journal, first: Node | None, second: Node | None) -> None:
+        """Make two nodes neighbours; None is an end of the list."""
+        ahead, forward = (self, "_first") if first is None else (first, "_next")
+        behind, back = (self, "_last") if second is None else (second, "_previous")
+        if journal:
+            journal += (
+                setattr, ahead, forward, getattr(ahead, forward),
+                setattr, behind, back, getattr(behind, back),
+                setattr, self, "_snapshot", None,
+            )  # fmt: skip
+        setattr(ahead, forward, second)
+        setattr(behind, back, first)
         self._snapshot = None
 
-    def _make_room(self, node: Node, low: int) -> None:
-        """Spread out as few of the following keys as will do (Dietz and Sleator's scheme)."""
+    def _spread(self, journal: Journal, node: Node, low: int) -> None:
+        """Respace as few of the following keys as make room (Dietz and Sleator's scheme)."""
         crowd, limit = [node], node._next
         while limit is not None and limit._order - low <= (len(crowd) + 1) ** 2:
             crowd.append(limit)
             limit = limit._next
         step = _GAP if limit is None else (limit._order - low) // (len(crowd) + 1)
         for position, member in enumerate(crowd, 1):
+            if journal:
+                journal += setattr, member, "_order", member._order
             member._order = low + position * step
             if member._stale and member is not node:
-                self._queue(member)
+                self._queue(journal, member)
 
-    def _queue(self, node: Node) -> None:
-        heapq.heappush(self._stale, (node._order, next(_tie_breaker), node))
+    def _queue(self, journal: Journal, node: Node) -> None:
+        """A rollback may leave the entry behind, since `_next_stale` skips any that is void."""
+        order, queued = node._order, self._queued
+        if order not in queued:
+            heappush(self._stale, order)
+        elif journal:
+            journal += setitem, queued, order, queued[order]
+        queued[order] = node
 
-    def _next_stale(self, until: Node | None) -> Node | None:
-        """Take the earliest node that awaits inference, if it is not after `until`."""
-        queue = self._stale
-        while queue and (until is None or queue[0][0] <= until._order):
-            order, _, node = heapq.heappop(queue)
-            if node._stale and node._order == order and node._graph is not None:
+    def _next_stale(self, journal: Journal, until: Node | None) -> Node | None:
+        """The earliest node that awaits inference, if it is not after `until`."""
+        heap, queued = self._stale, self._queued
+        while heap and (until is None or heap[0] <= until._order):
+            order = heap[0]
+            node = queued.get(order)
+            if node and node._stale and node._order == order and node._graph is not None:
                 return node
+            if journal:
+                journal += setitem, queued, order, node, call, heappush, heap, order
+            queued.pop(order, None)
+            heappop(heap)
         return None

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError
 from graphkit.ir.core import mutations
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
+from graphkit.ir.core.forward import Graph, Node, Outlet
 
 
 def predecessors(node: Node) -> Iterator[Node]:
@@ -62,6 +57,7 @@ def sort(graph: Graph) -> None:
     if wanted != nodes._as_list():
         mutations.reorder(graph, wanted)
     graph._tree.set(nodes, "is_sorted", True)
+    graph._tree.drop(graph._tree.disordered, graph)
 
 
 def keep_sorted(reader: Node | None, value: Outlet | None) -> None:
@@ -80,7 +76,7 @@ def keep_sorted(reader: Node | None, value: Outlet | None) -> None:
     except GraphError:
         if not graph._tree.deferring:
             raise
-        graph._tree.set(graph._nodes, "is_sorted", False)
+        mutations.mark_unsorted(graph)
         mutations.mark_stale(holder)
         return
     for node in sorted(late, key=lambda node: node._order):

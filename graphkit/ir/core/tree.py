@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections import deque
+from itertools import chain
+from typing import TypeAlias
 
 import attrs
 
+from graphkit.ir.core.forward import Function, Graph, Node, Outlet
+from graphkit.ir.core.journal import Journal, Journaled, undo_steps
 from graphkit.ops import (
     DEFAULT_OPSET,
     ONNX_DOMAIN,
@@ -17,19 +19,12 @@ from graphkit.ops import (
     standard_schema,
 )
 
-if TYPE_CHECKING:
-    from graphkit.ir.function import Function
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
-
 FunctionKey: TypeAlias = tuple[str, str, str]
 """A function's domain, name and overload."""
-Undo: TypeAlias = tuple[Callable[..., object], tuple[Any, ...]]
 
 
 @attrs.define(eq=False, repr=False)
-class Tree:
+class Tree(Journaled):
     """A main graph or function body together with its subgraphs.
 
     `opsets`, `provisional` and `functions` are replaced through `set`, never changed in place.
@@ -47,31 +42,32 @@ class Tree:
     """For a function, the nodes whose types were inferred from its body."""
     labels: dict[str, Node] = attrs.Factory(dict)
     failed: dict[Node, str] = attrs.Factory(dict)
+    """What inference found wrong with each faulty node."""
     doubtful: dict[Outlet, None] = attrs.Factory(dict)
     """Values that were undefined or defined twice when they came in."""
+    disordered: dict[Graph, None] = attrs.Factory(dict)
+    """Graphs that an edit took out of dependency order."""
     building: Graph | None = None
     """The subgraph that takes new nodes while a control-flow callable runs."""
-    journal: list[Undo] | None = None
+    building_before: Node | None = None
+    """The node ahead of which the builder adds to that node's graph, in place of its end."""
+    journal: Journal = attrs.Factory(list)
     deferring: int = 0
     """How many `edit()` blocks are open; inside one, checks wait for its end."""
     has_baseline: bool = False
+    """Whether every node was inferred before the first edit; see `propagation.Baseline`."""
     is_wired_by_name: bool = False
     counter: int = 0
-
-    def record(self, undo: Callable[..., object], *arguments: Any) -> None:
-        """Note how to undo a change, if anything could still be rolled back."""
-        if self.journal is not None:
-            self.journal.append((undo, arguments))
-
-    def set(self, target: object, field: str, value: object) -> None:
-        """Assign a field so that a rollback restores it."""
-        self.record(setattr, target, field, getattr(target, field))
-        setattr(target, field, value)
+    """The last number given to a generated name or label."""
 
     def next_number(self) -> int:
         """A number for a generated name or label."""
         self.counter += 1
         return self.counter
+
+    def family(self) -> list[Tree]:
+        """This tree and those of its functions."""
+        return list(dict.fromkeys([self, *(each._tree for each in self.functions.values())]))
 
     def find_function(self, key: FunctionKey) -> Function | None:
         """The local function that a node would call."""
@@ -103,9 +99,12 @@ class Tree:
 
 
 class Atomic:
-    """A block whose changes to some trees are all undone if it raises. Blocks nest."""
+    """A block whose changes to some trees are all undone if it raises. Blocks nest.
 
-    __slots__ = ("_before", "_counters", "_journal", "_mark", "_trees")
+    A tree that joins a journal stays in it until the outermost block ends.
+    """
+
+    __slots__ = ("_opened", "_trees", "_undo")
 
     def __init__(self, *trees: Tree) -> None:
         # A change inside a function can register another with the model.
@@ -113,29 +112,20 @@ class Atomic:
         self._trees = trees if host is None else (*trees, host)
 
     def __enter__(self) -> None:
-        self._before = [tree.journal for tree in self._trees]
-        self._counters = [tree.counter for tree in self._trees]
-        self._journal: list[Undo] = next((open_ for open_ in self._before if open_ is not None), [])
-        self._mark = len(self._journal)
+        self._opened: Journal = []
+        journal = self._opened
         for tree in self._trees:
-            tree.journal = self._journal
+            journal = journal or tree.journal or journal
+        self._undo = undo_steps(journal)
+        for tree in self._trees:
+            if not tree.journal:
+                tree.journal = journal
+            elif tree.journal is not journal:
+                self._undo = chain(undo_steps(tree.journal), self._undo)
+            journal += setattr, tree, "counter", tree.counter
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if error is not None:
-            self._roll_back()
-        for tree, journal in zip(self._trees, self._before, strict=True):
-            tree.journal = journal
-
-    def _roll_back(self) -> None:
-        journal = self._journal
-        for undo, arguments in reversed(journal[self._mark :]):
-            undo(*arguments)
-        # Undoing goes through the same primitives, so drop their entries along with ours.
-        del journal[self._mark :]
-        for tree, counter in zip(self._trees, self._counters, strict=True):
-            tree.counter = counter
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self._opened.clear()
+        else:
+            deque(self._undo, maxlen=0)

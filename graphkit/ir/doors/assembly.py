@@ -55,12 +55,8 @@ class Assembly:
     ) -> Node:
         """Add a node of a (domain, op_type)."""
         node = Node._wired(operator[1], operator[0], label, inputs, outputs, attributes)
-        node._graph, node._pinned_schema, node._stale = self._graph, schema, False
-        self._graph._nodes._link(node, None)
-        for value in outputs:
-            if value is not None:
-                value._producer = node
-        mutations.connect(node)
+        node._pinned_schema, node._stale = schema, False
+        mutations.insert_node(self._graph, node)
         return node
 
     def finish(self, outputs: Sequence[Outlet]) -> Graph:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphkit.errors import ConstantNeededError, GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import constant, in_pattern, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit
 from graphkit.ops import AttrKind, AttrRef
 from graphkit.ops.rules.dims import checked_axis
 from graphkit.types import INT64, Array, is_integer
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 Axes: TypeAlias = "int | Sequence[int] | Array | AttrRef"
 Size: TypeAlias = "int | str | Outlet | AttrRef"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import flag
 from graphkit.ir.fluent.base import (
     Operand,
@@ -25,9 +25,6 @@ from graphkit.ir.fluent.base import (
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ops import AttrRef
 from graphkit.types import FLOAT32
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_FLOORED_FLOAT_MOD = 28
 _FIRST_WITH_OPTIONAL_GEMM_BIAS = 11

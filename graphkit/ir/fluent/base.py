@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar, cast
+from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import OpBuilder, Outlet
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent import literals
 from graphkit.ops import AttrRef
 from graphkit.types import BOOL, Array, DType, Tensor, as_dtype, dtype_name, is_float, is_integer
-
-if TYPE_CHECKING:
-    from graphkit.ir.building.builder import OpBuilder
-    from graphkit.ir.outlet import Outlet
 
 Operand: TypeAlias = "Outlet | npt.ArrayLike | AttrRef"
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import (
     Operand,
     OutletMixin,
@@ -18,9 +17,6 @@ from graphkit.ir.fluent.base import (
 )
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.types import BOOL, INT64, DType
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_SIGNED_SHIFTS = 28
 _EXACT_BITS = 32  # The oldest opsets add integers up as doubles.

@@ -9,12 +9,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 from graphkit.errors import GraphError, suggest
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import OutletMixin, builder_for, opset_of
 from graphkit.ir.fluent.emit import place_options
 from graphkit.ops import ONNX_DOMAIN, standard_names, standard_schema
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import (
     Operand,
     OutletMixin,
@@ -23,9 +23,6 @@ from graphkit.ir.fluent.base import (
 )
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.types import BOOL, INT64
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_BROADCAST_MAX = 8
 _FIRST_WITH_FLOAT_EQUAL = 11

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import Axes, as_ints, flag
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, like
 from graphkit.ir.fluent.emit import emit
 from graphkit.ops import AttrRef
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 

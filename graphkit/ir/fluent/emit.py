@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphkit.errors import ConstantNeededError, OpsetTooOldError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import add_node, is_outlet, like, opset_of, transaction
 from graphkit.ops import ONNX_DOMAIN, OpSchema, newest_version, standard_schema
 from graphkit.types import BOOL, FLOAT32, INT64, DType, TensorType, is_integer
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _NEWEST = newest_version(ONNX_DOMAIN) or 0
 _CARRIERS: tuple[DType, ...] = (np.dtype(np.int32), INT64, FLOAT32, np.dtype(np.float64))

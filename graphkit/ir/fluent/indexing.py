@@ -6,11 +6,12 @@ import builtins
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from graphkit.errors import GraphError, OpsetTooOldError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import (
     Axes,
     Sizes,
@@ -26,9 +27,6 @@ from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ir.fluent.slicing import sliced
 from graphkit.ops.rules.dims import show
 from graphkit.types import INT64, Array, shapes_conflict
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 
 class UnsupportedUseError(GraphError, TypeError):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from graphkit.errors import GraphError, OpsetTooOldError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import (
     Axes,
     Size,
@@ -34,9 +35,6 @@ from graphkit.ir.fluent.base import (
 from graphkit.ir.fluent.emit import emit, emit_many, has_operator
 from graphkit.ir.fluent.ranges import positions
 from graphkit.types import INT64
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_PAD_INPUTS = 11
 _FIRST_WITH_PAD_AXES = 18

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import as_int, axis_for, from_front, rank_of
 from graphkit.ir.fluent.base import (
     Operand,
@@ -17,9 +17,6 @@ from graphkit.ir.fluent.base import (
 )
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.types import FLOAT32
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_ONE_AXIS_SOFTMAX = 13
 _FIRST_WITH_CHANNEL_GROUP_NORM = 21

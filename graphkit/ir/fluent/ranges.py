@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.types import INT64
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 
 def positions(count: Outlet) -> Outlet:

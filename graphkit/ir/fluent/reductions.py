@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import (
     Axes,
     Size,
@@ -27,9 +26,6 @@ from graphkit.ir.fluent.base import (
 from graphkit.ir.fluent.emit import emit, emit_many, has_operator
 from graphkit.ir.fluent.ranges import positions
 from graphkit.types import BOOL, INT64
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_K_INPUT = 10
 _FIRST_WITH_SMALLEST = 11

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import (
     Axes,
     Sizes,
@@ -21,9 +22,6 @@ from graphkit.ir.fluent.base import OutletMixin, atomic, is_outlet, opset_of
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ir.fluent.ranges import positions
 from graphkit.types import FLOAT32, INT64
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_HALF_PIXEL = 11
 _FIRST_WITH_OMITTED_INPUTS = 13

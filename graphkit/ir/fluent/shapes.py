@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import (
     Axes,
     Sizes,
@@ -25,9 +24,6 @@ from graphkit.ir.fluent.base import OutletMixin, atomic, constant, in_pattern, i
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ops import AttrRef
 from graphkit.types import BOOL, Array, DTypeLike, as_dtype, dtype_code
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 _FIRST_WITH_SHAPE_RANGE = 15
 

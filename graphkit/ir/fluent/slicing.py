@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
 from graphkit.errors import GraphError, OpsetTooOldError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import as_int, as_int64, axis_for, size_list
 from graphkit.ir.fluent.base import is_outlet, opset_of, outlet_like
 from graphkit.ir.fluent.emit import emit
 from graphkit.ir.fluent.ranges import positions
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 Bound: TypeAlias = "int | Outlet"
 

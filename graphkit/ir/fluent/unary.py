@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, holds_integers, like
 from graphkit.ir.fluent.emit import emit, has_operator
-
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
 
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE = 0.3275911

@@ -4,31 +4,26 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir.core import ordering
+from graphkit.ir.core import mutations, ordering
+from graphkit.ir.core.forward import Function, Graph, Node, Outlet
+from graphkit.ir.core.tree import Tree
 from graphkit.ops import (
-    ML_DOMAIN,
     UNKNOWN,
     AttrRef,
+    BodyInference,
     Fact,
     describe_domain,
     explain_unknown,
     infer_node,
+    knows_every_operator,
     newest_version,
 )
-from graphkit.ops.rules import BodyInference
 from graphkit.types import ValueType, fill_gaps
-
-if TYPE_CHECKING:
-    from graphkit.ir.core.tree import Tree
-    from graphkit.ir.function import Function
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
 
 MAX_CALL_DEPTH = 64
 
@@ -55,7 +50,9 @@ class Evaluation:
             try:
                 return infer_node(schema, inputs, attributes, count, infer_body)
             except GraphError:
-                if schema.onnx is None or not _is_from_the_future(node.graph._tree, node._domain):
+                # A later version than onnx knows may have changed the operator.
+                version = node.graph._tree.opsets.get(node._domain, 0)
+                if schema.onnx is None or version <= (newest_version(node._domain) or 0):
                     raise
         elif (function := node.function) is not None:
             return self._call(function, inputs, attributes, count)
@@ -70,7 +67,7 @@ class Evaluation:
         given: Mapping[str, Any],
         count: int,
     ) -> list[Fact]:
-        function._tree.callers[self.origin] = None
+        mutations.note_caller(function._tree, self.origin)
         _check_call(function, self._calls, len(inputs), given, count)
         # Functions that each call the next several times would otherwise take exponential time.
         key = (function, tuple(inputs), tuple(given.items()))
@@ -156,7 +153,7 @@ def check_may_be_unknown(tree: Tree, domain: str, op_type: str) -> None:
     registry = tree.find_registry()
     if registry is not None and registry.find(domain, op_type, None) is not None:
         raise GraphError(f"{op_type} is registered, but not for version {version} of its domain.")
-    if newest_version(domain) and domain != ML_DOMAIN and not _is_from_the_future(tree, domain):
+    if knows_every_operator(domain, version):
         others = [name for owner, name, _ in tree.functions if owner == domain]
         others += registry.names(domain) if registry else []
         raise GraphError(explain_unknown(domain, op_type, version, others))
@@ -171,10 +168,6 @@ def describe_call(op_type: str, inputs: Sequence[Fact | None]) -> str:
     """An operator with its input types, such as `Add(float[3], float[4])`."""
     types = ["None" if fact is None else str(fact.type or "?") for fact in inputs[:8]]
     return f"{op_type}({', '.join(types)}{', ...' if len(inputs) > 8 else ''})"
-
-
-def _is_from_the_future(tree: Tree, domain: str) -> bool:
-    return tree.opsets.get(domain, 0) > (newest_version(domain) or 0)
 
 
 def _check_argument(formal: Outlet, fact: Fact | None) -> None:

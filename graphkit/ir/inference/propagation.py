@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from graphkit.errors import GraphError
 from graphkit.ir.core import mutations, ordering
+from graphkit.ir.core.forward import Graph, Node, Outlet
+from graphkit.ir.core.tree import Tree
 from graphkit.ir.inference.node_facts import Evaluation, check_body_inputs, describe_failure
 from graphkit.ops import UNKNOWN, Fact
 from graphkit.types import ValueType, fill_gaps, refines, shape_of, types_conflict, with_shape
-
-if TYPE_CHECKING:
-    from graphkit.ir.core.tree import Tree
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
 
 Types = Sequence[ValueType | None]
 
@@ -75,7 +71,7 @@ def _drain(graph: Graph, until: Node | None = None) -> None:
         with contextlib.suppress(GraphError):
             ordering.sort(graph)
     if nodes.is_sorted:
-        while (node := nodes._next_stale(until)) is not None:
+        while (node := nodes._next_stale(graph._tree.journal, until)) is not None:
             _update(node)
         return
     # Types around a cycle need not settle, so make a single pass.
@@ -87,29 +83,24 @@ def _drain(graph: Graph, until: Node | None = None) -> None:
 def _update(node: Node) -> None:
     tree = node.graph._tree
     inputs = [None if value is None else value._fact for value in node._inputs]
-    tree.record(_restore_basis, node, node._basis)
     if node._subgraphs and node._basis is not None and _all_typed(inputs):
         _loosen_body_inputs(node, node._basis, _types(inputs))
     facts: Sequence[Fact]
     try:
         facts = Evaluation(node).node(node, inputs, node._attrs, _infer_body)
-        tree.failed.pop(node, None)
+        if tree.failed:
+            tree.drop(tree.failed, node)
     except GraphError as error:
         facts = [UNKNOWN] * len(node._outputs)
-        tree.failed[node] = describe_failure(node, inputs, error)
+        tree.put(tree.failed, node, describe_failure(node, inputs, error))
     else:
-        _review_declarations(node, inputs, facts)
+        _review_declarations(tree, node, inputs, facts)
     for subgraph in node._subgraphs:
         _drain(subgraph)
-    node._stale = False
     for value, fact in zip(node._outputs, facts, strict=True):
         if value is not None:
             mutations.set_fact(value, fact)
-
-
-def _restore_basis(node: Node, basis: Basis | None) -> None:
-    node._basis = basis
-    mutations.mark_stale(node)
+    tree.set(node, "_stale", False)
 
 
 def _infer_body(body: Any, types: Types) -> Types:
@@ -124,21 +115,19 @@ def _types(facts: Sequence[Fact | None]) -> Types:
     return [None if fact is None else fact.type for fact in facts]
 
 
-def _review_declarations(node: Node, inputs: Sequence[Fact | None], facts: Sequence[Fact]) -> None:
+def _review_declarations(
+    tree: Tree, node: Node, inputs: Sequence[Fact | None], facts: Sequence[Fact]
+) -> None:
     """Drop or refine the declared types of a node's outputs if an edit has outdated them."""
-    declared = [value is not None and value._declared is not None for value in node._outputs]
-    if not (any(declared) or node._subgraphs):
-        node._basis = None
-        return
-    if not _all_typed(inputs):
-        return
-    before, now = node._basis, Basis(_types(inputs), _types(facts))
-    node._basis = now
-    if before is None or before == now:
-        return
-    for index, value in enumerate(node._outputs):
-        if value is not None and value._declared is not None:
-            mutations.set_declared(value, _surviving(value._declared, index, before, now))
+    before, now = node._basis, None
+    if node._subgraphs or any(v is not None and v._declared is not None for v in node._outputs):
+        now = Basis(_types(inputs), _types(facts)) if _all_typed(inputs) else before
+    if before is not None and now is not None and before != now:
+        for index, value in enumerate(node._outputs):
+            if value is not None and value._declared is not None:
+                mutations.set_declared(value, _surviving(value._declared, index, before, now))
+    if now is not before:
+        tree.set(node, "_basis", now)
 
 
 def _surviving(declared: ValueType, index: int, before: Basis, now: Basis) -> ValueType | None:
