@@ -1,6 +1,6 @@
 """Reads and writes models: binary, text and external data."""
 
-from graphkit.formats.binary.name_references import mentioned_values
+from graphkit.formats.binary.name_references import values_named_by_extras
 from graphkit.formats.binary.portable import check_portable
 from graphkit.formats.binary.reader import function_from_proto
 from graphkit.formats.binary.versions import ir_version_of
@@ -23,7 +23,6 @@ __all__ = [
     "function_from_proto",
     "ir_version_of",
     "load_module",
-    "mentioned_values",
     "module_to_proto",
     "module_to_text",
     "node_to_proto",
@@ -35,4 +34,5 @@ __all__ = [
     "parse_nodes",
     "parse_tensor",
     "save_module",
+    "values_named_by_extras",
 ]

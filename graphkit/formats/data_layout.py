@@ -12,13 +12,7 @@ import attrs
 
 from graphkit.errors import GraphError
 from graphkit.formats.binary import wire
-from graphkit.formats.binary.tensors import (
-    Contents,
-    external_origin,
-    loaded_reference,
-    reference_to,
-    stored_form,
-)
+from graphkit.formats.binary.tensors import Contents, external_origin, loaded_reference, stored_form
 from graphkit.formats.external.data_files import DataFile, Region, Unresolved, location_problem
 from graphkit.formats.external.staging import is_temporary
 from graphkit.types import Tensor
@@ -43,7 +37,8 @@ class Layout:
         location = location or self.location
         if self.origin is not None:
             return loaded_reference(tensor) | {"location": location}
-        return reference_to(location, self.offsets[tensor], len(Contents(tensor)))
+        offset, length = self.offsets[tensor], len(Contents(tensor))
+        return {"location": location, "offset": str(offset), "length": str(length)}
 
     def write(self, file: BinaryIO) -> None:
         """Write the data file."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import os
 import stat
@@ -9,16 +10,15 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import onnx
-from google.protobuf import json_format, text_format
 
 from graphkit.errors import LoadError, suggest
 from graphkit.formats import sniffing
-from graphkit.formats.binary import wire
 from graphkit.formats.binary.reader import Reader, as_load_errors
 from graphkit.formats.binary.scanner import scan_model
 from graphkit.formats.external.data_files import DataFolder
-from graphkit.formats.sniffing import Format
+from graphkit.formats.sniffing import file_name
 from graphkit.formats.text import parser
+from graphkit.formats.text.messages import parse_message
 from graphkit.ir import Module
 from graphkit.ops import Registry
 
@@ -44,34 +44,9 @@ def parse_module(text: str, registry: Registry | None = None) -> Module:
         return Reader(DataFolder(None, may_defer=True)).model(parser.model(text), registry)
 
 
-def parse_message(text: str, format: Format) -> onnx.ModelProto:
-    """The message for a model in one of the text formats."""
-    if format == Format.TEXT:
-        return parser.model(text)
-    message = onnx.ModelProto()
-    try:
-        if format == Format.JSON:
-            json_format.Parse(text, message, max_recursion_depth=wire.MAX_MESSAGE_DEPTH + 1)
-        else:
-            text_format.Parse(text, message)
-    except (json_format.Error, text_format.Error, ValueError, TypeError, OverflowError) as error:
-        detail = str(error).split("\n")[0][:400]
-        raise LoadError(f"It is not an ONNX model in {format.value} form: {detail}") from None
-    return message
-
-
-def file_name(file: object) -> str | None:
-    """The path of an open file, if it has one."""
-    is_file = hasattr(file, "read") or hasattr(file, "write")
-    name = getattr(file, "name", None) if is_file else None
-    return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else None
-
-
 def _load(source: Any, registry: Registry | None) -> Module:
     if isinstance(source, onnx.ModelProto):
-        scratch = onnx.ModelProto()
-        scratch.CopyFrom(source)
-        return Reader(DataFolder(None)).model(scratch, registry)
+        return Reader(DataFolder(None)).model(copy.deepcopy(source), registry)
     if isinstance(source, str | os.PathLike):
         path = _existing_file(os.fsdecode(source))
         with path.open("rb") as file:
@@ -93,7 +68,7 @@ def _read(file: Any, path: Path | None, registry: Registry | None) -> Module:
     head = file.read(sniffing.HEAD_BYTES)
     size = file.seek(0, os.SEEK_END) - start
     file.seek(start)
-    sniffing.refuse_strangers(head)
+    sniffing.refuse_other_formats(head)
     if sniffing.is_text(head, sniffing.format_for_suffix(path or "")):
         text = sniffing.decode(file.read())
         message = parse_message(text, sniffing.format_of_text(text))

@@ -16,9 +16,8 @@ from graphkit.formats.binary.writer import Writer, check_size
 from graphkit.formats.data_layout import Layout, plan_layout
 from graphkit.formats.external.data_files import hub_blobs
 from graphkit.formats.external.staging import Staging
-from graphkit.formats.loading import file_name
-from graphkit.formats.lossless import render
-from graphkit.formats.sniffing import Format, format_for_suffix
+from graphkit.formats.sniffing import Format, file_name, format_for_suffix
+from graphkit.formats.text.messages import render
 from graphkit.ir import Module
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import enum
+import json
+import os
 import re
 from pathlib import PurePath
 
@@ -27,7 +28,7 @@ _SUFFIXES = {
     **dict.fromkeys([".textproto", ".txtpb", ".prototxt", ".pbtxt"], Format.TEXTPROTO),
 }
 _EXPORT = "Export the model to ONNX first."
-_STRANGERS = {
+_OTHER_FORMATS = {
     rb"version https://git-lfs": (
         "a Git LFS pointer, not the model itself. Run `git lfs pull`, or download the file."
     ),
@@ -48,14 +49,7 @@ _STRANGERS = {
     rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]": "compressed. Unpack it first.",
     rb"\0{16}": "full of zeros, as after a download or copy that failed.",
 }
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _COMMENTS = re.compile(r"(?:\s+|#[^\n]*)*")
 _TEXTPROTO_START = re.compile(r"\w+\s*[:{]")
 
@@ -65,33 +59,38 @@ def format_for_suffix(name: str | PurePath) -> Format:
     return _SUFFIXES.get(PurePath(name).suffix.lower(), Format.BINARY)
 
 
-def refuse_strangers(head: bytes) -> None:
+def file_name(file: object) -> str | None:
+    """The path of an open file, if it has one."""
+    is_file = hasattr(file, "read") or hasattr(file, "write")
+    name = getattr(file, "name", None) if is_file else None
+    return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else None
+
+
+def refuse_other_formats(head: bytes) -> None:
     """Raise, naming what the file is, if it is something that people mistake for a model."""
     if not head:
         raise LoadError("It is empty.")
-    for signature, description in _STRANGERS.items():
+    for signature, description in _OTHER_FORMATS.items():
         if re.match(signature, head, re.DOTALL):
             raise LoadError(f"It is {description}")
 
 
 def is_text(head: bytes, suggested: Format) -> bool:
     """Whether a file is text. The contents decide, so that a wrong suffix does no harm."""
-    if _encoding(head) != "utf-8":
-        return True
+    start = head.decode(json.detect_encoding(head), "replace")
     # A binary model nearly always starts with its IR version, whose tag is a control character.
-    return not _CONTROL_CHARACTER.search(head[: 64 if suggested == Format.BINARY else 1])
+    return not _CONTROL_CHARACTER.search(start[: 64 if suggested == Format.BINARY else 1])
 
 
 def decode(data: bytes) -> str:
     """A text file's contents, with its line ends as "\\n"."""
-    encoding = _encoding(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise LoadError(
             f"It is neither a binary model nor text in {error.encoding.upper()}: line {line} has "
-            f"the byte 0x{data[error.start]:02x}. If it is text, save it as UTF-8."
+            f"the byte 0x{error.object[error.start]:02x}. If it is text, save it as UTF-8."
         ) from None
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
@@ -103,12 +102,3 @@ def format_of_text(text: str) -> Format:
     if text.startswith("{", start):
         return Format.JSON
     return Format.TEXTPROTO if _TEXTPROTO_START.match(text, start) else Format.TEXT
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    if re.match(rb"([\t-\r -~]\0){2}", head):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[\t-\r -~]){2}", head) else "utf-8"

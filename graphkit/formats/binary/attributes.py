@@ -37,14 +37,21 @@ class AttributeReader:
     """Reads the attributes of one file. Exporters repeat themselves, so equal ones are shared."""
 
     def __init__(self, tensors: TensorReader) -> None:
-        self._tensors = tensors
+        self._readers: dict[AttrKind, Callable[[Any], Any]] = {
+            AttrKind.INT: int,
+            AttrKind.FLOAT: float,
+            AttrKind.STRING: text_or_bytes,
+            AttrKind.TENSOR: tensors.dense,
+            AttrKind.SPARSE_TENSOR: tensors.sparse,
+            AttrKind.TYPE_PROTO: _whole_type,
+        }
         self._seen: dict[bytes, tuple[str, Any, Kept]] = {}
 
     def read_all(self, messages: Any, body: BodyReader) -> tuple[dict[str, Any], dict[str, Kept]]:
         """The stored values of some attributes, and what else the file said about them."""
         values: dict[str, Any] = {}
         extras: dict[str, Kept] = {}
-        for message in messages:
+        for message in messages[:]:
             kind = message.type
             if kind in _SHARED_KINDS or (
                 kind == AttrKind.TENSOR and math.prod(message.t.dims) <= _SHARED_TENSOR_SIZE
@@ -73,26 +80,16 @@ class AttributeReader:
         else:
             kind = attribute_kind(message)
             field = ATTRIBUTE_FIELDS[kind]
-            value = self._value(kind, getattr(message, field), body)
+            read, held = (
+                self._readers.get(ITEM_KINDS.get(kind, kind), body),
+                getattr(message, field),
+            )
+            value = AttrList(map(read, held), kind) if kind in ITEM_KINDS else read(held)
             if kind in headers.PART_FIELDS:
                 return name, value, keep_rest(message, headers.attribute_fields(name, value), field)
         if encoded == headers.plain_attribute(name, value):
             return name, value, NOTHING_KEPT
         return name, value, keep_rest(message, headers.attribute_fields(name, value))
-
-    def _value(self, kind: AttrKind, field: Any, body: BodyReader) -> Any:
-        readers: dict[AttrKind, Callable[[Any], Any]] = {
-            AttrKind.INT: int,
-            AttrKind.FLOAT: float,
-            AttrKind.STRING: text_or_bytes,
-            AttrKind.TENSOR: self._tensors.dense,
-            AttrKind.SPARSE_TENSOR: self._tensors.sparse,
-            AttrKind.TYPE_PROTO: _whole_type,
-            AttrKind.GRAPH: body,
-        }
-        if kind in ITEM_KINDS:
-            return AttrList(map(readers[ITEM_KINDS[kind]], field), kind)
-        return readers[kind](field)
 
 
 def attribute_kind(message: onnx.AttributeProto) -> AttrKind:

@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 import attrs
 
 from graphkit.formats.binary import wire
-from graphkit.ir.core.annotated import Annotated
 from graphkit.types import ValueType
 
 Kept: TypeAlias = Mapping[int, tuple[bytes, bytes]]
@@ -24,6 +23,8 @@ NOTHING_KEPT: Kept = {}
 
 def keep(in_file: Mapping[int, bytes], own: Mapping[int, bytes]) -> Kept:
     """The differences between a file's fields and graphkit's own encoding of them."""
+    if in_file == own:
+        return NOTHING_KEPT
     pairs = {n: (own.get(n, b""), in_file.get(n, b"")) for n in sorted({*in_file, *own})}
     return {n: pair for n, pair in pairs.items() if pair[0] != pair[1]} or NOTHING_KEPT
 
@@ -43,32 +44,9 @@ def restore(own: wire.Fields, kept: Kept) -> wire.Fields:
     return own
 
 
-def read_metadata(message: Any) -> dict[str, str]:
-    """A message's metadata. Of two entries with one key, the later counts."""
-    return {wire.decode_text(e.key): wire.decode_text(e.value) for e in message.metadata_props}
-
-
-def read_annotations(target: Annotated, message: Any) -> None:
-    """Give something that has none yet a message's doc string and metadata."""
-    if message.doc_string and not target._doc:
-        target._doc = wire.decode_text(message.doc_string)
-    if message.metadata_props and not target._metadata:
-        target._metadata = read_metadata(message)
-
-
-def annotation_fields(source: Annotated, doc_field: int, metadata_field: int) -> wire.Fields:
-    """The fields for a doc string and metadata."""
-    fields = {}
-    if source._doc:
-        fields[doc_field] = wire.text(doc_field, source._doc)
-    if source._metadata:
-        fields[metadata_field] = wire.entries(metadata_field, source._metadata)
-    return fields
-
-
 @attrs.frozen
 class Entry:
-    """One mention of a value among a graph's inputs, outputs or value info."""
+    """One listing of a value among a graph's inputs, outputs or value info."""
 
     rank: int
     kept: Kept
@@ -129,9 +107,5 @@ class ModelExtras:
     """The IR versions that the contents called for, whatever the file stated."""
 
 
-NEW_VALUE, NEW_NODE, NEW_GRAPH, NEW_MODEL = (
-    ValueExtras(),
-    NodeExtras(),
-    GraphExtras(),
-    ModelExtras(),
-)
+NEW_VALUE, NEW_NODE = ValueExtras(), NodeExtras()
+NEW_GRAPH, NEW_MODEL = GraphExtras(), ModelExtras()

@@ -3,95 +3,74 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import onnx
 
-from graphkit.formats.binary import tensors, wire
-from graphkit.formats.binary.extras import annotation_fields
-from graphkit.ir import Function, Graph, Module, Node, Outlet
-from graphkit.ops import AttrKind, AttrRef, kind_of
-from graphkit.ops.schema.attribute_proto import write_attribute
+from graphkit.formats.binary import wire
+from graphkit.formats.binary.wire import ATTRIBUTE, FUNCTION, GRAPH, MODEL, NODE, OPSET, VALUE_INFO
+from graphkit.ir import Function, Graph, Module
+from graphkit.ir.doors.stored import NodeRecord, ValueRecord
+from graphkit.ops import AttrRef, kind_of
+from graphkit.ops.schema.attribute_proto import ATTRIBUTE_FIELDS, write_attribute
 from graphkit.types import ValueType
 from graphkit.types.proto import type_to_proto
 
-INFO_NAME, INFO_TYPE = 1, 2
-NODE_NAME, NODE_OP_TYPE, NODE_DEVICES = 3, 4, 10
-GRAPH_QUANTIZATION = 14
-MODEL_TRAINING = 20
-
 PART_FIELDS = {
-    AttrKind.TENSOR: 5,
-    AttrKind.GRAPH: 6,
-    AttrKind.TENSORS: 10,
-    AttrKind.GRAPHS: 11,
-    AttrKind.SPARSE_TENSOR: 22,
-    AttrKind.SPARSE_TENSORS: 23,
+    kind: getattr(ATTRIBUTE, field)
+    for kind, field in ATTRIBUTE_FIELDS.items()
+    if "TENSOR" in kind.name or "GRAPH" in kind.name
 }
 """The attribute kinds whose values are encoded on their own, with the fields that hold them."""
 
 
 def model_fields(module: Module, ir_version: int) -> wire.Fields:
     """A ModelProto without its graph and functions."""
-    return {
-        1: wire.integer(1, ir_version),
-        2: wire.text(2, module._producer_name),
-        3: wire.text(3, module._producer_version),
-        4: wire.text(4, module._domain),
-        5: wire.integer(5, module._model_version) if module._model_version else b"",
-        8: _opsets(8, module._graph._tree.opsets),
-        **annotation_fields(module, 6, 14),
-    }
+    names = ("producer_name", "producer_version", "domain", "model_version")
+    header = {name: getattr(module, name) for name in names}
+    return _fields(MODEL, module, ir_version=ir_version, **header) | _opsets(MODEL, module.graph)
 
 
 def graph_fields(graph: Graph, name: str) -> wire.Fields:
     """A GraphProto without its nodes and values."""
-    return {2: wire.text(2, name), **annotation_fields(graph, 10, 16)}
+    return _fields(GRAPH, graph, name=name)
 
 
 def function_fields(function: Function) -> wire.Fields:
     """A FunctionProto without its nodes, values and attribute defaults."""
-    bare = [name for name, default in function._attrs.items() if default is None]
+    bare = [name for name, default in function.attrs.items() if default is None]
     return {
-        1: wire.text(1, function._name),
-        6: b"".join(wire.text(6, name) for name in bare),
-        9: _opsets(9, function._tree.opsets),
-        10: wire.delimited(10, wire.encode_text(function._domain)),
-        13: wire.text(13, function._overload),
-        **annotation_fields(function, 8, 14),
+        **_fields(FUNCTION, function, name=function.name, overload=function.overload),
+        **_opsets(FUNCTION, function),
+        FUNCTION.attribute: b"".join(wire.text(FUNCTION.attribute, name) for name in bare),
+        FUNCTION.domain: wire.text(FUNCTION.domain, function.domain),
     }
 
 
-def node_fields(node: Node) -> wire.Fields:
-    """A NodeProto without its name, operator, wiring and attributes."""
-    return {
-        7: wire.text(7, node._domain),
-        8: wire.text(8, node._overload),
-        **annotation_fields(node, 6, 9),
-    }
+def node_fields(node: NodeRecord) -> wire.Fields:
+    """A NodeProto without its name, wiring and attributes."""
+    return _fields(NODE, node, op_type=node.op_type, domain=node.domain, overload=node.overload)
 
 
-def info_fields(value: Outlet, type_: ValueType | None) -> wire.Fields:
+def info_fields(value: ValueRecord, type_: ValueType | None) -> wire.Fields:
     """A ValueInfoProto without its name."""
-    fields = annotation_fields(value, 3, 4)
+    fields = _fields(VALUE_INFO, value) if value.doc or value.metadata else {}
     if type_ is not None:
-        fields[INFO_TYPE] = _type_field(type_)
+        fields[VALUE_INFO.type] = _type_field(type_)
     return fields
 
 
-def initializer_fields(value: Outlet, name: str) -> wire.Fields:
+def initializer_fields(value: ValueRecord, name: str) -> wire.Fields:
     """The fields of a TensorProto that describe its value."""
-    fields = annotation_fields(value, tensors.DOC, tensors.METADATA)
-    fields[tensors.NAME] = wire.text(tensors.NAME, name)
-    return fields
+    return _fields(wire.TENSOR, value, name=name)
 
 
 def attribute_fields(name: str, value: Any) -> wire.Fields:
     """An AttributeProto without its tensors or graphs."""
     kind = kind_of(value)
     if kind in PART_FIELDS and not isinstance(value, AttrRef):
-        return {1: wire.text(1, name), 20: wire.integer(20, kind)}
+        return wire.encode(ATTRIBUTE, name=name, type=kind)
     return wire.split(plain_attribute(name, value))
 
 
@@ -102,15 +81,20 @@ def plain_attribute(name: str, value: Any) -> bytes:
     return message.SerializeToString()
 
 
+def _fields(
+    numbers: SimpleNamespace, part: Module | Graph | NodeRecord | ValueRecord, **values: str | int
+) -> wire.Fields:
+    return wire.encode(numbers, doc_string=part.doc, metadata_props=part.metadata, **values)
+
+
 @functools.lru_cache(maxsize=4096)
 def _type_field(type_: ValueType) -> bytes:
-    return wire.delimited(INFO_TYPE, type_to_proto(type_).SerializeToString())
+    return wire.delimited(VALUE_INFO.type, type_to_proto(type_).SerializeToString())
 
 
-def _opsets(number: int, opsets: Mapping[str, int]) -> bytes:
-    return b"".join(
-        wire.delimited(
-            number, wire.delimited(1, wire.encode_text(domain)) + wire.integer(2, version)
-        )
-        for domain, version in opsets.items()
+def _opsets(numbers: SimpleNamespace, root: Graph) -> wire.Fields:
+    opsets = (
+        wire.text(OPSET.domain, opset.domain) + wire.integer(OPSET.version, opset.version)
+        for opset in root.opsets
     )
+    return {numbers.opset_import: wire.repeated(numbers.opset_import, opsets)}

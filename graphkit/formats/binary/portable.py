@@ -8,7 +8,7 @@ from graphkit.errors import GraphError
 from graphkit.formats.binary import wire
 from graphkit.formats.binary.writer import Writer, check_size, placeholders
 from graphkit.ir import Module
-from graphkit.ir.inference.node_facts import MAX_CALL_DEPTH
+from graphkit.ir.doors.looking import MAX_CALL_DEPTH
 
 MAX_CHECKED_NODES = 10_000_000
 _WEIGHTS_FROM_BYTES = 64 * 1024

@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import copy
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import onnx
 from google.protobuf.message import Error as ProtobufError
 
 from graphkit.errors import GraphError, LoadError
 from graphkit.formats.binary import headers, name_references, versions, wire
 from graphkit.formats.binary.attributes import AttributeReader, BodyReader, strict_text
-from graphkit.formats.binary.extras import (
-    NEW_NODE,
-    GraphExtras,
-    ModelExtras,
-    NodeExtras,
-    keep_rest,
-    read_annotations,
-)
+from graphkit.formats.binary.extras import NEW_NODE, GraphExtras, ModelExtras, NodeExtras, keep_rest
 from graphkit.formats.binary.scanner import Weights
 from graphkit.formats.binary.tensors import TensorReader, encode_tensor
 from graphkit.formats.binary.value_infos import InfoReader
+from graphkit.formats.binary.wire import decode_text, read_notes
 from graphkit.formats.external.data_files import DataFolder
 from graphkit.ir import Function, Graph, Module, Node, Outlet
-from graphkit.ir.changes import imports
-from graphkit.ir.core import mutations
+from graphkit.ir.doors import stored, unchecked
+from graphkit.ir.doors.stored import Filling, NodeRecord, RootRecord, ValueRecord
 from graphkit.ops import ONNX_DOMAIN, Registry, normalize_domain
 
 _GRAPH_PARTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
@@ -37,10 +32,8 @@ _FIRST_IR_WITH_OPSETS = 3
 
 def function_from_proto(proto: onnx.FunctionProto) -> Function:
     """The IR of a function, such as an operator's body. The message is left as it is."""
-    scratch = onnx.FunctionProto()
-    scratch.CopyFrom(proto)
     with as_load_errors():
-        return Reader(DataFolder(None)).function(scratch)
+        return Reader(DataFolder(None)).function(copy.deepcopy(proto))
 
 
 @contextlib.contextmanager
@@ -54,35 +47,6 @@ def as_load_errors() -> Iterator[None]:
         raise LoadError("It nests too deeply to be read.") from None
 
 
-@attrs.define
-class _Scope:
-    """What names mean in a graph that is being read. A name defined twice means the latest."""
-
-    graph: Graph
-    outer: _Scope | None
-    values: dict[str, Outlet] = attrs.Factory(dict)
-
-    def define(self, name: str | bytes) -> Outlet:
-        value = Outlet(wire.decode_text(name))
-        mutations.enter(self.graph, value)
-        self.values.setdefault(value._name, value)
-        return value
-
-    def refer(self, name: str | bytes) -> Outlet:
-        text = wire.decode_text(name)
-        scope: _Scope | None = self
-        while scope is not None and text not in scope.values:
-            scope = scope.outer
-        if scope is None:
-            value = self.define(text)
-            self.graph._tree.doubtful[value] = None
-            return value
-        value = scope.values[text]
-        if value._producer is None and not value.is_defined:
-            scope.graph._nodes.is_sorted = False
-        return value
-
-
 class Reader:
     """Reads the messages of one file. It takes them apart, so they must not be anyone else's."""
 
@@ -90,26 +54,36 @@ class Reader:
         self._tensors = TensorReader(folder, weights or [])
         self._attributes = AttributeReader(self._tensors)
         self._initializers_are_constant = False
-        self._node_patterns: dict[bytes, Node] = {}
-        self._mentioned: list[Outlet | None] = []
+        self._shared_fields: dict[bytes, NodeRecord] = {}
+        self._referred_to: list[Outlet | None] = []
 
     def model(self, message: onnx.ModelProto, registry: Registry | None) -> Module:
         """A whole model."""
         if not message.HasField("graph"):
             raise LoadError("It holds no graph, so it is truncated or is not an ONNX model.")
-        module = _model_header(message)
+        ir_version = message.ir_version if message.ir_version > 0 else None
+        module = Module(
+            producer_name=decode_text(message.producer_name),
+            producer_version=decode_text(message.producer_version),
+            domain=decode_text(message.domain),
+            model_version=message.model_version,
+            ir_version=ir_version,
+        )
+        stored.annotate(module, *read_notes(message))
         self._initializers_are_constant = 0 < message.ir_version < versions.FREE_INITIALIZERS
-        graph = module._graph = Graph(wire.decode_text(message.graph.name), registry=registry)
-        imports.set_opsets(graph._tree, _model_opsets(message))
-        self.fill(graph, message.graph)
-        for function in map(self.function, message.functions):
-            _register(function, graph)
+        implied = {ONNX_DOMAIN: 1} if 0 < message.ir_version < _FIRST_IR_WITH_OPSETS else {}
+        module.graph.name = decode_text(message.graph.name)
+        root = RootRecord(_opsets(message) or implied, registry)
+        self._graph(Filling(module.graph, root), message.graph)
+        for function in message.functions:
+            stored.add_function(module, self.function(function))
         if message.training_info:
-            name_references.remember_names(graph._names.values())
+            name_references.remember_names(stored.values(module.graph))
             self._embed_training_data(message)
         own = headers.model_fields(module, message.ir_version)
         kept = keep_rest(message, own, "graph", "functions")
-        module._extras = ModelExtras(kept, module._ir_version, versions.needed_versions(module))
+        needs = versions.needed_versions(module)
+        stored.annotate(module, extras=ModelExtras(kept, ir_version, needs))
         return module
 
     def function(self, message: onnx.FunctionProto) -> Function:
@@ -120,148 +94,128 @@ class Reader:
             [strict_text(name, "attribute name") for name in message.attribute],
             overload=strict_text(message.overload, "overload"),
         )
-        function._states_opset = True
-        imports.set_opsets(function._tree, _opsets(message))
-        read_annotations(function, message)
+        filling = Filling(function, RootRecord(_opsets(message)))
+        stored.annotate(function, *read_notes(message))
         defaults, attributes = self._attributes.read_all(message.attribute_proto, self.loose_graph)
-        function._attrs |= defaults
-        scope, infos = _Scope(function, None), InfoReader(function)
-        mutations.splice_inputs(function, 0, 0, [scope.define(name) for name in message.input])
-        self._nodes(scope, message.node)
-        mutations.splice_outputs(function, 0, 0, [scope.refer(name) for name in message.output])
-        self._describe(scope, infos, message.value_info)
+        unchecked.set_defaults(function, {**function.attrs, **defaults})
+        filling.set_inputs([filling.define(decode_text(name)) for name in message.input])
+        self._nodes(filling, message.node)
+        filling.finish([filling.refer(decode_text(name)) for name in message.output])
+        infos = InfoReader(filling)
+        self._describe(infos, message.value_info)
         kept = keep_rest(message, headers.function_fields(function), *_FUNCTION_PARTS)
-        function._extras = GraphExtras(kept, tuple(infos.foreign["infos"]), attributes=attributes)
+        extras = GraphExtras(kept, tuple(infos.foreign["infos"]), attributes=attributes)
+        stored.annotate(function, extras=extras)
         return function
 
     def loose_graph(self, message: onnx.GraphProto) -> Graph:
         """A graph outside any model, which will take its opsets and outer values from one."""
-        graph = self.fill(Graph(wire.decode_text(message.name)), message)
-        for node in graph.all_nodes():
-            graph._tree.import_domain(node._domain, node._op_type)
+        graph = self._graph(Filling(Graph(decode_text(message.name))), message)
+        stored.leave_opsets_open(graph)
         return graph
 
     def loose_node(self, message: onnx.NodeProto) -> Node:
         """A node outside any graph, wired by name."""
-        inputs, outputs = (
-            [Outlet(name) if name else None for name in names]
-            for names in (message.input, message.output)
-        )
-        return self._node(message, inputs, outputs, self.loose_graph)
+        inputs = [Outlet(name) if name else None for name in message.input]
+        outputs = [Outlet(name) if name else None for name in message.output]
+        return stored.loose_node(self._node(message, inputs, outputs, self.loose_graph))
 
     def loose_attribute(self, message: onnx.AttributeProto) -> tuple[str, Any]:
         """The name and stored value of an attribute outside any node."""
         return self._attributes.read_all([message], self.loose_graph)[0].popitem()
 
-    def fill(self, graph: Graph, message: onnx.GraphProto, outer: _Scope | None = None) -> Graph:
-        """Read a message into an empty graph."""
-        scope, infos = _Scope(graph, outer), InfoReader(graph)
-        read_annotations(graph, message)
-        inputs = [scope.define(info.name) for info in message.input]
-        self._initializers(scope, message)
-        listed = inputs
-        if self._initializers_are_constant:
-            listed = [value for value in inputs if value._tensor is None]
-        mutations.splice_inputs(graph, 0, 0, listed)
-        self._nodes(scope, message.node)
-        outputs = [scope.refer(info.name) for info in message.output]
-        mutations.splice_outputs(graph, 0, 0, outputs)
+    def _graph(self, filling: Filling, message: onnx.GraphProto) -> Graph:
+        stored.annotate(filling.graph, *read_notes(message))
+        inputs = [filling.define(decode_text(info.name)) for info in message.input]
+        for dense in message.initializer:
+            _initialize(filling, dense.name, read_notes(dense), self._tensors.dense(dense))
+        for sparse in message.sparse_initializer:
+            labels = sparse.values
+            _initialize(filling, labels.name, read_notes(labels), self._tensors.sparse(sparse))
+        hides_constants = self._initializers_are_constant
+        filling.set_inputs([v for v in inputs if not (hides_constants and v.initializer)])
+        self._nodes(filling, message.node)
+        outputs = [filling.refer(decode_text(info.name)) for info in message.output]
+        graph, infos = filling.finish(outputs), InfoReader(filling)
         infos.add("inputs", message.input, inputs)
         infos.add("outputs", message.output, outputs)
         annotated = {annotation.tensor_name for annotation in message.quantization_annotation}
         if annotated:
-            self._mentioned += graph._names.values()
-        self._describe(scope, infos, message.value_info)
-        graph._extras = GraphExtras(
-            keep_rest(message, headers.graph_fields(graph, graph._name), *_GRAPH_PARTS),
+            self._referred_to += stored.values(graph)
+        self._describe(infos, message.value_info)
+        extras = GraphExtras(
+            keep_rest(message, headers.graph_fields(graph, graph.name), *_GRAPH_PARTS),
             tuple(infos.foreign["infos"]),
             tuple(infos.foreign["outputs"]),
-            frozenset(annotated & scope.values.keys()),
+            frozenset(annotated & filling.values.keys()),
         )
+        stored.annotate(graph, extras=extras)
         return graph
 
-    def _describe(self, scope: _Scope, infos: InfoReader, messages: Any) -> None:
-        values = [scope.values.get(wire.decode_text(info.name)) for info in messages]
-        infos.add("infos", messages, values)
+    def _describe(self, infos: InfoReader, messages: Any) -> None:
+        values = infos.filling.values
+        infos.add("infos", messages, (values.get(decode_text(info.name)) for info in messages))
         infos.finish(self._initializers_are_constant)
-        if scope.outer is None:
-            name_references.remember_names(self._mentioned)
-            self._mentioned = []
+        if infos.filling.graph.parent is None:
+            name_references.remember_names(self._referred_to)
+            self._referred_to = []
 
-    def _initializers(self, scope: _Scope, graph: onnx.GraphProto) -> None:
-        dense = [(each, each, self._tensors.dense) for each in graph.initializer]
-        sparse = [(each.values, each, self._tensors.sparse) for each in graph.sparse_initializer]
-        described: list[tuple[onnx.TensorProto, Any, Any]] = [*dense, *sparse]
-        for labels, message, read in described:
-            value = scope.values.get(wire.decode_text(labels.name))
-            if value is None or value._tensor is not None:
-                value = scope.define(labels.name)
-            read_annotations(value, labels)
-            mutations.set_initializer(value, read(message))
-
-    def _nodes(self, scope: _Scope, repeated: Any) -> None:
-        graph, messages = scope.graph, list(repeated)
-
+    def _nodes(self, filling: Filling, messages: Any) -> None:
         def subgraph(body: onnx.GraphProto) -> Graph:
-            return self.fill(graph._new_subgraph(wire.decode_text(body.name)), body, scope)
+            return self._graph(filling.subgraph(decode_text(body.name)), body)
 
         # Outputs come first, so that a node out of order never reads an outer namesake instead.
-        produced = [
-            [scope.define(name) if name else None for name in message.output]
-            for message in messages
-        ]
-        for message, outputs in zip(messages, produced, strict=True):
-            inputs = [scope.refer(name) if name else None for name in message.input]
-            mutations.insert_node(graph, self._node(message, inputs, outputs, subgraph))
-            if graph._duplicates:
-                scope.values.update((v._name, v) for v in outputs if v is not None)
+        # They wait in one list: a list for each node would keep the cycle collector busy.
+        produced: list[Outlet | None] = []
+        counts = []
+        for message in messages:
+            counts.append(len(names := message.output[:]))
+            produced += [filling.define(decode_text(name)) if name else None for name in names]
+        for message, count, end in zip(messages, counts, itertools.accumulate(counts), strict=True):
+            inputs = [filling.refer(decode_text(n)) if n else None for n in message.input[:]]
+            filling.add_node(self._node(message, inputs, produced[end - count : end], subgraph))
 
     def _node(
         self,
         message: onnx.NodeProto,
-        inputs: Sequence[Outlet | None],
-        outputs: Sequence[Outlet | None],
+        inputs: list[Outlet | None],
+        outputs: list[Outlet | None],
         body: BodyReader,
-    ) -> Node:
-        name, op_type = wire.decode_text(message.name), strict_text(message.op_type, "operator")
+    ) -> NodeRecord:
+        name, op_type = decode_text(message.name), strict_text(message.op_type, "operator")
         try:
             values, attributes = self._attributes.read_all(message.attribute, body)
         except LoadError as error:
             raise LoadError(f"In node {name or op_type!r}: {error}") from None
-        like = self._node_pattern(message, name, op_type)
-        node = Node._wired(op_type, like._domain, name, list(inputs), list(outputs), values)
-        node._overload = like._overload
-        node._annotate_like(like)
+        shared = self._shared(message, name)
+        extras = shared.extras
+        if extras is not None and wire.NODE.device_configurations in extras.kept:
+            self._referred_to += [*inputs, *outputs]
         if attributes:
-            node._extras = NodeExtras((like._extras or NEW_NODE).kept, attributes)
-        if like._extras is not None and headers.NODE_DEVICES in like._extras.kept:
-            self._mentioned += [*inputs, *outputs]
-        return node
+            extras = NodeExtras((extras or NEW_NODE).kept, attributes)
+        return NodeRecord(shared.op_type, name, inputs, outputs, values, *shared[5:-1], extras)
 
-    def _node_pattern(self, message: onnx.NodeProto, name: str, op_type: str) -> Node:
-        """A blank node with the message's rarer fields, which most nodes of a file share."""
+    def _shared(self, message: onnx.NodeProto, name: str) -> NodeRecord:
+        """A record of the message's operator and rarer fields, which many nodes have in common."""
         clear = message.ClearField
         clear("input")
         clear("output")
         clear("attribute")
         if name:
             clear("name")
-        if op_type:
-            clear("op_type")
         rest = message.SerializeToString()
-        if rest not in self._node_patterns:
+        if rest not in self._shared_fields:
             domain = normalize_domain(strict_text(message.domain, "domain"))
-            like = self._node_patterns[rest] = Node._wired("", domain, "", [], [], {})
-            like._overload = strict_text(message.overload, "overload")
-            read_annotations(like, message)
-            if kept := keep_rest(message, headers.node_fields(like)):
-                like._extras = NodeExtras(kept)
-        return self._node_patterns[rest]
+            overload, op_type = strict_text(message.overload, "overload"), message.op_type
+            record = NodeRecord(op_type, "", (), (), {}, "", domain, overload, *read_notes(message))
+            kept = keep_rest(message, headers.node_fields(record))
+            self._shared_fields[rest] = record._replace(extras=NodeExtras(kept)) if kept else record
+        return self._shared_fields[rest]
 
     def _embed_training_data(self, model: onnx.ModelProto) -> None:
         """Training info is kept as bytes, so it must not refer to files that a save replaces."""
         roots = [g for info in model.training_info for g in (info.initialization, info.algorithm)]
-        for graph in (graph for root in roots for graph in name_references.graphs_within(root)):
+        for graph in name_references.graphs_within(*roots):
             in_nodes = [t for n in graph.node for a in n.attribute for t in (a.t, *a.tensors)]
             for message in (*graph.initializer, *in_nodes):
                 if message.data_location == onnx.TensorProto.EXTERNAL:
@@ -269,22 +223,11 @@ class Reader:
                     message.ParseFromString(wire.join(encode_tensor(tensor, None)))
 
 
-def _model_header(message: onnx.ModelProto) -> Module:
-    module = Module(
-        producer_name=wire.decode_text(message.producer_name),
-        producer_version=wire.decode_text(message.producer_version),
-        domain=wire.decode_text(message.domain),
-        model_version=message.model_version,
-    )
-    module._ir_version = message.ir_version if message.ir_version > 0 else None
-    read_annotations(module, message)
-    return module
-
-
-def _model_opsets(message: onnx.ModelProto) -> dict[str, int]:
-    if not message.opset_import and 0 < message.ir_version < _FIRST_IR_WITH_OPSETS:
-        return {ONNX_DOMAIN: 1}
-    return _opsets(message)
+def _initialize(filling: Filling, name: str, notes: wire.Notes, tensor: Any) -> None:
+    value = filling.values.get(decode_text(name))
+    if value is None or value.initializer is not None:
+        value = filling.define(decode_text(name))
+    filling.describe(value, ValueRecord(None, tensor, *notes))
 
 
 def _opsets(message: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -294,13 +237,3 @@ def _opsets(message: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
         domain = normalize_domain(strict_text(opset.domain, "domain"))
         found[domain] = max(opset.version, found.get(domain, opset.version))
     return found
-
-
-def _register(function: Function, graph: Graph) -> None:
-    functions = graph._tree.functions
-    function._tree.host = graph._tree
-    key = function.key
-    # A second definition stays, under a key that no node calls, for check() to find.
-    while key in functions:
-        key = (*key[:2], f"{function._overload}\0{len(functions)}{key[2]}")
-    functions[key] = function

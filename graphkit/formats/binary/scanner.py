@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO, TypeAlias
+import io
+from typing import Any, BinaryIO, TypeAlias
 
+import attrs
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -19,94 +21,77 @@ Weights: TypeAlias = list[tuple[int, Array]]
 """The number of the field that held each, and its bytes."""
 
 _LARGE = 16 * 1024
-_ROUTES = {
-    "model": {7: "graph", 25: "function"},
-    "function": {7: "node"},
-    "graph": {1: "node", 5: "tensor"},
-    "node": {5: "attribute"},
-    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
-    # Packed float_data and double_data have the same bytes as raw_data.
-    "tensor": {4: "weights", 9: "weights", 10: "weights"},
-}
-_TOO_DEEP = f"It nests more than the {wire.MAX_MESSAGE_DEPTH} messages deep that protobuf can read."
-_DAMAGED = "It is damaged, or is not an ONNX model"
+_LONGEST_HEAD = 20
+_ROUTES = {"graph", "functions", "node", "initializer", "attribute", "t", "tensors", "g", "graphs"}
+"""The fields that lead to weights."""
+# Packed float_data and double_data have the same bytes as raw_data.
+_WEIGHTS = {"raw_data", "float_data", "double_data"}
 
 
 def scan_model(file: BinaryIO, size: int) -> tuple[onnx.ModelProto, Weights]:
     """The model in the next `size` bytes of a buffered file, and the weights that it refers to."""
     scanner = _Scanner(file)
-    skeleton = scanner.message("model", size, depth=0)
+    skeleton = scanner.message(onnx.ModelProto.DESCRIPTOR, size)
     try:
         return onnx.ModelProto.FromString(skeleton), scanner.weights
     except DecodeError as error:
-        too_deep = "depth" in str(error).lower()
-        raise LoadError(_TOO_DEEP if too_deep else f"{_DAMAGED}: {error}") from None
+        # Protobuf has one error for every fault, so look for one that can be named.
+        search = _Scanner(io.BytesIO(skeleton), enters_every_message=True)
+        search.message(onnx.ModelProto.DESCRIPTOR, len(skeleton))
+        raise LoadError(f"{wire.DAMAGED}: {error}") from None
 
 
+@attrs.define
 class _Scanner:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.weights: Weights = []
+    file: BinaryIO
+    enters_every_message: bool = False
+    weights: Weights = attrs.Factory(list)
 
-    def message(self, kind: str, size: int, depth: int) -> bytes:
+    def message(self, descriptor: Any, size: int, depth: int = 0) -> bytes:
         if depth > wire.MAX_MESSAGE_DEPTH:
-            raise LoadError(_TOO_DEEP)
-        routes, pieces = _ROUTES[kind], []
-        first_weight = len(self.weights)
+            raise LoadError(f"It {wire.TOO_DEEP}.")
+        pieces, first_weight, enters_all = [], len(self.weights), self.enters_every_message
         while size > 0:
-            tag, length, head = self._field_head()
+            tag, head, length = self._head()
             size -= len(head) + length
             if size < 0:
-                raise _overrun(tag, -size, depth)
-            inner = routes.get(tag >> 3) if length >= _LARGE else None
-            if inner is None:
-                pieces += [head, self._read(length)]
-            elif inner != "weights":
-                pieces.append(wire.delimited(tag >> 3, self.message(inner, length, depth + 1)))
+                raise _overrun(-size, depth == 0 and tag >> 3 in descriptor.fields_by_number)
+            matters = tag & 7 == wire.DELIMITED and (length >= _LARGE or enters_all)
+            field = descriptor.fields_by_number.get(tag >> 3) if matters else None
+            if field and field.message_type and (enters_all or field.name in _ROUTES):
+                inner = self.message(field.message_type, length, depth + 1)
+                pieces.append(wire.delimited(field.number, inner))
+            elif enters_all or not field or field.name not in _WEIGHTS:
+                pieces += [head, body := self.file.read(length)]
+                if len(body) < length:
+                    raise LoadError("It is truncated.")
             elif len(self.weights) == first_weight:
-                pieces.append(self._set_aside(tag >> 3, length))
+                pieces.append(self._set_aside(field.number, length))
             else:
-                raise LoadError(f"{_DAMAGED}: a tensor's contents are stored twice.")
+                raise LoadError(f"{wire.DAMAGED}: a tensor's contents are stored twice.")
         return b"".join(pieces)
 
-    def _field_head(self) -> tuple[int, int, bytes]:
-        """A field's tag, the number of its bytes that are yet to read, and those that were read."""
-        tag, head = self._varint()
-        kind = tag & 7
-        if kind in wire.FIXED_SIZES:
-            return tag, wire.FIXED_SIZES[kind], head
-        if kind not in (wire.VARINT, wire.DELIMITED):
-            raise LoadError(f"{_DAMAGED}: it is not valid protobuf.")
-        value, digits = self._varint()
-        return tag, value if kind == wire.DELIMITED else 0, head + digits
-
-    def _varint(self) -> tuple[int, bytes]:
-        digits = self._read(1)
-        if digits[0] < 128:
-            return digits[0], digits
-        while digits[-1] >= 128:
-            if len(digits) == 10:
-                raise LoadError(f"{_DAMAGED}: it is not valid protobuf.")
-            digits += self._read(1)
-        return wire.read_varint(digits, 0)[0], digits
-
-    def _read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        if len(data) < size:
-            raise LoadError("It is truncated.")
-        return data
+    def _head(self) -> tuple[int, bytes, int]:
+        """Read up to the next field's body. Gives its tag, the bytes read, and the body's size."""
+        ahead = self.file.read(_LONGEST_HEAD)
+        try:
+            tag, body, end = wire.read_head(ahead, 0)
+        except IndexError:
+            raise _overrun(1, len(ahead) < _LONGEST_HEAD) from None
+        self.file.seek(body - len(ahead), io.SEEK_CUR)
+        return tag, ahead[:body], end - body
 
     def _set_aside(self, number: int, size: int) -> bytes:
         # Each weight gets memory of its own: aligned, freed with it, and safe from the file's fate.
         buffer = allocate(size)
-        if self._file.readinto(buffer.data) < size:  # type: ignore[attr-defined]
+        if self.file.readinto(buffer.data) < size:  # type: ignore[attr-defined]
             raise LoadError("It is truncated.")
         buffer.flags.writeable = False
         self.weights.append((number, buffer))
         return wire.integer(SET_ASIDE_FIELD, len(self.weights) - 1)
 
 
-def _overrun(tag: int, excess: int, depth: int) -> LoadError:
-    if depth == 0 and tag >> 3 in onnx.ModelProto.DESCRIPTOR.fields_by_number:
+def _overrun(excess: int, is_at_end: bool) -> LoadError:
+    if is_at_end:
         return LoadError(f"It is truncated: at least {excess:,} bytes are missing from its end.")
-    return LoadError(f"{_DAMAGED}: it is not valid protobuf.")
+    return LoadError(f"{wire.DAMAGED}: it is not valid protobuf.")

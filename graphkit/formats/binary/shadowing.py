@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from graphkit.ir import Graph, Outlet
-from graphkit.ir.core import naming
+from graphkit.ir.doors import stored
 
 
 def unshadowed_names(root: Graph) -> dict[Outlet, str]:
@@ -11,33 +13,30 @@ def unshadowed_names(root: Graph) -> dict[Outlet, str]:
     clashing: dict[Outlet, None] = {}
     graphs = list(root.all_graphs())
     for graph in graphs[1:]:
-        read = [value for node in graph._nodes._as_list() for value in node._inputs]
-        for value in (*read, *graph._outputs):
-            if value is not None and value._graph is not graph:
+        read = [value for node in graph.nodes for value in node.inputs]
+        for value in (*read, *graph.outputs):
+            if value is not None and value.graph is not graph:
                 clashing.update(dict.fromkeys(_hiders(graph, value)))
-        if root._tree.has_baseline:
+        if stored.was_edited(root) and graph.parent is not None:
             # Runtimes choose their own order of nodes, and then refuse a name given twice.
-            for name, value in graph._names.items():
-                if value._producer is not None and naming.lookup(graph._parent, name) is not None:
+            for name, value in stored.names(graph).items():
+                if value.producer is not None and name in graph.parent:
                     clashing[value] = None
-    taken = {name for graph in graphs for name in graph._names} if clashing else set()
+    taken = {name for graph in graphs for name in stored.names(graph)} if clashing else set()
     names: dict[Outlet, str] = {}
     for value in clashing:
         number = len(names) + 1
-        while f"{value._name}_{number}" in taken:
+        while f"{value.name}_{number}" in taken:
             number += 1
-        names[value] = f"{value._name}_{number}"
+        names[value] = f"{value.name}_{number}"
         taken.add(names[value])
     return names
 
 
-def _hiders(graph: Graph, value: Outlet) -> list[Outlet]:
+def _hiders(graph: Graph | None, value: Outlet) -> Iterator[Outlet]:
     """The namesakes that a graph would find before it found an outer value."""
-    found = []
-    for scope in naming.enclosing(graph):
-        if scope is value._graph:
-            break
-        namesake = scope._names.get(value._name)
+    while graph is not None and graph is not value.graph:
+        namesake = stored.names(graph).get(value.name)
         if namesake is not None and namesake.is_defined:
-            found.append(namesake)
-    return found
+            yield namesake
+        graph = graph.parent

@@ -16,24 +16,24 @@ from graphkit.errors import GraphError, LoadError
 from graphkit.formats.binary import wire
 from graphkit.formats.binary.extras import NOTHING_KEPT, Kept, keep_rest
 from graphkit.formats.binary.scanner import SET_ASIDE_FIELD, Weights
+from graphkit.formats.binary.wire import SPARSE, TENSOR
 from graphkit.formats.external.data_files import DataFolder, Region, Unresolved
 from graphkit.types import INT64, STRING, Array, DType, SparseTensor, Tensor, as_dtype, dtype_code
 
 MAX_RANK = 64
-NAME, DOC, METADATA = 8, 12, 16
-LABEL_FIELDS = (NAME, DOC, METADATA)
+LABEL_FIELDS = (TENSOR.name, TENSOR.doc_string, TENSOR.metadata_props)
 """The fields that belong to an initializer's value rather than to its contents."""
 
-_DIMS, _DATA_TYPE, _STRING_DATA, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 1, 2, 6, 9, 13, 14
-_TYPED_FIELDS = {
-    "float_data": 4,
-    "int32_data": 5,
-    "string_data": 6,
-    "int64_data": 7,
-    "double_data": 10,
-    "uint64_data": 11,
-}
-NUMERIC_FIELDS = tuple(name for name in _TYPED_FIELDS if name != "string_data")
+NUMERIC_FIELDS = (
+    "raw_data",
+    "float_data",
+    "double_data",
+    "int32_data",
+    "int64_data",
+    "uint64_data",
+)
+_CONTENT_FIELDS = {getattr(TENSOR, name) for name in NUMERIC_FIELDS}
+_IS_EXTERNAL = wire.integer(TENSOR.data_location, onnx.TensorProto.EXTERNAL)
 PACKED_BITS = {
     as_dtype(name): bits
     for bits, names in {
@@ -57,6 +57,10 @@ class Stored:
     """The contents as raw bytes; None if they are among the fields."""
     payload_field: int
     """The field that held the payload."""
+
+    def tensor(self) -> Tensor:
+        """A tensor that is decoded from this on first use."""
+        return Tensor.lazy(self.dtype, self.shape, self.read, self)
 
     def read(self) -> Array:
         """The contents, as a view of the payload where that can be."""
@@ -141,11 +145,10 @@ class TensorReader:
     def dense(self, message: onnx.TensorProto) -> Tensor:
         """A tensor whose size has been checked, and whose contents are decoded on first use."""
         try:
-            stored = self._stored(message)
+            return self._stored(message).tensor()
         except LoadError as error:
             subject = f"Tensor {message.name!r}" if message.name else "A tensor"
             raise LoadError(f"{subject} {error}") from None
-        return Tensor.lazy(stored.dtype, stored.shape, stored.read, stored)
 
     def sparse(self, message: onnx.SparseTensorProto) -> SparseTensor:
         """A sparse tensor, with its indices checked."""
@@ -153,42 +156,33 @@ class TensorReader:
         has_indices = message.HasField("indices")
         indices = self._indices(message.indices) if has_indices else Tensor.wrap(np.empty(0, INT64))
         source = StoredSparse(values, indices, keep_rest(message, {}, "values", "indices", "dims"))
-        try:
-            _check_shape(shape, values.dtype)
-        except LoadError as error:
-            raise LoadError(f"A sparse tensor {error}") from None
+        _check_shape(shape, values.dtype, "A sparse tensor ")
         return SparseTensor(values.numpy(), indices.numpy(), shape, source=source)
 
     def _indices(self, message: onnx.TensorProto) -> Tensor:
         """A sparse tensor's indices. With no element type they are int64, and it stays unset."""
         if message.data_type:
             return self.dense(message)
-        unset = wire.integer(_DATA_TYPE, 0) if message.HasField("data_type") else b""
+        unset = wire.integer(TENSOR.data_type, 0) if message.HasField("data_type") else b""
         message.data_type = onnx.TensorProto.INT64
         stored = stored_form(self.dense(message))
         assert stored is not None
-        stored = attrs.evolve(stored, fields={**stored.fields, _DATA_TYPE: unset})
-        return Tensor.lazy(stored.dtype, stored.shape, stored.read, stored)
+        return attrs.evolve(stored, fields={**stored.fields, TENSOR.data_type: unset}).tensor()
 
     def _stored(self, message: onnx.TensorProto) -> Stored:
         dtype, shape = _element_type(message), tuple(message.dims)
         _check_shape(shape, dtype)
         size = raw_size(dtype, math.prod(shape))
         payload: bytes | Array | None = message.raw_data if message.HasField("raw_data") else None
-        number = _RAW_DATA
-        if message.data_location == onnx.TensorProto.EXTERNAL and dtype != STRING:
-            reference = {
-                wire.decode_text(entry.key): wire.decode_text(entry.value)
-                for entry in message.external_data
-            }
-            region = self.folder.region(reference, size)
-            fields = wire.split(message.SerializeToString())
-            fields.pop(SET_ASIDE_FIELD, None)
-            return Stored(dtype, shape, fields, region, number)
+        is_external = message.data_location == onnx.TensorProto.EXTERNAL and dtype != STRING
         message.ClearField("raw_data")
-        fields = wire.split(message.SerializeToString())
-        if SET_ASIDE_FIELD in fields:
-            number, payload = self._set_aside(fields, message)
+        number, fields = TENSOR.raw_data, wire.split(message.SerializeToString())
+        marker = fields.pop(SET_ASIDE_FIELD, None)
+        if is_external:
+            region = self.folder.region(wire.read_entries(message.external_data), size)
+            return Stored(dtype, shape, fields, region, number)
+        if marker is not None:
+            number, payload = self._set_aside(marker, message)
         if payload is None:
             _check_count(message, dtype, shape)
         elif dtype == STRING:
@@ -199,11 +193,10 @@ class TensorReader:
             )
         return Stored(dtype, shape, fields, payload, number)
 
-    def _set_aside(self, fields: wire.Fields, message: onnx.TensorProto) -> tuple[int, Array]:
-        marker = fields.pop(SET_ASIDE_FIELD)
+    def _set_aside(self, marker: bytes, message: onnx.TensorProto) -> tuple[int, Array]:
         index, _ = wire.read_varint(marker, wire.read_varint(marker, 0)[1])
-        own_field = _TYPED_FIELDS[onnx.helper.tensor_dtype_to_field(message.data_type)]
-        if index >= len(self.weights) or self.weights[index][0] not in (_RAW_DATA, own_field):
+        own_field = getattr(TENSOR, onnx.helper.tensor_dtype_to_field(message.data_type))
+        if index >= len(self.weights) or self.weights[index][0] not in (TENSOR.raw_data, own_field):
             raise LoadError("has its contents in a field that is not for its element type.")
         return self.weights[index]
 
@@ -217,11 +210,11 @@ def _element_type(message: onnx.TensorProto) -> DType:
         raise LoadError(f"has the unknown element type {message.data_type}.") from None
 
 
-def _check_shape(shape: tuple[int, ...], dtype: DType) -> None:
+def _check_shape(shape: tuple[int, ...], dtype: DType, subject: str = "") -> None:
     if len(shape) > MAX_RANK:
-        raise LoadError(f"has {len(shape)} dimensions, and the limit is {MAX_RANK}.")
+        raise LoadError(f"{subject}has {len(shape)} dimensions, and the limit is {MAX_RANK}.")
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
-        raise LoadError(f"has the impossible shape {list(shape)}.")
+        raise LoadError(f"{subject}has the impossible shape {list(shape)}.")
 
 
 def _check_count(message: onnx.TensorProto, dtype: DType, shape: tuple[int, ...]) -> None:
@@ -264,17 +257,12 @@ class Contents:
             file.write(self.fetch())
 
 
-def reference_to(location: str, offset: int, length: int) -> dict[str, str]:
-    """The entries that say where external data is."""
-    return {"location": location, "offset": str(offset), "length": str(length)}
-
-
 def loaded_reference(tensor: Tensor) -> dict[str, str]:
     """The entries with which a file referred to a tensor's external data."""
     stored = stored_form(tensor)
     assert stored is not None
-    entries = onnx.TensorProto.FromString(stored.fields[_EXTERNAL_DATA]).external_data
-    return {wire.decode_text(entry.key): wire.decode_text(entry.value) for entry in entries}
+    message = onnx.TensorProto.FromString(stored.fields[TENSOR.external_data])
+    return wire.read_entries(message.external_data)
 
 
 def encode_tensor(
@@ -287,22 +275,19 @@ def encode_tensor(
     if labels is not None:
         fields = {n: field for n, field in fields.items() if n not in LABEL_FIELDS} | labels
     if reference is not None:
-        fields = {n: field for n, field in fields.items() if n not in _TYPED_FIELDS.values()}
-        fields.pop(_RAW_DATA, None)
-        fields[_EXTERNAL_DATA] = wire.entries(_EXTERNAL_DATA, reference)
-        fields[_DATA_LOCATION] = wire.integer(_DATA_LOCATION, onnx.TensorProto.EXTERNAL)
-        return [wire.join_fields(fields)]
+        fields = {n: field for n, field in fields.items() if n not in _CONTENT_FIELDS}
+        fields |= wire.encode(TENSOR, external_data=reference)
+        return [wire.join_fields(fields | {TENSOR.data_location: _IS_EXTERNAL})]
     is_whole = tensor.dtype == STRING if stored is None else stored.payload is None
     if is_whole or isinstance(external_origin(tensor), Unresolved):
         return [wire.join_fields(fields)]
-    if fields.get(_DATA_LOCATION) == wire.integer(_DATA_LOCATION, onnx.TensorProto.EXTERNAL):
-        del fields[_EXTERNAL_DATA]
-        fields[_DATA_LOCATION] = wire.integer(_DATA_LOCATION, onnx.TensorProto.DEFAULT)
-    number = _RAW_DATA if stored is None else stored.payload_field
+    if fields.get(TENSOR.data_location) == _IS_EXTERNAL:
+        del fields[TENSOR.external_data]
+        fields[TENSOR.data_location] = wire.integer(TENSOR.data_location, onnx.TensorProto.DEFAULT)
+    number = TENSOR.raw_data if stored is None else stored.payload_field
     contents = Contents(tensor)
-    size = len(contents)
-    body = bytes(contents.fetch()) if size < _BULK_FROM_BYTES else contents
-    return wire.assemble(fields, {number: [wire.header(number, size), body]})
+    body = bytes(contents.fetch()) if len(contents) < _BULK_FROM_BYTES else contents
+    return wire.assemble(fields, {number: [[body]]})
 
 
 def encode_sparse(sparse: SparseTensor, labels: wire.Fields | None) -> wire.Chunks:
@@ -311,21 +296,19 @@ def encode_sparse(sparse: SparseTensor, labels: wire.Fields | None) -> wire.Chun
     if not isinstance(stored, StoredSparse):
         stored = StoredSparse(Tensor.wrap(sparse.values), Tensor.wrap(sparse.indices))
     return [
-        *wire.nested(1, encode_tensor(stored.values, labels)),
-        *wire.nested(2, encode_tensor(stored.indices, None)),
-        *(wire.integer(3, size) for size in sparse.shape),
+        *wire.nested(SPARSE.values, encode_tensor(stored.values, labels)),
+        *wire.nested(SPARSE.indices, encode_tensor(stored.indices, None)),
+        *(wire.integer(SPARSE.dims, size) for size in sparse.shape),
         *(in_file for _, in_file in stored.kept.values()),
     ]
 
 
 def _plain_fields(tensor: Tensor) -> wire.Fields:
     fields = {
-        _DIMS: b"".join([wire.integer(_DIMS, size) for size in tensor.shape]),
-        _DATA_TYPE: wire.integer(_DATA_TYPE, dtype_code(tensor.dtype)),
+        TENSOR.dims: b"".join([wire.integer(TENSOR.dims, size) for size in tensor.shape]),
+        TENSOR.data_type: wire.integer(TENSOR.data_type, dtype_code(tensor.dtype)),
     }
     if tensor.dtype == STRING:
-        fields[_STRING_DATA] = b"".join(
-            wire.delimited(_STRING_DATA, wire.encode_text(item) if isinstance(item, str) else item)
-            for item in tensor.numpy().flat
-        )
+        items = (wire.encode_text(x) if isinstance(x, str) else x for x in tensor.numpy().flat)
+        fields[TENSOR.string_data] = wire.repeated(TENSOR.string_data, items)
     return fields

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,27 +10,17 @@ import attrs
 import onnx
 
 from graphkit.errors import GraphError
-from graphkit.formats.binary import headers, wire
-from graphkit.formats.binary.extras import (
-    NEW_GRAPH,
-    NEW_VALUE,
-    NOTHING_KEPT,
-    Entry,
-    ForeignInfo,
-    Kept,
-    ValueExtras,
-    keep,
-    keep_rest,
-    read_annotations,
-    restore,
-)
+from graphkit.formats.binary import extras, headers, wire
+from graphkit.formats.binary.extras import NEW_VALUE, Entry, ForeignInfo, Kept, ValueExtras
 from graphkit.formats.binary.tensors import LABEL_FIELDS, StoredSparse, stored_form
+from graphkit.formats.binary.wire import VALUE_INFO
 from graphkit.ir import Function, Graph, Outlet
-from graphkit.ir.core import mutations, naming
+from graphkit.ir.doors import stored
+from graphkit.ir.doors.stored import Filling, ValueRecord
 from graphkit.types import OpaqueType, SparseTensor, ValueType, refines, shape_of
 from graphkit.types.proto import type_from_proto
 
-_NEW_ENTRY = Entry(2**63, NOTHING_KEPT)
+_NEW_ENTRY = Entry(2**63, extras.NOTHING_KEPT)
 
 
 # Reading
@@ -48,55 +38,63 @@ def read_type(message: onnx.TypeProto) -> ValueType | None:
     return None if any(isinstance(name, bytes) for name in names or ()) else type_
 
 
+@functools.lru_cache(maxsize=1024)
+def _description(nameless: bytes) -> tuple[ValueRecord, Mapping[int, bytes]]:
+    """What a ValueInfoProto states, and its fields. A graph's values share a few of these."""
+    message = onnx.ValueInfoProto.FromString(nameless)
+    return ValueRecord(read_type(message.type), None, *wire.read_notes(message)), wire.split(
+        nameless
+    )
+
+
 class InfoReader:
     """Gathers the descriptions of one graph's values, of which each may have several."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._mentions: dict[Outlet, list[tuple[str, int, onnx.ValueInfoProto]]] = {}
+    def __init__(self, filling: Filling) -> None:
+        self.filling = filling
         self.foreign: dict[str, list[ForeignInfo]] = {"outputs": [], "infos": []}
+        self._listings: dict[Outlet, tuple[tuple[str, int, bytes], ...]] = {}
 
     def add(self, role: str, messages: Any, values: Iterable[Outlet | None]) -> None:
         """Note the messages for a field of `ValueExtras`. The first to state a thing decides it."""
         for rank, (message, value) in enumerate(zip(messages, values, strict=True)):
-            if value is None or value._graph is not self._graph:
-                name, fields = (
-                    wire.decode_text(message.name),
-                    wire.split(message.SerializeToString()),
-                )
-                self.foreign[role].append(ForeignInfo(rank, name, read_type(message.type), fields))
+            if value is None or value.graph is not self.filling.graph:
+                name, type_ = wire.decode_text(message.name), read_type(message.type)
+                fields = wire.split(message.SerializeToString())
+                self.foreign[role].append(ForeignInfo(rank, name, type_, fields))
                 continue
-            read_annotations(value, message)
-            if value._declared is None and (type_ := read_type(message.type)) is not None:
-                mutations.set_declared(value, type_)
-            self._mentions.setdefault(value, []).append((role, rank, message))
+            message.ClearField("name")
+            nameless = message.SerializeToString()
+            self.filling.describe(value, _description(nameless)[0])
+            self._listings[value] = (*self._listings.get(value, ()), (role, rank, nameless))
 
     def finish(self, lists_initializers: bool) -> None:
         """Give each value its extras."""
-        for value in dict.fromkeys([*self._mentions, *self._graph._initializers]):
-            own = headers.info_fields(value, value._declared)
+        for value in dict.fromkeys([*self._listings, *self.filling.graph.initializers]):
+            record = stored.value_record(value)
+            own = headers.info_fields(record, record.declared)
             entries: dict[str, tuple[Entry, ...]] = {"inputs": (), "outputs": (), "infos": ()}
-            for role, rank, message in self._mentions.get(value, ()):
-                entries[role] += (Entry(rank, keep_rest(message, own, "name")),)
-            value._extras = ValueExtras(
+            for role, rank, nameless in self._listings.pop(value, ()):
+                entries[role] += (Entry(rank, extras.keep(_description(nameless)[1], own)),)
+            described = ValueExtras(
                 entries["inputs"],
                 entries["outputs"],
                 entries["infos"],
-                was_typed=value._declared is not None,
-                initializer=_kept_labels(value),
+                was_typed=record.declared is not None,
+                initializer=_kept_labels(record, value.name),
                 is_unlisted=lists_initializers and not entries["inputs"],
             )
+            stored.annotate(value, extras=described)
 
 
-def _kept_labels(value: Outlet) -> Kept | None:
-    tensor = value._tensor
+def _kept_labels(value: ValueRecord, name: str) -> Kept | None:
+    tensor = value.tensor
     if isinstance(tensor, SparseTensor):
         tensor = tensor.source.values if isinstance(tensor.source, StoredSparse) else None
-    stored = None if tensor is None else stored_form(tensor)
-    if stored is None:
+    if tensor is None or (form := stored_form(tensor)) is None:
         return None
-    in_file = {n: field for n, field in stored.fields.items() if n in LABEL_FIELDS}
-    return keep(in_file, headers.initializer_fields(value, value._name))
+    in_file = {n: field for n, field in form.fields.items() if n in LABEL_FIELDS}
+    return extras.keep(in_file, headers.initializer_fields(value, name))
 
 
 # Writing
@@ -108,20 +106,22 @@ class InfoWriter:
 
     graph: Graph
     name_of: Callable[[Outlet], str]
+    types: dict[int, ValueType]
+    """Gains each type that is written."""
 
     def inputs(self, with_initializers: bool) -> list[bytes]:
         """The inputs; below IR 4, the initializers are listed among them."""
-        values = list(self.graph._inputs)
+        values = list(self.graph.inputs)
         if with_initializers:
             values = _with_constants(values, self.graph.initializers)
         return [self._boundary(value, _extras(value).inputs[:1]) for value in values]
 
     def outputs(self) -> list[bytes]:
         """The outputs."""
-        foreign = {info.rank: info for info in (self.graph._extras or NEW_GRAPH).foreign_outputs}
+        foreign = {info.rank: info for info in self._graph_extras().foreign_outputs}
         seen: dict[Outlet, int] = {}
         encoded = []
-        for rank, value in enumerate(self.graph._outputs):
+        for rank, value in enumerate(self.graph.outputs):
             count = seen[value] = seen.get(value, -1) + 1
             info = foreign.get(rank)
             if info is not None and info.name == self.name_of(value) and self._holds(info):
@@ -135,62 +135,67 @@ class InfoWriter:
         """The value info: the file's in its order, and then any that is new."""
         ranked = [
             (info.rank, wire.join_fields(info.fields))
-            for info in (self.graph._extras or NEW_GRAPH).foreign_infos
+            for info in self._graph_extras().foreign_infos
             if self._holds(info)
         ]
-        for value in itertools.chain(self.graph._names.values(), self.graph._duplicates):
-            if value._extras or value._declared or value._doc or value._metadata:
-                declared = value.declared_type
-                for entry in self._info_entries(value, declared):
-                    ranked.append((entry.rank, self._encode(value, declared, entry.kept)))
-        return [encoded for _, encoded in sorted(ranked, key=lambda pair: pair[0])]
-
-    def _info_entries(self, value: Outlet, declared: ValueType | None) -> Sequence[Entry]:
-        extras = _extras(value)
-        says_something = declared is not None or value._doc or value._metadata
-        is_listed = not isinstance(self.graph, Function) and (
-            value._is_input or self.graph in value._output_of
+        listed = (
+            () if isinstance(self.graph, Function) else (*self.graph.inputs, *self.graph.outputs)
         )
-        if extras.infos:
-            newly_listed = is_listed and not (extras.inputs or extras.outputs)
-            outdated = extras.was_typed and not says_something
-            return () if newly_listed or outdated else extras.infos
-        return (_NEW_ENTRY,) if says_something and not is_listed and not value._tensor else ()
+        boundary = set(listed)
+        for value, record in stored.described_values(self.graph):
+            if (declared := value.declared_type) is not record.declared:
+                record = record._replace(declared=declared)
+            for entry in _info_entries(record, value in boundary):
+                ranked.append((entry.rank, self._encode(value, declared, entry.kept)))
+        return [encoded for _, encoded in sorted(ranked, key=lambda pair: pair[0])]
 
     def _boundary(self, value: Outlet, entries: Sequence[Entry]) -> bytes:
         type_ = value.declared_type
-        edited_interface = self.graph._parent is None and self.graph._tree.has_baseline
+        edited_interface = self.graph.parent is None and stored.was_edited(self.graph)
         stays_untyped = entries and not _extras(value).was_typed and not edited_interface
         if type_ is None and not stays_untyped:
             type_ = value.type
-        return self._encode(value, type_, entries[0].kept if entries else NOTHING_KEPT)
+        return self._encode(value, type_, (*entries, _NEW_ENTRY)[0].kept)
 
     def _encode(self, value: Outlet, type_: ValueType | None, kept: Kept) -> bytes:
-        fields = headers.info_fields(value, type_)
-        if type_ is not None and headers.INFO_TYPE in kept:
-            as_loaded, in_file = kept[headers.INFO_TYPE]
-            if fields[headers.INFO_TYPE] != as_loaded:
-                fields[headers.INFO_TYPE] = _with_denotations(fields[headers.INFO_TYPE], in_file)
-        name = wire.delimited(headers.INFO_NAME, wire.encode_text(self.name_of(value)))
-        return name + wire.join_fields(restore(fields, kept))
+        fields = headers.info_fields(stored.value_record(value), type_)
+        if type_ is not None:
+            self.types[id(type_)] = type_
+            if VALUE_INFO.type in kept and fields[VALUE_INFO.type] != kept[VALUE_INFO.type][0]:
+                in_file = kept[VALUE_INFO.type][1]
+                fields[VALUE_INFO.type] = _with_denotations(fields[VALUE_INFO.type], in_file)
+        name = wire.text(VALUE_INFO.name, self.name_of(value))
+        return name + wire.join_fields(extras.restore(fields, kept))
 
     def _holds(self, info: ForeignInfo) -> bool:
         """Whether edits have left a description of an outer or missing value true."""
-        if info.name in self.graph._names:
+        if info.name in stored.names(self.graph):
             return False
-        value = naming.lookup(self.graph, info.name)
-        if value is None or not self.graph._tree.has_baseline:
+        if info.name not in self.graph or not stored.was_edited(self.graph):
             return True
-        return refines(value.type, info.type)
+        return refines(self.graph[info.name].type, info.type)
+
+    def _graph_extras(self) -> extras.GraphExtras:
+        return stored.extras(self.graph) or extras.NEW_GRAPH
 
 
 def _extras(value: Outlet) -> ValueExtras:
-    return value._extras or NEW_VALUE
+    return stored.extras(value) or NEW_VALUE
+
+
+def _info_entries(value: ValueRecord, is_listed: bool) -> Sequence[Entry]:
+    as_loaded: ValueExtras = value.extras or NEW_VALUE
+    says_something = value.declared is not None or value.doc or value.metadata
+    if as_loaded.infos:
+        newly_listed = is_listed and not (as_loaded.inputs or as_loaded.outputs)
+        outdated = as_loaded.was_typed and not says_something
+        return () if newly_listed or outdated else as_loaded.infos
+    return (_NEW_ENTRY,) if says_something and not is_listed and not value.tensor else ()
 
 
 def _with_constants(inputs: list[Outlet], initializers: Iterable[Outlet]) -> list[Outlet]:
     """Inputs and initializers in the file's order, if the inputs are still in that order."""
-    constants = [v for v in initializers if not v._is_input and not _extras(v).is_unlisted]
+    constants = [v for v in initializers if not v.is_input and not _extras(v).is_unlisted]
     ranks: Mapping[Outlet, int] = {
         value: (*_extras(value).inputs, _NEW_ENTRY)[0].rank for value in (*inputs, *constants)
     }

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
 
+from graphkit.formats.binary import wire
 from graphkit.formats.binary.extras import NEW_MODEL
-from graphkit.formats.binary.headers import NODE_DEVICES
-from graphkit.ir import Function, Graph, Module, Outlet
+from graphkit.ir import Function, Graph, Module
+from graphkit.ir.doors import stored
 from graphkit.ops import ML_DOMAIN, ONNX_DOMAIN, AttrKind, AttrList
-from graphkit.types import (
-    OptionalType,
-    SparseTensor,
-    SparseTensorType,
-    Tensor,
-    ValueType,
-    as_dtype,
-)
+from graphkit.types import OptionalType, SparseTensor, SparseTensorType, Tensor, ValueType, as_dtype
 
 FREE_INITIALIZERS = 4
 """Before this version, initializers are constants that are listed among the inputs."""
@@ -29,21 +22,17 @@ _FUNCTIONS = _OPTIONAL_AND_SPARSE_TYPES = 8
 _ATTRIBUTE_DEFAULTS = 9
 _METADATA = _OVERLOADS = _FUNCTION_VALUE_INFO = 10
 _DEVICE_CONFIGURATIONS = 11
-_DTYPES = {
-    as_dtype(name): version
-    for version, names in {
-        4: ("bfloat16",),
-        9: ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"),
-        10: ("int4", "uint4"),
-        11: ("float4e2m1",),
-        12: ("float8e8m0",),
-        13: ("int2", "uint2"),
-        14: ("float6e2m3", "float6e3m2"),
-    }.items()
-    for name in names
+_DTYPE_NAMES = {
+    4: ("bfloat16",),
+    9: ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"),
+    10: ("int4", "uint4"),
+    11: ("float4e2m1",),
+    12: ("float8e8m0",),
+    13: ("int2", "uint2"),
+    14: ("float6e2m3", "float6e3m2"),
 }
+_DTYPES = {as_dtype(name): version for version, names in _DTYPE_NAMES.items() for name in names}
 _OPSET_COLUMNS = {ONNX_DOMAIN: 2, ML_DOMAIN: 3}
-_PLAIN_ATTRIBUTES = frozenset([int, float, str, bytes])
 _PLAIN_LISTS = frozenset([AttrKind.INTS, AttrKind.FLOATS, AttrKind.STRINGS])
 
 
@@ -53,7 +42,7 @@ def ir_version_of(module: Module) -> int:
     A new model gets the lowest, 4 or above, that its opsets and contents allow. A loaded one keeps
     its own unless an edit needs more, and one that the user states yields only to the contents.
     """
-    stated, extras = module._ir_version, module._extras or NEW_MODEL
+    stated, extras = stored.stated_ir_version(module), stored.extras(module) or NEW_MODEL
     if stated is None:
         return max({FREE_INITIALIZERS} | needed_versions(module))
     needs = needed_versions(module) if stated == extras.ir_version else _content_needs(module)
@@ -62,11 +51,9 @@ def ir_version_of(module: Module) -> int:
 
 def needed_versions(module: Module) -> frozenset[int]:
     """The IR versions that brought the opsets and features that a model uses."""
-    opsets = module._graph._tree.opsets.items()
-    return _content_needs(module) | {_opset_need(domain, version) for domain, version in opsets}
+    return _content_needs(module) | {_opset_need(o.domain, o.version) for o in module.opsets}
 
 
-@functools.lru_cache(maxsize=256)
 def _opset_need(domain: str, version: int) -> int:
     if domain not in _OPSET_COLUMNS:
         return 0
@@ -80,44 +67,34 @@ def _content_needs(module: Module) -> frozenset[int]:
 
 
 def _graph_needs(graph: Graph) -> Iterator[int]:
+    # Nodes and values share most of what they hold, so each such object is looked at once.
+    held: dict[int, object] = {}
+    if graph.metadata:
+        yield _METADATA
     if isinstance(graph, Function):
-        yield from _function_needs(graph)
-    if graph._metadata:
-        yield _METADATA
-    for value in graph._names.values():
-        if value._declared or value._tensor or value._metadata:
-            yield from _value_needs(value)
-    for node in graph._nodes._as_list():
-        if node._metadata:
+        held = {id(default): default for default in graph.attrs.values() if default is not None}
+        yield from (
+            _FUNCTIONS,
+            _ATTRIBUTE_DEFAULTS if held else 0,
+            _OVERLOADS if graph.overload else 0,
+        )
+    for value, (declared, tensor, doc, metadata, _) in stored.described_values(graph):
+        held[id(declared)], held[id(tensor)] = declared, tensor
+        if metadata:
             yield _METADATA
-        if node._overload:
-            yield _OVERLOADS
-        if node._extras is not None and NODE_DEVICES in node._extras.kept:
+        if tensor is not None and value.is_input:
+            yield FREE_INITIALIZERS
+        if (declared or doc) and isinstance(graph, Function):
+            yield _FUNCTION_VALUE_INFO
+    for node in map(stored.node_record, graph.nodes):
+        if node.metadata or node.overload:
+            yield _METADATA if node.metadata else _OVERLOADS
+        if node.extras is not None and wire.NODE.device_configurations in node.extras.kept:
             yield _DEVICE_CONFIGURATIONS
-        for attribute in node._attrs.values():
-            if type(attribute) not in _PLAIN_ATTRIBUTES:
-                yield from _attribute_needs(attribute)
-
-
-def _function_needs(function: Function) -> Iterator[int]:
-    yield _FUNCTIONS
-    if function._overload:
-        yield _OVERLOADS
-    if any(value._declared or value._doc for value in function._names.values()):
-        yield _FUNCTION_VALUE_INFO
-    for default in function._attrs.values():
-        if default is not None:
-            yield _ATTRIBUTE_DEFAULTS
-            yield from _attribute_needs(default)
-
-
-def _value_needs(value: Outlet) -> Iterator[int]:
-    if value._metadata:
-        yield _METADATA
-    if value._tensor is not None and value._is_input:
-        yield FREE_INITIALIZERS
-    yield from _attribute_needs(value._tensor)
-    yield from _attribute_needs(value._declared)
+        for attribute in node.attrs.values():
+            held[id(attribute)] = attribute
+    for each in held.values():
+        yield from _attribute_needs(each)
 
 
 def _attribute_needs(value: object) -> Iterator[int]:

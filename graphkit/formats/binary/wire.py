@@ -6,8 +6,11 @@ they lie to the file with no copy, and fields that graphkit does not know are pa
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import BinaryIO, Protocol, TypeAlias
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any, BinaryIO, Protocol, TypeAlias
+
+import onnx
 
 from graphkit.errors import LoadError
 
@@ -15,6 +18,19 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 MAX_MESSAGE_BYTES = 2**31 - 1
 MAX_MESSAGE_DEPTH = 100
+DAMAGED = "It is damaged, or is not an ONNX model"
+TOO_DEEP = f"nests more than the {MAX_MESSAGE_DEPTH} messages deep that protobuf can read"
+
+
+def _field_numbers(message: Any) -> SimpleNamespace:
+    return SimpleNamespace(**{field.name: field.number for field in message.DESCRIPTOR.fields})
+
+
+MODEL, OPSET = _field_numbers(onnx.ModelProto), _field_numbers(onnx.OperatorSetIdProto)
+GRAPH, FUNCTION = _field_numbers(onnx.GraphProto), _field_numbers(onnx.FunctionProto)
+NODE, ATTRIBUTE = _field_numbers(onnx.NodeProto), _field_numbers(onnx.AttributeProto)
+TENSOR, SPARSE = _field_numbers(onnx.TensorProto), _field_numbers(onnx.SparseTensorProto)
+VALUE_INFO, ENTRY = _field_numbers(onnx.ValueInfoProto), _field_numbers(onnx.StringStringEntryProto)
 
 _ONE_BYTE = [bytes([number]) for number in range(128)]
 
@@ -32,6 +48,8 @@ class Bulk(Protocol):
 Chunks: TypeAlias = list[bytes | Bulk]
 Fields: TypeAlias = dict[int, bytes]
 """A message's encoded fields by number, tags included."""
+Notes: TypeAlias = tuple[str, Mapping[str, str]]
+"""A doc string and metadata."""
 
 
 def varint(number: int) -> bytes:
@@ -63,8 +81,29 @@ def delimited(number: int, body: bytes) -> bytes:
 
 
 def text(number: int, value: str) -> bytes:
-    """A string field; nothing if the string is empty."""
-    return delimited(number, encode_text(value)) if value else b""
+    """A string field."""
+    return delimited(number, encode_text(value))
+
+
+def repeated(number: int, messages: Iterable[bytes]) -> bytes:
+    """A list of small messages."""
+    return b"".join([delimited(number, message) for message in messages])
+
+
+def encode(numbers: SimpleNamespace, **values: str | int | Mapping[str, str]) -> Fields:
+    """Strings, integers and tables of strings, by their fields' names, without empty ones."""
+    fields = {}
+    for name, value in values.items():
+        if value:
+            number = getattr(numbers, name)
+            if isinstance(value, str):
+                fields[number] = text(number, value)
+            elif isinstance(value, int):
+                fields[number] = integer(number, value)
+            else:
+                entries = (text(ENTRY.key, k) + text(ENTRY.value, v) for k, v in value.items())
+                fields[number] = repeated(number, entries)
+    return fields
 
 
 def encode_text(value: str) -> bytes:
@@ -77,12 +116,14 @@ def decode_text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode("utf-8", "surrogateescape")
 
 
-def entries(number: int, pairs: Mapping[str, str]) -> bytes:
-    """A list of key and value messages."""
-    return b"".join(
-        delimited(number, delimited(1, encode_text(key)) + delimited(2, encode_text(value)))
-        for key, value in pairs.items()
-    )
+def read_entries(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str]:
+    """A list of keys and values. Of two entries with one key, the later counts."""
+    return {decode_text(entry.key): decode_text(entry.value) for entry in entries}
+
+
+def read_notes(message: Any) -> Notes:
+    """A message's doc string and metadata."""
+    return decode_text(message.doc_string), read_entries(message.metadata_props[:])
 
 
 def nested(number: int, chunks: Chunks) -> Chunks:
@@ -93,11 +134,14 @@ def nested(number: int, chunks: Chunks) -> Chunks:
         return [header(number, size_of(chunks)), *chunks]
 
 
-def assemble(fields: Mapping[int, bytes], parts: Mapping[int, Chunks]) -> Chunks:
-    """A message from its small fields and its large parts, in the order that protobuf uses."""
+def assemble(fields: Mapping[int, bytes], parts: Mapping[int, Iterable[Chunks]]) -> Chunks:
+    """A message from its encoded fields and its lists of parts, in the order that protobuf uses."""
     chunks: Chunks = []
     for number in sorted({*fields, *parts}):
-        chunks += parts[number] if number in parts else [fields[number]]
+        if number not in parts:
+            chunks.append(fields[number])
+        for part in parts.get(number, ()):
+            chunks += nested(number, part)
     return chunks
 
 
@@ -135,20 +179,24 @@ def read_varint(data: bytes, position: int) -> tuple[int, int]:
     return value | byte << shift, position + 1
 
 
+def read_head(data: bytes, start: int) -> tuple[int, int, int]:
+    """The tag of the field at a position, where its body starts, and where the field ends."""
+    tag, body = read_varint(data, start)
+    kind = tag & 7
+    if kind in FIXED_SIZES:
+        return tag, body, body + FIXED_SIZES[kind]
+    if kind not in (VARINT, DELIMITED):
+        raise LoadError(f"{DAMAGED}: it is not valid protobuf.")
+    value, body = read_varint(data, body)
+    return tag, body, body + value if kind == DELIMITED else body
+
+
 def split(data: bytes) -> Fields:
     """The fields of a message that protobuf has serialized."""
     found: dict[int, list[bytes]] = {}
     start = 0
     while start < len(data):
-        tag, end = read_varint(data, start)
-        kind = tag & 7
-        if kind in FIXED_SIZES:
-            end += FIXED_SIZES[kind]
-        elif kind in (VARINT, DELIMITED):
-            value, end = read_varint(data, end)
-            end += value if kind == DELIMITED else 0
-        else:
-            raise LoadError("It is damaged: it holds a protobuf group, and ONNX has none.")
+        tag, _, end = read_head(data, start)
         found.setdefault(tag >> 3, []).append(data[start:end])
         start = end
     return {number: b"".join(pieces) for number, pieces in found.items()}

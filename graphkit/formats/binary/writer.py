@@ -11,36 +11,22 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from graphkit.errors import GraphError
 from graphkit.formats.binary import headers, name_references, tensors, versions, wire
-from graphkit.formats.binary.extras import (
-    NEW_GRAPH,
-    NEW_MODEL,
-    NEW_NODE,
-    NEW_VALUE,
-    NOTHING_KEPT,
-    Kept,
-    restore,
-)
+from graphkit.formats.binary.extras import NEW_GRAPH, NEW_MODEL, NEW_NODE, NEW_VALUE, Kept, restore
 from graphkit.formats.binary.shadowing import unshadowed_names
 from graphkit.formats.binary.value_infos import InfoWriter
+from graphkit.formats.binary.wire import FUNCTION, GRAPH, MODEL, NODE
 from graphkit.ir import Function, Graph, Module, Node, Outlet
-from graphkit.ir.changes import check
-from graphkit.ir.core import naming
+from graphkit.ir.doors import stored, unchecked
+from graphkit.ir.doors.stored import NodeRecord
 from graphkit.ops import AttrKind, AttrList, AttrRef, kind_of
 from graphkit.types import STRING, SparseTensor, Tensor, ValueType
 
 Placement: TypeAlias = Callable[[Tensor], Mapping[str, str] | None]
 """Gives a tensor's reference to external data, or None if its contents go inside the model."""
 
-_TOO_DEEP = (
-    f"The model nests more than the {wire.MAX_MESSAGE_DEPTH} messages deep that protobuf can read "
-    "back. That allows about 31 levels of subgraphs."
-)
+_TOO_DEEP = f"The model {wire.TOO_DEEP} back. That allows about 31 levels of subgraphs."
 # Each level of subgraph is three messages and each level of type two, so these are always safe.
 _SAFE_GRAPH_DEPTH, _SAFE_TYPE_DEPTH = 20, 12
-
-
-def _inside(tensor: Tensor) -> None:
-    return None
 
 
 def placeholders(least_bytes: int) -> Placement:
@@ -56,7 +42,7 @@ def module_to_proto(module: Module) -> onnx.ModelProto:
 def node_to_proto(node: Node) -> onnx.NodeProto:
     """A new message holding one node, with its subgraphs."""
     with _as_graph_errors():
-        return onnx.NodeProto.FromString(wire.join(Writer().node(node)))
+        return onnx.NodeProto.FromString(wire.join(Writer().node(stored.node_record(node))))
 
 
 def proto_of(model: wire.Chunks) -> onnx.ModelProto:
@@ -93,137 +79,134 @@ class _Names(dict[Outlet | None, bytes]):
         self.changed: dict[Outlet, str] = {}
 
     def text(self, value: Outlet) -> str:
-        return self.changed.get(value, value._name)
+        return self.changed.get(value) or value.name
 
     def __missing__(self, value: Outlet) -> bytes:
-        name = self.changed.get(value, value._name).encode("utf-8", "surrogateescape")
+        name = wire.encode_text(self.text(value))
         encoded = self[value] = wire.varint(len(name)) + name
         return encoded
 
-    def listed(self, tag: bytes, values: Iterable[Outlet | None]) -> bytes:
-        return tag.join([b"", *map(self.__getitem__, values)])
+    def listed(self, number: int, values: Iterable[Outlet | None]) -> bytes:
+        return wire.varint(number << 3 | wire.DELIMITED).join([b"", *map(self.__getitem__, values)])
 
 
 class Writer:
     """Encodes one model once. Afterwards `tensors` lists those that could be external."""
 
-    def __init__(self, place: Placement = _inside) -> None:
+    def __init__(self, place: Placement = lambda tensor: None) -> None:
         self.tensors: dict[Tensor, None] = {}
         self._place = place
         self._names = _Names()
         self._lists_initializers = False
-        self._nests_deeply = False
-        self._frames: dict[tuple[Any, ...], tuple[bytes, bytes, bytes]] = {}
+        self._types: dict[int, ValueType] = {}
+        self._deepest_graph = self._depth = 0
+        self._shared_fields: dict[tuple[Any, ...], tuple[bytes, bytes, bytes]] = {}
         self._attributes: dict[tuple[str, Any], wire.Chunks] = {}
 
     def model(self, module: Module) -> wire.Chunks:
         """A ModelProto, with names resolved and nodes sorted as far as the model is sound."""
         with _as_graph_errors():
-            chunks = self._model(module)
-            if self._nests_deeply:
-                onnx.ModelProto.FromString(wire.join(Writer(placeholders(1024))._model(module)))
+            chunks = self.any_model(module)
+            deepest_type = max(map(_type_depth, self._types.values()), default=0)
+            if self._deepest_graph > _SAFE_GRAPH_DEPTH or deepest_type > _SAFE_TYPE_DEPTH:
+                onnx.ModelProto.FromString(wire.join(Writer(placeholders(1024)).any_model(module)))
         return chunks
 
-    def _model(self, module: Module) -> wire.Chunks:
-        main = module._graph
-        for root in (main, *module.functions):
+    def any_model(self, module: Module) -> wire.Chunks:
+        """Like `model`, even if it nests too deeply to be read back."""
+        for root in (module.graph, *module.functions):
             with contextlib.suppress(GraphError):
-                check.resolve(root)
+                unchecked.resolve(root)
             self._names.changed |= unshadowed_names(root)
         version = versions.ir_version_of(module)
         self._lists_initializers = version < versions.FREE_INITIALIZERS
-        fields = restore(headers.model_fields(module, version), (module._extras or NEW_MODEL).kept)
-        if training := fields.get(headers.MODEL_TRAINING):
-            names = name_references.new_names(main._names.values(), self._names.text)
-            fields[headers.MODEL_TRAINING] = name_references.renamed_training(training, names)
+        kept = (stored.extras(module) or NEW_MODEL).kept
+        fields = restore(headers.model_fields(module, version), kept)
+        if training := fields.get(MODEL.training_info):
+            names = name_references.new_names(stored.values(module.graph), self._names.text)
+            fields[MODEL.training_info] = name_references.renamed_training(training, names)
         parts = {
-            7: wire.nested(7, self._graph(main)),
-            25: _repeated(25, map(self._function, module.functions)),
+            MODEL.graph: [self._graph(module.graph)],
+            MODEL.functions: map(self._function, module.functions),
         }
         return wire.assemble(fields, parts)
 
     def _graph(self, graph: Graph) -> wire.Chunks:
-        extras = graph._extras or NEW_GRAPH
-        usual = "main" if graph._parent is None else "subgraph"
-        name = graph._name or ("" if graph._extras else usual)
+        extras = stored.extras(graph) or NEW_GRAPH
+        usual = "main" if graph.parent is None else "subgraph"
+        name = graph.name or (usual if extras is NEW_GRAPH else "")
         fields = restore(headers.graph_fields(graph, name), extras.kept)
         if extras.annotated_names:
-            names = name_references.new_names(graph._names.values(), self._names.text)
-            fields[headers.GRAPH_QUANTIZATION] = name_references.renamed_quantization(
-                fields[headers.GRAPH_QUANTIZATION], names, extras.annotated_names
+            names = name_references.new_names(stored.values(graph), self._names.text)
+            fields[GRAPH.quantization_annotation] = name_references.renamed_quantization(
+                fields[GRAPH.quantization_annotation], names, extras.annotated_names
             )
-        infos = InfoWriter(graph, self._names.text)
+        infos = InfoWriter(graph, self._names.text, self._types)
+        fields[GRAPH.input] = wire.repeated(GRAPH.input, infos.inputs(self._lists_initializers))
+        fields[GRAPH.output] = wire.repeated(GRAPH.output, infos.outputs())
+        fields[GRAPH.value_info] = wire.repeated(GRAPH.value_info, infos.infos())
         initializers = graph.initializers
-        dense = [value for value in initializers if isinstance(value._tensor, Tensor)]
-        sparse = [value for value in initializers if isinstance(value._tensor, SparseTensor)]
+        dense = [value for value in initializers if isinstance(value.initializer, Tensor)]
+        sparse = [value for value in initializers if isinstance(value.initializer, SparseTensor)]
         parts = {
-            11: _messages(11, infos.inputs(self._lists_initializers)),
-            12: _messages(12, infos.outputs()),
-            13: _messages(13, infos.infos()),
-            1: _repeated(1, map(self.node, graph._nodes._as_list())),
-            5: _repeated(5, map(self._initializer, dense)),
-            15: _repeated(15, map(self._initializer, sparse)),
+            GRAPH.node: map(self.node, map(stored.node_record, graph.nodes)),
+            GRAPH.initializer: map(self._initializer, dense),
+            GRAPH.sparse_initializer: map(self._initializer, sparse),
         }
-        self._note_depth(graph)
-        return wire.assemble(fields, parts)
+        self._depth += 1
+        self._deepest_graph = max(self._deepest_graph, self._depth)
+        chunks = wire.assemble(fields, parts)
+        self._depth -= 1
+        return chunks
 
     def _function(self, function: Function) -> wire.Chunks:
-        extras = function._extras or NEW_GRAPH
-        defaults = {name: value for name, value in function._attrs.items() if value is not None}
-        constants = [
-            Node._wired("Constant", "", "", [], [value], {_constant_key(value): value._tensor})
-            for value in function.initializers
-        ]
-        parts: dict[int, wire.Chunks] = {
-            4: [self._names.listed(b"\x22", function._inputs)],
-            5: [self._names.listed(b"\x2a", function._outputs)],
-            12: _messages(12, InfoWriter(function, self._names.text).infos()),
-            7: _repeated(7, map(self.node, [*constants, *function._nodes._as_list()])),
-            11: _repeated(
-                11,
-                (
-                    self._attribute(name, value, extras.attributes.get(name, NOTHING_KEPT))
-                    for name, value in defaults.items()
-                ),
-            ),
-        }
-        self._note_depth(function)
-        return wire.assemble(restore(headers.function_fields(function), extras.kept), parts)
+        extras = stored.extras(function) or NEW_GRAPH
+        fields = restore(headers.function_fields(function), extras.kept)
+        infos = InfoWriter(function, self._names.text, self._types).infos()
+        fields[FUNCTION.input] = self._names.listed(FUNCTION.input, function.inputs)
+        fields[FUNCTION.output] = self._names.listed(FUNCTION.output, function.outputs)
+        fields[FUNCTION.value_info] = wire.repeated(FUNCTION.value_info, infos)
+        nodes = [*map(_constant, function.initializers), *map(stored.node_record, function.nodes)]
+        defaults = (
+            self._attribute(name, value, extras.attributes.get(name, {}))
+            for name, value in function.attrs.items()
+            if value is not None
+        )
+        parts = {FUNCTION.node: map(self.node, nodes), FUNCTION.attribute_proto: defaults}
+        return wire.assemble(fields, parts)
 
-    def node(self, node: Node) -> wire.Chunks:
+    def node(self, node: NodeRecord) -> wire.Chunks:
         """A NodeProto."""
-        extras = node._extras or NEW_NODE
-        no_name, op_type, tail = self._frame(node, extras.kept)
+        extras = node.extras or NEW_NODE
+        no_name, op_type, tail = self._shared(node, extras.kept)
         chunks: wire.Chunks = [
-            self._names.listed(b"\x0a", node._inputs),
-            self._names.listed(b"\x12", node._outputs),
-            wire.text(headers.NODE_NAME, node._name) if node._name else no_name,
+            self._names.listed(NODE.input, node.inputs),
+            self._names.listed(NODE.output, node.outputs),
+            wire.text(NODE.name, node.name) if node.name else no_name,
             op_type,
         ]
-        for name, value in node._attrs.items():
-            if name in extras.attributes:
-                chunks += wire.nested(5, self._attribute(name, value, extras.attributes[name]))
+        for name, value in node.attrs.items():
+            if kept := extras.attributes.get(name):
+                chunks += wire.nested(NODE.attribute, self._attribute(name, value, kept))
             else:
                 chunks += self._usual_attribute(name, value)
         chunks.append(tail)
         return chunks
 
-    def _frame(self, node: Node, kept: Kept) -> tuple[bytes, bytes, bytes]:
-        """A node's fields other than its wiring and attributes, which most nodes share."""
-        key = (node._op_type, node._domain, node._overload, node._doc, id(node._metadata), id(kept))
-        frame = self._frames.get(key)
-        if frame is None:
-            fields = headers.node_fields(node)
-            fields[headers.NODE_OP_TYPE] = wire.text(headers.NODE_OP_TYPE, node._op_type)
-            restore(fields, kept)
-            if devices := fields.get(headers.NODE_DEVICES):
-                names = name_references.new_names([*node._inputs, *node._outputs], self._names.text)
-                fields[headers.NODE_DEVICES] = name_references.renamed_devices(devices, names)
-            no_name, op_type = fields.pop(headers.NODE_NAME, b""), fields.pop(headers.NODE_OP_TYPE)
-            frame = no_name, op_type, wire.join_fields(fields)
+    def _shared(self, node: NodeRecord, kept: Kept) -> tuple[bytes, bytes, bytes]:
+        """A node's fields other than its wiring and attributes, which many have in common."""
+        key = (node.op_type, node.domain, node.overload, node.doc, id(node.metadata), id(kept))
+        shared = self._shared_fields.get(key)
+        if shared is None:
+            fields = restore(headers.node_fields(node), kept)
+            if devices := fields.get(NODE.device_configurations):
+                names = name_references.new_names([*node.inputs, *node.outputs], self._names.text)
+                fields[NODE.device_configurations] = name_references.renamed_devices(devices, names)
+            no_name, op_type = fields.pop(NODE.name, b""), fields.pop(NODE.op_type, b"")
+            shared = no_name, op_type, wire.join_fields(fields)
             if not devices:
-                self._frames[key] = frame
-        return frame
+                self._shared_fields[key] = shared
+        return shared
 
     def _usual_attribute(self, name: str, value: Any) -> wire.Chunks:
         """An attribute as a field of a node, encoded once for all the nodes that have it."""
@@ -233,25 +216,27 @@ class Writer:
         # Equal floats may differ in sign, and equal lists in kind, so the rest go by identity.
         key = (name, value if by_value else ("id", id(value)))
         if key not in self._attributes:
-            self._attributes[key] = wire.nested(5, self._attribute(name, value, NOTHING_KEPT))
+            self._attributes[key] = wire.nested(NODE.attribute, self._attribute(name, value, {}))
         return self._attributes[key]
 
     def _attribute(self, name: str, value: Any, kept: Kept) -> wire.Chunks:
         number = None if isinstance(value, AttrRef) else headers.PART_FIELDS.get(kind_of(value))
         items = value if isinstance(value, AttrList) else [value]
         if items and isinstance(items[0], ValueType):
-            self._nests_deeply |= max(map(_type_depth, items)) > _SAFE_TYPE_DEPTH
+            self._types.update((id(item), item) for item in items)
         if number is None and not kept:
             return [headers.plain_attribute(name, value)]
         fields = restore(headers.attribute_fields(name, value), kept)
-        parts = {} if number is None else {number: _repeated(number, map(self._part, items))}
+        parts = {} if number is None else {number: map(self._part, items)}
         return wire.assemble(fields, parts)
 
     def _initializer(self, value: Outlet) -> wire.Chunks:
-        assert value._tensor is not None
-        labels = headers.initializer_fields(value, self._names.text(value))
-        kept = (value._extras or NEW_VALUE).initializer or NOTHING_KEPT
-        return self._part(value._tensor, restore(labels, kept))
+        record = stored.value_record(value)
+        assert record.tensor is not None
+        labels = headers.initializer_fields(record, self._names.text(value))
+        return self._part(
+            record.tensor, restore(labels, (record.extras or NEW_VALUE).initializer or {})
+        )
 
     def _part(
         self, part: Tensor | SparseTensor | Graph, labels: wire.Fields | None = None
@@ -265,28 +250,11 @@ class Writer:
         self.tensors[part] = None
         return tensors.encode_tensor(part, labels, self._place(part))
 
-    def _note_depth(self, graph: Graph) -> None:
-        types = {value._declared for value in graph._names.values()}
-        types.update(value._fact.type for value in (*graph._inputs, *graph._outputs))
-        self._nests_deeply |= (
-            len(list(naming.enclosing(graph))) > _SAFE_GRAPH_DEPTH
-            or max(map(_type_depth, types), default=0) > _SAFE_TYPE_DEPTH
-        )
 
-
-def _repeated(number: int, messages: Iterable[wire.Chunks]) -> wire.Chunks:
-    chunks: wire.Chunks = []
-    for message in messages:
-        chunks += wire.nested(number, message)
-    return chunks
-
-
-def _messages(number: int, messages: Iterable[bytes]) -> wire.Chunks:
-    return [wire.delimited(number, message) for message in messages]
-
-
-def _constant_key(value: Outlet) -> str:
-    return "sparse_value" if isinstance(value._tensor, SparseTensor) else "value"
+def _constant(value: Outlet) -> NodeRecord:
+    """The node that stands for an initializer in a function, which can have none."""
+    key = "sparse_value" if isinstance(value.initializer, SparseTensor) else "value"
+    return NodeRecord("Constant", "", (), [value], {key: value.initializer})
 
 
 def _type_depth(type_: ValueType | None) -> int:

@@ -10,7 +10,6 @@ import shutil
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from types import TracebackType
 from typing import BinaryIO, Self
 
 from graphkit.errors import GraphError
@@ -56,12 +55,7 @@ class Staging:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         in_use = [data for data, one, two in self._lent if not one.exists() and two.exists()]
         doomed = [path for path in self._files if path not in in_use]
         with contextlib.suppress(OSError):

@@ -7,24 +7,14 @@ faulty nodes too, as are the nodes of subgraphs, since names are how they reach 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from graphkit.formats.python import syntax
 from graphkit.formats.python.literals import Literals, float_literal
-from graphkit.formats.python.syntax import (
-    Code,
-    Group,
-    Identifiers,
-    around,
-    call,
-    call_with,
-    dict_of,
-    is_identifier,
-    list_of,
-    quote,
-)
-from graphkit.ir import Function, Graph, Node, Outlet
-from graphkit.ir.core.annotated import Annotated
+from graphkit.formats.python.syntax import Code, Identifiers, around, call, dict_of, list_of, quote
+from graphkit.ir import Function, Graph, Module, Node, Outlet
+from graphkit.ir.doors import looking, stored
 from graphkit.ops import AttrKind, AttrList, AttrRef, kind_of
 from graphkit.types import SparseTensor, Tensor, ValueType, types_conflict
 
@@ -50,6 +40,9 @@ class GraphWriter:
         self._graph, self._literals, self._identifiers = graph, literals, identifiers
         self._subgraph = subgraph
         self._fluent = fluent and _is_well_wired(graph)
+        inner = list(graph.all_graphs())[1:]
+        self._nested_names = {name for each in inner for name in stored.names(each)}
+        self._outputs = set(graph.outputs)
         self._variables: dict[Outlet, str] = {}
 
     def sections(self) -> list[list[Code]]:
@@ -70,7 +63,7 @@ class GraphWriter:
                 self._literals.imports.add(_ATTRIBUTE_IMPORT)
                 return call("AttrList", "[]", f"AttrKind.{value.kind.name}")
             items = [self.attribute(name, item) for item in value]
-            return Group("[", items, "]", value.kind in (AttrKind.INTS, AttrKind.FLOATS))
+            return syntax.Group("[", items, "]", value.kind in (AttrKind.INTS, AttrKind.FLOATS))
         if isinstance(value, Graph):
             return self._subgraph(value, name)
         if isinstance(value, Tensor | SparseTensor):
@@ -82,7 +75,7 @@ class GraphWriter:
         return float_literal(value) if isinstance(value, float) else str(int(value))
 
     def _input(self, value: Outlet) -> Code:
-        declared = [] if value._declared is None else [self._literals.type(value._declared)]
+        declared = [] if value.declared_type is None else [self._declared(value)]
         return self._assigned(value, call("g.input", quote(value.name), *declared))
 
     def _initializer(self, value: Outlet) -> Code:
@@ -93,7 +86,7 @@ class GraphWriter:
         return self._assigned(value, call("g.initializer", name, data))
 
     def _assigned(self, value: Outlet, code: Code) -> Code:
-        if not self._fluent or not value._uses:
+        if not self._fluent or not looking.uses(value):
             return code
         return around(f"{self._variable(value)} = ", code)
 
@@ -102,18 +95,21 @@ class GraphWriter:
         return self._variables[value]
 
     def _output(self, value: Outlet) -> Code:
-        if value in self._graph._duplicates:
+        if _is_second_definition(value, self._graph):
             return self._reference(value)
-        if value._declared is None or value.is_input:
+        if value.declared_type is None or value.is_input:
             return self._variables.get(value, quote(value.name))
         return self._described(value)
 
     def _described(self, value: Outlet) -> Code:
-        assert value._declared is not None
-        return call("gk.Outlet", quote(value.name), self._literals.type(value._declared))
+        return call("gk.Outlet", quote(value.name), self._declared(value))
+
+    def _declared(self, value: Outlet) -> Code:
+        assert value.declared_type is not None
+        return self._literals.type(value.declared_type)
 
     def _node(self, node: Node) -> Iterator[Code]:
-        if self._fluent and _suits_builder(node):
+        if self._fluent and _suits_builder(node, self._nested_names):
             yield from self._builder_call(node)
         else:
             yield call("g.add_node", self._node_by_name(node))
@@ -130,9 +126,9 @@ class GraphWriter:
         if node.domain:
             keywords["domain"] = quote(node.domain)
         if node.domain or function is not None:
-            code = call_with("g.op", [quote(node.op_type), *operands], keywords)
+            code = call("g.op", quote(node.op_type), *operands, **keywords)
         else:
-            code = call_with(f"g.op.{node.op_type}", operands, keywords)
+            code = call(f"g.op.{node.op_type}", *operands, **keywords)
         names = [self._variable(value) for value in outputs]
         renames = [f".rename({quote(value.name)})" for value in outputs]
         if is_bare:
@@ -141,8 +137,8 @@ class GraphWriter:
             yield around(f"{', '.join(names)}{',' * (len(names) == 1)} = ", code)
             yield from map(str.__add__, names, renames)
         for name, value in zip(names, outputs, strict=True):
-            if _declaration_matters(value):
-                yield around(f"{name}.declared_type = ", self._literals.type(value._declared))
+            if self._declaration_matters(value):
+                yield around(f"{name}.declared_type = ", self._declared(value))
 
     def _operand(self, value: Outlet | None) -> str:
         return "None" if value is None else self._variables.get(value, f"g[{quote(value.name)}]")
@@ -160,8 +156,8 @@ class GraphWriter:
         outputs = [self._result(value) for value in node.outputs]
         optional = {"name": node.name, "domain": node.domain, "overload": node.overload}
         keywords: dict[str, Code] = {key: quote(text) for key, text in optional.items() if text}
-        if stored := node.attrs.stored:
-            keywords["attrs"] = dict_of({k: self.attribute(k, v) for k, v in stored.items()})
+        if held := node.attrs.stored:
+            keywords["attrs"] = dict_of({k: self.attribute(k, v) for k, v in held.items()})
         return call("gk.Node", quote(node.op_type), list_of(inputs), list_of(outputs), **keywords)
 
     def _reference(self, value: Outlet | None) -> str:
@@ -169,7 +165,7 @@ class GraphWriter:
         if value is None:
             return '""'
         producer = value.producer
-        if producer is None or value not in self._graph._duplicates:
+        if producer is None or not _is_second_definition(value, self._graph):
             return quote(value.name)
         position = self._graph.nodes.index(producer)
         return f"g.nodes[{position}].outputs[{producer.outputs.index(value)}]"
@@ -177,79 +173,79 @@ class GraphWriter:
     def _result(self, value: Outlet | None) -> Code:
         if value is None:
             return '""'
-        return self._described(value) if _declaration_matters(value) else quote(value.name)
+        return self._described(value) if self._declaration_matters(value) else quote(value.name)
+
+    def _declaration_matters(self, value: Outlet) -> bool:
+        """Whether an intermediate's declared type says more than inference will."""
+        if value.declared_type is None or value in self._outputs:
+            return False
+        assert value.producer is not None
+        schema, inferred = value.producer.schema, looking.inferred_type(value)
+        if schema is None or not schema.is_standard or inferred is None:
+            return True
+        return value.type != inferred or types_conflict(value.declared_type, inferred)
 
     def _annotations(self) -> Iterator[Code]:
         yield from annotating("g", self._graph)
         for index, node in enumerate(self._graph.nodes):
             yield from annotating(f"g.nodes[{index}]", node)
-        for name, value in self._graph._names.items():
+        for name, value in stored.names(self._graph).items():
             if value.is_defined:
                 yield from annotating(f"g[{quote(name)}]", value)
 
 
-def annotating(target: str, source: Annotated) -> Iterator[Code]:
+def annotating(target: str, source: Module | Graph | Node | Outlet) -> Iterator[Code]:
     """The statements that give something its doc string and metadata."""
-    if source._doc:
-        yield f"{target}.doc = {quote(source._doc)}"
-    if source._metadata:
-        yield around(f"{target}.metadata = ", _strings(source._metadata))
+    if source.doc:
+        yield f"{target}.doc = {quote(source.doc)}"
+    if entries := {key: quote(value) for key, value in source.metadata.items()}:
+        yield around(f"{target}.metadata = ", dict_of(entries))
 
 
-def _strings(entries: Mapping[str, str]) -> Code:
-    return dict_of({key: quote(value) for key, value in entries.items()})
+def _is_second_definition(value: Outlet, graph: Graph) -> bool:
+    return value.graph is graph and stored.names(graph)[value.name] is not value
 
 
 def _is_well_wired(graph: Graph) -> bool:
     """Whether each value is defined once, and before it is read."""
     return graph.nodes.is_sorted and all(
-        not each._duplicates and all(v.is_defined or not v.is_used for v in each._names.values())
+        (value.is_defined or not value.is_used) and not _is_second_definition(value, each)
         for each in graph.all_graphs()
+        for value in stored.values(each)
     )
 
 
-def _suits_builder(node: Node) -> bool:
+def _suits_builder(node: Node, nested_names: set[str]) -> bool:
     """Whether `g.op` would accept a node, and rebuild it exactly."""
     inner = [each for subgraph in node.subgraphs for each in subgraph.all_nodes()]
-    if not all(map(_is_sound, (node, *inner))):
+    if not all(_is_sound(each, node.graph) for each in (node, *inner)):
         return False
     if not node.outputs or node.overload or (node.inputs and node.inputs[-1] is None):
         return False
-    if not all(is_identifier(name) and name not in _BUILDER_KEYWORDS for name in node.attrs):
+    if not all(syntax.is_identifier(name) and name not in _BUILDER_KEYWORDS for name in node.attrs):
         return False
-    return all(value is not None and _can_be_named(value, node) for value in node.outputs)
+    return all(
+        value is not None and _can_be_named(value, node, nested_names) for value in node.outputs
+    )
 
 
-def _is_sound(node: Node) -> bool:
+def _is_sound(node: Node, root: Graph) -> bool:
     """Whether a node passes its checks at the moment when the rebuilt graph gets it."""
-    tree = node.graph._tree
-    if node in tree.failed:
+    if looking.failure(node):
         return False
     if node.function is not None:
         # A function's body is built before it joins the model, and so cannot see the others.
-        return tree.host is None and tree.registry is None
+        return not isinstance(root, Function) and stored.root_record(root).registry is None
     schema = node.schema
     return schema is not None and schema.is_standard and not schema.deprecated
 
 
-def _can_be_named(value: Outlet, node: Node) -> bool:
+def _can_be_named(value: Outlet, node: Node, nested: set[str]) -> bool:
     """Whether renaming and declaring a fresh output would succeed."""
-    declared, inferred = value._declared, value._inferred.type
+    declared, inferred = value.declared_type, looking.inferred_type(value)
     if declared is not None and inferred is not None and types_conflict(declared, inferred):
         return False
-    nested = node.graph._nested_names
     generated = _GENERATED_NAME.fullmatch(value.name)
     stem = generated and generated[1]
     hits_sibling = stem == node.op_type and len(node.outputs) > 1
     return not (value.name in nested or stem in nested or hits_sibling)
-
-
-def _declaration_matters(value: Outlet) -> bool:
-    """Whether an intermediate's declared type says more than inference will."""
-    if value._declared is None or value.graph in value._output_of:
-        return False
-    assert value.producer is not None
-    schema, inferred = value.producer.schema, value._inferred.type
-    if schema is None or not schema.is_standard or inferred is None:
-        return True
-    return value._fact.type != inferred or types_conflict(value._declared, inferred)

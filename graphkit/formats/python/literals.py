@@ -5,37 +5,22 @@ from __future__ import annotations
 import base64
 import contextlib
 import math
-import os
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import attrs
 import numpy as np
 
 from graphkit.errors import GraphError
-from graphkit.formats.python.syntax import (
-    WIDTH,
-    Code,
-    Group,
-    Identifiers,
-    around,
-    call,
-    dict_of,
-    list_of,
-    quote,
-)
+from graphkit.formats.external.staging import write_whole
+from graphkit.formats.python import syntax
+from graphkit.formats.python.syntax import Code, Group, Identifiers, around, call, list_of, quote
 from graphkit.types import (
     STRING,
     Array,
     DType,
-    MapType,
-    OpaqueType,
-    OptionalType,
-    SequenceType,
     SparseTensor,
-    SparseTensorType,
     Tensor,
-    TensorType,
     ValueType,
     is_float,
     parse_type,
@@ -50,7 +35,7 @@ class Literals:
     def __init__(self) -> None:
         self.weights: dict[str, Array] = {}
         self.imports: set[str] = set()
-        self._keys = Identifiers(())
+        self._keys = Identifiers(["file", "allow_pickle"])  # np.savez takes these for itself
 
     def tensor(self, tensor: Tensor | SparseTensor, name: str) -> Code:
         """A dense or sparse tensor. `name` suggests its key among the weights."""
@@ -97,30 +82,28 @@ class Literals:
         with contextlib.suppress(GraphError):
             if parse_type(str(type_)) == type_:
                 return quote(str(type_))
-        return self._constructed(type_)
+        return call(
+            f"gk.{type(type_).__name__}", *map(self._field, attrs.astuple(type_, recurse=False))
+        )
 
     def type_object(self, type_: ValueType) -> Code:
         """A value type, where text will not do."""
         code = self.type(type_)
         return call("gk.parse_type", code) if isinstance(code, str) else code
 
-    def _constructed(self, type_: ValueType) -> Code:
-        constructor = f"gk.{type(type_).__name__}"
-        if isinstance(type_, TensorType | SparseTensorType):
-            shape = "None" if type_.shape is None else _shape(type_.shape)
-            return call(constructor, call("np.dtype", self.dtype(type_.dtype)), shape)
-        if isinstance(type_, SequenceType | OptionalType):
-            return call(constructor, self.type_object(type_.element))
-        if isinstance(type_, MapType):
-            key = call("np.dtype", self.dtype(type_.key))
-            return call(constructor, key, self.type_object(type_.element))
-        assert isinstance(type_, OpaqueType)
-        return call(constructor, quote(type_.domain), quote(type_.name))
+    def _field(self, field: ValueType | DType | str | Sequence[int | str | None] | None) -> Code:
+        if isinstance(field, ValueType):
+            return self.type_object(field)
+        if isinstance(field, np.dtype):
+            return call("np.dtype", self.dtype(field))
+        return (
+            quote(field) if isinstance(field, str) else "None" if field is None else _shape(field)
+        )
 
     def embedded_weights(self) -> Code:
         """The weights as a dictionary of calls of `decode(dtype, shape, *base64_lines)`."""
         entries: dict[str, Code] = {}
-        step = WIDTH - 16
+        step = syntax.WIDTH - 16
         for key, array in self.weights.items():
             data = array.astype(array.dtype.newbyteorder("<")).tobytes()
             text = base64.b64encode(data).decode()
@@ -128,22 +111,11 @@ class Literals:
             entries[key] = call(
                 "decode", quote(f"<{array.dtype.str[1:]}"), _shape(array.shape), *lines
             )
-        return dict_of(entries)
+        return syntax.dict_of(entries)
 
     def save_weights(self, path: Path) -> None:
         """Write the weights as an .npz file, replacing any old one whole."""
-        partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-        try:
-            with zipfile.ZipFile(partial, "w") as archive:
-                for key, array in self.weights.items():
-                    with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as file:
-                        np.save(file, array, allow_pickle=False)
-            partial.replace(path)
-        except OSError as error:
-            raise GraphError(f"Cannot write the weights to {path}: {error.strerror}.") from error
-        finally:
-            with contextlib.suppress(OSError):
-                partial.unlink()
+        write_whole(path.absolute(), lambda file: np.savez(file, **self.weights))  # type: ignore[arg-type]
 
 
 def float_literal(number: float) -> str:
@@ -182,11 +154,7 @@ def _shortest(element: np.generic) -> float:
 
 
 def _float_text(number: float) -> str:
-    return (
-        repr(number)
-        if math.isfinite(number)
-        else repr(number).replace("inf", "np.inf").replace("nan", "np.nan")
-    )
+    return repr(number).replace("inf", "np.inf").replace("nan", "np.nan")
 
 
 def _bits(array: Array) -> Array:

@@ -8,22 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphkit.errors import GraphError
+from graphkit.formats.python import syntax
 from graphkit.formats.python.graphs import GraphWriter, annotating
 from graphkit.formats.python.literals import Literals
-from graphkit.formats.python.syntax import (
-    INDENT,
-    Code,
-    Identifiers,
-    around,
-    call,
-    dict_of,
-    lines_of,
-    list_of,
-    quote,
-)
+from graphkit.formats.python.syntax import Code, Identifiers, around, call, dict_of, list_of, quote
 from graphkit.ir import Function, Graph, Module
-from graphkit.ir.changes import check
-from graphkit.ir.inference import propagation
+from graphkit.ir.doors import looking, stored, unchecked
 from graphkit.ops import ONNX_DOMAIN
 
 __all__ = ["module_to_python"]
@@ -54,8 +44,8 @@ def module_to_python(module: Module, weights: str | os.PathLike[str] | None = No
         raise GraphError(f"weights= is the path of an .npz file to write, not {weights!r}.")
     for root in (*module.functions, module.graph):
         with contextlib.suppress(GraphError):
-            check.resolve(root)
-        propagation.refresh(root)
+            unchecked.resolve(root)
+        looking.infer_all(root)
     writer = _SourceWriter()
     writer.model(module)
     if weights is not None:
@@ -151,8 +141,8 @@ class _Variables(Identifiers):
 def _header(module: Module) -> dict[str, Code]:
     """The arguments of `gk.Model` that differ from their defaults."""
     keywords = {"opsets": _opsets(module.graph)}
-    if module._ir_version is not None:
-        keywords["ir_version"] = str(int(module._ir_version))
+    if (ir_version := stored.stated_ir_version(module)) is not None:
+        keywords["ir_version"] = str(int(ir_version))
     if module.producer_name != "graphkit":
         keywords["producer_name"] = quote(module.producer_name)
     texts = {"producer_version": module.producer_version, "domain": module.domain}
@@ -171,7 +161,9 @@ def _opsets(graph: Graph) -> Code:
 
 def _definition(signature: str, sections: Sequence[Sequence[Code]]) -> str:
     paragraphs = (
-        "\n".join(line for statement in section for line in lines_of(statement, INDENT))
+        "\n".join(
+            line for statement in section for line in syntax.lines_of(statement, syntax.INDENT)
+        )
         for section in sections
         if section
     )

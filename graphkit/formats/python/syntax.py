@@ -35,13 +35,8 @@ class Group:
         return f"{self.opening}{', '.join(map(str, self.items))}{self.closing}"
 
 
-def call(function: str, *arguments: Code, **keywords: Code) -> Group:
+def call(function: str, /, *arguments: Code, **keywords: Code) -> Group:
     """A call."""
-    return call_with(function, arguments, keywords)
-
-
-def call_with(function: str, arguments: Iterable[Code], keywords: Mapping[str, Code]) -> Group:
-    """A call whose keywords may have any identifier as a name."""
     named = (around(f"{name}=", value) for name, value in keywords.items())
     return Group(f"{function}(", [*arguments, *named], ")")
 

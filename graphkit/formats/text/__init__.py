@@ -1,1 +1,1 @@
-"""ONNX text syntax."""
+"""ONNX text syntax, and protobuf's JSON and text."""

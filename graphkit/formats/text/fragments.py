@@ -9,6 +9,7 @@ from graphkit.formats.binary.reader import Reader, as_load_errors
 from graphkit.formats.external.data_files import DataFolder
 from graphkit.formats.text import parser
 from graphkit.ir import Function, Graph, Node
+from graphkit.ir.doors import stored
 from graphkit.ops import plain_attribute
 from graphkit.types import Tensor
 
@@ -27,9 +28,7 @@ def parse_function(text: str) -> Function:
     with as_load_errors():
         function = _reader().function(parser.function(text))
     if not function.opsets:
-        function._states_opset = False
-        for node in function.all_nodes():
-            function._tree.import_domain(node.domain, node.op_type)
+        stored.leave_opsets_open(function)
     return function
 
 

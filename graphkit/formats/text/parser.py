@@ -17,6 +17,10 @@ from graphkit.formats.binary import wire
 from graphkit.formats.text.workarounds import Rewrite, Token, error_at, tokens
 
 _POSITION = re.compile(r"\(line: (\d+) column: (\d+)\)\]\nError context: [^\n]*\n(.*)", re.DOTALL)
+_PLAINER_WORDS = {
+    r"^Expected character (.) not found": r"expected '\1'",
+    r".*TensorProto.*shape.*": "a tensor needs a concrete shape, with a number for each dimension.",
+}
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _EMPTY_GRAPH = "g () => () {} "
 _MAX_TRIED_ENDS = 8
@@ -100,10 +104,7 @@ def _parse(text: str, prefix: str = "", suffix: str = "") -> onnx.ModelProto:
     except onnx.parser.ParseError as error:
         raise _syntax_error(rewrite, wire.decode_text(error.args[0])) from None
     except DecodeError:
-        raise LoadError(
-            f"The text nests more than the {wire.MAX_MESSAGE_DEPTH} messages deep that protobuf "
-            "can read."
-        ) from None
+        raise LoadError(f"The text {wire.TOO_DEEP}.") from None
     rewrite.undo(message)
     return message
 
@@ -125,7 +126,7 @@ def _parse_part(text: str, what: str, prefix: str = "", suffix: str = "") -> onn
 def _possible_ends(text: str) -> Iterator[int]:
     """Where a word outside all brackets follows what could be the end of a fragment."""
     depth, previous = 0, "="
-    for token, following in itertools.pairwise([*tokens(text), Token(";", len(text))]):
+    for token, following in itertools.pairwise([*tokens(text), Token(";", len(text), len(text))]):
         is_new_word = depth == 0 and previous not in "=:@," and token.text[0] not in "([{<=:"
         # What comes before "{" or "=" may be the name of a tensor.
         if is_new_word and following.text[0] not in "{=":
@@ -142,9 +143,9 @@ def _syntax_error(rewrite: Rewrite, report: str) -> LoadError:
     # The parser counts columns in bytes.
     column = len(line.encode()[: int(found[2]) - 1].decode(errors="ignore"))
     offset = sum(map(len, before)) + len(before) + column
-    problem = re.sub(r"^Expected character (.) not found", r"expected '\1'", found[3][:300])
-    if "TensorProto" in problem and "shape" in problem:
-        problem = "a tensor needs a concrete shape, with a number for each dimension."
+    problem = found[3][:300]
+    for wording, plainer in _PLAINER_WORDS.items():
+        problem = re.sub(wording, plainer, problem)
     return rewrite.error_at(offset, problem)
 
 

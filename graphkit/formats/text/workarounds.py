@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import onnx
 
 from graphkit.errors import LoadError
@@ -29,21 +28,17 @@ _OPENERS, _CLOSERS = "([{<", ")]}>"
 _MESSAGE_LISTS = {"tensors", "graphs", "type_protos"}
 
 
-@attrs.frozen
-class Token:
-    """A word, string or sign, and where it starts."""
+class Token(NamedTuple):
+    """A word, string or sign, and where it is."""
 
     text: str
     start: int
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
+    end: int
 
 
 def tokens(text: str) -> Iterator[Token]:
     """The tokens of some text, without its comments."""
-    return (Token(match[1], match.start()) for match in _TOKEN.finditer(text) if match[1])
+    return (Token(match[1], *match.span()) for match in _TOKEN.finditer(text) if match[1])
 
 
 def error_at(text: str, offset: int, problem: str) -> LoadError:
@@ -68,7 +63,9 @@ class Rewrite:
             self._marker += "x_"
         self._edits: list[tuple[int, int, str]] = []
         self._stand_ins: dict[str, str] = {}
-        self._find_edits([*tokens(self._whole), *[Token("", len(self._whole))] * 3])
+        self._find_edits(
+            [*tokens(self._whole), *[Token("", len(self._whole), len(self._whole))] * 3]
+        )
         pieces, done = [], 0
         for start, end, replacement in sorted(self._edits):
             pieces += [self._whole[done:start], replacement]
@@ -147,10 +144,8 @@ class Rewrite:
         """Gather the lists again, and put the real names back."""
         if not self._edits:
             return
-        nodes = [*model.graph.node]
-        for function in model.functions:
-            nodes += function.node
-        pending: list[Any] = [node.attribute for node in nodes]
+        roots: list[Any] = [model.graph, *model.functions]
+        pending = [node.attribute for root in roots for node in root.node]
         pending += [function.attribute_proto for function in model.functions]
         while pending:
             attributes = pending.pop()

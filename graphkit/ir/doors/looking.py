@@ -11,11 +11,14 @@ from graphkit.ir.core.ordering import ancestors, holder_in
 from graphkit.ir.fluent.literals import is_literal
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
-from graphkit.ir.inference.node_facts import bind_references, describe_call
+from graphkit.ir.inference.node_facts import MAX_CALL_DEPTH, bind_references, describe_call
+from graphkit.ir.inference.propagation import refresh as infer_all
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet, describe_interface
+from graphkit.types import ValueType
 
 __all__ = [
+    "MAX_CALL_DEPTH",
     "ancestors",
     "bind_references",
     "call_attributes",
@@ -25,6 +28,8 @@ __all__ = [
     "failure",
     "find_node",
     "holder_in",
+    "infer_all",
+    "inferred_type",
     "is_literal",
     "position",
     "uses",
@@ -34,6 +39,11 @@ __all__ = [
 def uses(value: Outlet) -> Collection[tuple[Node, int]]:
     """Each node that reads a value, with the input's position. Copy this before rewiring them."""
     return value._uses
+
+
+def inferred_type(value: Outlet) -> ValueType | None:
+    """What inference last found for a value, before its declared type filled the gaps."""
+    return value._inferred.type
 
 
 def find_node(graph: Graph, label: str) -> Node | None:

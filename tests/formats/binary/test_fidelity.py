@@ -163,7 +163,7 @@ def test_renames_reach_annotations_devices_and_training_info():
     assert proto.graph.node[0].device_configurations[0].sharding_spec[0].tensor_name == "X"
     assert proto.training_info[0].update_binding[0].key == "W"
     assert proto.training_info[0].algorithm.node[0].input == ["W"]
-    assert [value.name for value in formats.mentioned_values(model)] == ["W", "SCALE"]
+    assert [value.name for value in formats.values_named_by_extras(model)] == ["W", "SCALE"]
 
 
 def test_optimising_keeps_unknown_operators_and_what_annotations_name():

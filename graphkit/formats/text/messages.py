@@ -1,4 +1,4 @@
-"""Writes the text formats, and reads the result back to be sure that nothing was lost."""
+"""A model's message in any of the text formats. What is written is read back, to lose nothing."""
 
 from __future__ import annotations
 
@@ -13,11 +13,26 @@ from graphkit.errors import GraphError, LoadError
 from graphkit.formats.binary import wire
 from graphkit.formats.binary.tensors import NUMERIC_FIELDS, raw_contents
 from graphkit.formats.binary.writer import proto_of
-from graphkit.formats.loading import parse_message
 from graphkit.formats.sniffing import Format
-from graphkit.formats.text import printer
+from graphkit.formats.text import parser, printer
 
 _Pair = tuple[str, Any, Any]
+
+
+def parse_message(text: str, format: Format) -> onnx.ModelProto:
+    """The message for a model in one of the text formats."""
+    if format == Format.TEXT:
+        return parser.model(text)
+    message = onnx.ModelProto()
+    try:
+        if format == Format.JSON:
+            json_format.Parse(text, message, max_recursion_depth=wire.MAX_MESSAGE_DEPTH + 1)
+        else:
+            text_format.Parse(text, message)
+    except (json_format.Error, text_format.Error, ValueError, TypeError, OverflowError) as error:
+        detail = str(error).split("\n")[0][:400]
+        raise LoadError(f"It is not an ONNX model in {format.value} form: {detail}") from None
+    return message
 
 
 def render(model: wire.Chunks, format: Format) -> bytes:
@@ -66,7 +81,7 @@ def _first_difference(before: onnx.ModelProto, after: onnx.ModelProto) -> str | 
 def _field_pairs(path: str, old: Any, new: Any) -> Iterator[_Pair]:
     skipped: tuple[str, ...] = ()
     if isinstance(old, onnx.TensorProto) and old.data_type != onnx.TensorProto.STRING:
-        skipped = ("raw_data", *NUMERIC_FIELDS)
+        skipped = NUMERIC_FIELDS
         if old.data_location != onnx.TensorProto.EXTERNAL:
             yield f"the exact contents of {path}", raw_contents(old) == raw_contents(new), True
     present = {field.name: field for field, _ in (*old.ListFields(), *new.ListFields())}
@@ -84,10 +99,8 @@ def _field_pairs(path: str, old: Any, new: Any) -> Iterator[_Pair]:
         else:
             if isinstance(old, onnx.FunctionProto) and name == "value_info":
                 # The signature holds the types of the inputs and outputs, which so come first.
-                before, after = (sorted(each, key=_name) for each in (before, after))
+                before, after = (
+                    sorted(each, key=lambda info: info.name) for each in (before, after)
+                )
             for index, (item, twin) in enumerate(zip(before, after, strict=True)):
                 yield f"{path}.{name}[{index}]", item, twin
-
-
-def _name(info: onnx.ValueInfoProto) -> str:
-    return info.name

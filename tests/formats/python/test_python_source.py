@@ -206,5 +206,5 @@ def test_a_type_that_only_the_file_knows_is_kept():
 
 
 def test_a_bad_weights_path_is_named(tmp_path):
-    with pytest.raises(gk.GraphError, match=r"Cannot write the weights to .*missing"):
+    with pytest.raises(gk.GraphError, match=r"Cannot write .*missing"):
         with_constants([np.arange(100)]).to_python(tmp_path / "missing" / "w.npz")
