@@ -186,7 +186,8 @@ def loose_node(record: NodeRecord) -> Node:
     op_type, name, inputs, outputs, attrs, label, domain, overload, doc, metadata, extras = record
     node = Node._wired(op_type, domain, name, list(inputs), list(outputs), attrs)
     node._label, node._overload = label, overload
-    node._doc, node._metadata, node._extras = doc, metadata, extras
+    if doc or metadata or extras:
+        annotate(node, doc, metadata, extras)
     return node
 
 
