@@ -4,8 +4,7 @@ from pathlib import Path
 
 from graphkit.ops import CONTROL_FLOW_OPS, newest_version, standard_names, standard_schema
 from graphkit.ops.kernels import find_kernel
-from graphkit.providers.opencl import operators as _registers_the_rules  # noqa: F401
-from graphkit.providers.opencl.lowering.registry import RULES
+from graphkit.providers.opencl.lowering.registry import LOWERINGS
 
 TARGET = Path(__file__).parent.parent / "docs" / "operators.md"
 HEADER = """\
@@ -35,7 +34,7 @@ def row(name: str, first: int, newest: int) -> str:
     has_body = source.has_function or source.has_context_dependent_function
     since = next((v for v in range(first, newest + 1) if find_kernel(name, v)), None)
     without_kernel = "expanded" if has_body else ""
-    on_opencl = "yes" if RULES.get(("", name)) else "" if since else without_kernel
+    on_opencl = "yes" if LOWERINGS.get(("", name)) else "" if since else without_kernel
     return f"| {name} | {since or without_kernel} | {on_opencl} |\n"
 
 

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import pickle
+import shutil
 import warnings
 from pathlib import Path
 
@@ -21,7 +22,17 @@ CASES = ROOT / "tests" / "cases"
 def require_opencl():
     """Without a working device a test fails in CI, and is skipped elsewhere."""
     if not any(device.works for device in gk.devices()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no OpenCL device works")
+        _lack("no OpenCL device works")
+
+
+def require_program(name):
+    """Without the program a test fails in CI, and is skipped elsewhere."""
+    if shutil.which(name) is None:
+        _lack(f"{name} is not installed")
+
+
+def _lack(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def cases():

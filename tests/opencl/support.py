@@ -1,8 +1,6 @@
 """Runs models on OpenCL alone and compares them with ONNX Runtime or with given arrays."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,11 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-import pytest
 
 import graphkit as gk
 from graphkit.providers.opencl.device.discovery import open_device
-from tests.support import ROOT
+from tests.support import ROOT, require_program
 
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-9}
 
@@ -97,8 +94,7 @@ def programs_built():
 
 def run_under_oclgrind(module):
     """Runs a module, which prints its platform, on a simulator that reports races and faults."""
-    if not shutil.which("oclgrind"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("oclgrind is not installed")
+    require_program("oclgrind")
     command = ["oclgrind", "--data-races", sys.executable, "-m", module]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout.strip()) == (0, "Oclgrind"), done.stderr

@@ -3,6 +3,7 @@
 python -m tests.runtime.node_tests [provider ...]    # every failure with its reason
 """
 
+import fnmatch
 import sys
 import warnings
 
@@ -11,6 +12,28 @@ from onnx.backend.test.runner import Runner
 
 from graphkit import backend
 from tests.support import node_cases
+
+KNOWN_FAILURES = {
+    "test_bernoulli*": "the expected values are one particular random draw",
+    "test_logsoftmax_small_log_probability_*_expanded*": "the graph computes Log(1 + tiny), or 0",
+    "test_attention_4d_causal_fp16_expanded": "float16 rounding is 1.2e-3 where 1e-3 is allowed",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "the expected values count ceil_mode's overhang; ONNX Runtime fails it by the same amount"
+    ),
+    "test_loop16_seq_none": "onnx's runner cannot compare a sequence that holds a scalar",
+}
+
+
+def unexplained(failures):
+    return {
+        name: error
+        for name, error in failures.items()
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in KNOWN_FAILURES)
+    }
+
+
+def run_all(cases, providers):
+    return {case.name: error for case in cases if (error := failure(case, providers))}
 
 
 def failure(case, providers=None):

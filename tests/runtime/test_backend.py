@@ -1,35 +1,12 @@
-import fnmatch
-
 import numpy as np
 import onnx
 import pytest
 
 import graphkit as gk
 from graphkit import backend
-from tests.runtime.node_tests import failure
+from tests.runtime import opencl_node_tests
+from tests.runtime.node_tests import failure, run_all, unexplained
 from tests.support import node_cases, require_opencl
-
-KNOWN_FAILURES = {
-    "test_bernoulli*": "the expected values are one particular random draw",
-    "test_logsoftmax_small_log_probability_*_expanded*": "the graph computes Log(1 + tiny), or 0",
-    "test_attention_4d_causal_fp16_expanded": "float16 rounding is 1.2e-3 where 1e-3 is allowed",
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "the expected values count ceil_mode's overhang; ONNX Runtime fails it by the same amount"
-    ),
-    "test_loop16_seq_none": "onnx's runner cannot compare a sequence that holds a scalar",
-}
-
-
-def unexplained(failures):
-    return {
-        name: error
-        for name, error in failures.items()
-        if not any(fnmatch.fnmatch(name, pattern) for pattern in KNOWN_FAILURES)
-    }
-
-
-def run_all(cases, providers):
-    return {case.name: error for case in cases if (error := failure(case, providers))}
 
 
 def test_the_node_tests_with_every_provider():
@@ -38,20 +15,29 @@ def test_the_node_tests_with_every_provider():
     assert len(failures) <= 0.015 * len(node_cases())
 
 
-@pytest.mark.parametrize(
-    ("provider", "stride", "share"), [("numpy", 1, 0.92), ("opencl", 29, 0.45)]
-)
-def test_the_node_tests_with_one_provider(provider, stride, share):
-    if provider == "opencl":
-        require_opencl()
-    # Most OpenCL cases compile a program of their own, so they are sampled.
-    cases = node_cases()[::stride]
-    failures = run_all(cases, [provider])
-    wrong = {
-        name: error for name, error in failures.items() if "none of the providers" not in str(error)
-    }
-    assert unexplained(wrong) == {}
-    assert len(failures) <= (1 - share) * len(cases)
+def wrong_results(failures):
+    declined = "none of the providers"
+    return unexplained({name: e for name, e in failures.items() if declined not in str(e)})
+
+
+def test_the_node_tests_with_numpy_alone():
+    failures = run_all(node_cases(), ["numpy"])
+    assert wrong_results(failures) == {}
+    assert len(failures) <= 0.08 * len(node_cases())
+
+
+def test_a_sample_of_the_node_tests_known_to_pass_on_opencl_alone():
+    require_opencl()
+    cases = opencl_node_tests.sample()
+    assert len(cases) >= 100
+    assert run_all(cases, ["opencl"]) == {}
+
+
+def test_opencl_declines_the_node_tests_that_it_does_not_pass():
+    require_opencl()
+    listed = opencl_node_tests.listed()
+    others = [case for case in node_cases() if case.name not in listed]
+    assert wrong_results(run_all(others, ["opencl"])) == {}
 
 
 def test_run_node():

@@ -6,14 +6,12 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
 from graphkit.errors import DeviceError
-from graphkit.ir import Graph
-from graphkit.ops.kernels.softmax import softmax
+from graphkit.ir import Graph, Outlet
 from graphkit.providers.base import Executable, RunContext
 from graphkit.providers.opencl.codegen.targets import Target, choose_target
 from graphkit.providers.opencl.device.discovery import DeviceChoice, DeviceInfo, open_device
@@ -21,9 +19,6 @@ from graphkit.providers.opencl.device.tuning_cache import attention_rows, produc
 from graphkit.providers.opencl.lowering.context import Resources
 from graphkit.providers.opencl.provider import OpenCLProvider
 from graphkit.types import Array
-
-if TYPE_CHECKING:
-    from graphkit.ir import Outlet
 
 __all__ = ["Tuning", "tune"]
 
@@ -56,7 +51,7 @@ def tune(
 
     Sessions made afterwards use them, in any process. Run it on an idle machine; it takes some
     seconds. `progress(done, total)` is called as variants are tried. The cache is under
-    `GRAPHKIT_CACHE_DIR`, by default `~/.cache/graphkit`.
+    `GRAPHKIT_CACHE_DIR`, by default the user's cache folder for graphkit.
     """
     info, opened = open_device(device)
     table = choose_target(opened.capabilities)
@@ -122,7 +117,8 @@ def _attentions() -> _Workload:
         q, k = work.sample(heads, queries, depth) / depth, work.sample(heads, depth, keys)
         v = work.sample(heads, keys, depth)
         weights = op("Softmax", op("MatMul", work.feed(q), work.feed(k)))
-        work.expect(op("MatMul", weights, work.feed(v)), softmax(q @ k, axis=-1) @ v)
+        powers = np.exp(q @ k)
+        work.expect(op("MatMul", weights, work.feed(v)), powers @ v / powers.sum(-1, keepdims=True))
     return work
 
 
@@ -135,11 +131,11 @@ class _Variant(OpenCLProvider):
         self.target = target
         self.seconds = math.inf
         self._feeds = [self.to_device(array) for array in work.feeds]
-        plan = self.compile(work.graph)
-        assert isinstance(plan, Executable)
-        self._plan = plan
+        compiled = self.compile(work.graph)
+        assert isinstance(compiled, Executable)
+        self._compiled = compiled
         for result, expected in zip(
-            plan.run(self._feeds, RunContext()), work.expected, strict=True
+            compiled.run(self._feeds, RunContext()), work.expected, strict=True
         ):
             error = np.abs(result.numpy() - expected).max()
             if not error <= _TOLERANCE * np.abs(expected).max():
@@ -147,7 +143,7 @@ class _Variant(OpenCLProvider):
 
     def time_once(self) -> None:
         start = time.perf_counter()
-        self._plan.run(self._feeds, RunContext())
+        self._compiled.run(self._feeds, RunContext())
         self.synchronize()
         self.seconds = min(self.seconds, time.perf_counter() - start)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import graphkit as gk
-from graphkit.providers.opencl.ops import quantization, reducer, searches
+from graphkit.providers.opencl.ops import quantization, reducer, scans
 from tests.opencl.ops.agreement import Agreement, ints
 from tests.opencl.ops.test_recurrent import layer
 from tests.opencl.support import opencl_session
@@ -48,7 +48,7 @@ def add_recurrent(cases):
 def main():
     # Small tensors must also be shared out between work-groups.
     reducer._CPU_LOADS_EACH, reducer._GPU_LOADS_EACH = 16, 1
-    searches._CPU_ELEMENTS_EACH = quantization._CPU_ELEMENTS_EACH = 32
+    scans._CPU_ELEMENTS_EACH = quantization._CPU_ELEMENTS_EACH = 32
     quantization._GPU_VECTORS_EACH = 1
     cases = Agreement()
     for add in (add_walks, add_indexing, add_quantization, add_recurrent):

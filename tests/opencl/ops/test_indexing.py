@@ -3,7 +3,7 @@ import pytest
 
 import graphkit as gk
 from tests.opencl.ops.agreement import Agreement, ints
-from tests.opencl.support import opencl_session, sample
+from tests.opencl.support import Cases, opencl_session, sample
 
 
 def indices(cases, *shape, size):
@@ -118,3 +118,27 @@ def test_a_seed_gives_the_same_numbers_on_every_provider():
     model, feeds = gk.Model(graph), {"x": sample(5)}
     alone, mixed = (gk.Session(model, providers=p) for p in (["numpy"], ["opencl", "numpy"]))
     np.testing.assert_array_equal(mixed.run(feeds)["y"], alone.run(feeds)["y"])
+
+
+def test_gather(family):
+    cases = Cases()
+    op, x = cases.op, cases.random(5, 7, 19)
+    for axis in range(3):
+        cases.add(op.Gather(x, cases.random(2, 3, dtype="int64", low=-5, high=5), axis=axis))
+    cases.add(op.Gather(op.Transpose(x), cases.feed(np.int64(-2))))
+    cases.add(op.Gather(x, np.int64(-1), axis=1))
+    cases.add(op.Gather(x, cases.feed(np.zeros(0, np.int64))))
+    table = cases.weight(11, 9, dtype="int64")
+    cases.add(op.Gather(table, cases.random(4, dtype="int32")) + cases.random(4, 1, dtype="int64"))
+    cases.check()
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63)])
+def test_an_index_out_of_range_names_its_node_and_spares_the_session(index):
+    cases = Cases()
+    table = sample((5, 3))
+    cases.add(cases.op("Gather", table, cases.feed([0, 1]), name="lookup"))
+    session = opencl_session(cases.model)
+    with pytest.raises(gk.RunError, match=r"lookup.*out of range"):
+        session.run([np.array([0, index])])
+    np.testing.assert_array_equal(*session.run([np.array([4, -5])]).values(), table[[4, 0]])

@@ -1,17 +1,14 @@
-import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, require_program
 
 
 @pytest.mark.parametrize("kernels", ["avx512", "gpu"])
 def test_every_kernel_is_free_of_races_and_stray_accesses(kernels, monkeypatch, tmp_path):
-    if not shutil.which("oclgrind"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("oclgrind is not installed")
+    require_program("oclgrind")
     monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", kernels)
     log = tmp_path / "faults.txt"
     command = ["oclgrind", "--data-races", "--log", log]

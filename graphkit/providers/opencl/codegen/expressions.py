@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
+from graphkit.ir import Node
 from graphkit.providers.opencl.codegen.sources import FLOAT64, computed_dtype, scalar_type
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.types import DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node
 
 _LITERAL = re.compile(r"#(-?[\d.]+(?:e[-+]?\d+)?)")
 

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from graphkit.providers.opencl.codegen.expressions import Expr, checked, code, literal
-from graphkit.providers.opencl.codegen.sources import FLOAT16, FLOAT64, computed_dtype, scalar_type
+from graphkit.providers.opencl.codegen.sources import (
+    FLOAT16,
+    FLOAT64,
+    INT32,
+    computed_dtype,
+    mask_type,
+    scalar_type,
+)
 from graphkit.types import BOOL, FLOAT32, INT64, DType
 
 _SOFTPLUS = "(AT_LEAST({0}, #0) + log1p(exp_{t}(-fabs({0}))))"
@@ -56,7 +63,6 @@ _COMPARISONS = {
     "IsNaN": "isnan({0})",
 }
 _POWERS = {1.0: "{0}", 2.0: "{0} * {0}", 3.0: "{0} * {0} * {0}"}
-_SIGNED_BY_SIZE = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 
 def apply(op_type: str, *operands: Any, **attributes: Any) -> Expr:
@@ -83,7 +89,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
         return code("from_half_bits(to_half_bits(CONVERT(float, {0})))", dtype, value)
     if source.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:
         # Through int, so that a value out of range wraps as it does in C on common processors.
-        value = code("CONVERT(int, {0})", np.dtype(np.int32), value)
+        value = code("CONVERT(int, {0})", INT32, value)
     return code(f"CONVERT({scalar_type(dtype)}, {{0}})", dtype, value)
 
 
@@ -92,7 +98,7 @@ def _truth(condition: str, *operands: Expr) -> Expr:
 
 
 def _where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
-    mask = _SIGNED_BY_SIZE[computed_dtype(chosen.dtype).itemsize]
+    mask = mask_type(chosen.dtype)
     text = f"CONVERT({mask}, {{0}}) != ({mask}v)(0) ? {{1}} : {{2}}"
     return code(text, chosen.dtype, condition, chosen, otherwise)
 

@@ -19,7 +19,7 @@ _CPU_CROSSWISE_COLUMNS = 8
 
 
 @attrs.frozen
-class Frame:
+class MatrixAxes:
     """Which axes are flattened into a matrix's rows, its columns, and the matrices' number."""
 
     outer: tuple[int, ...]
@@ -27,15 +27,21 @@ class Frame:
     cols: tuple[int, ...]
 
     @classmethod
-    def of(cls, rank: int, rows: Sequence[int], cols: Sequence[int]) -> Frame:
-        """The frame in which all other axes are outer."""
+    def of(cls, rank: int, rows: Sequence[int], cols: Sequence[int]) -> MatrixAxes:
+        """These rows and columns, with all other axes outer."""
         outer = [axis for axis in range(rank) if axis not in rows and axis not in cols]
         return cls(tuple(outer), tuple(rows), tuple(cols))
 
     @classmethod
-    def matrices(cls, rank: int) -> Frame:
-        """The frame of a batched matrix product."""
+    def last_two(cls, rank: int) -> MatrixAxes:
+        """The last two axes, as in a batched matrix product."""
         return cls.of(rank, [rank - 2], [rank - 1])
+
+    @classmethod
+    def innermost(cls, shape: Sequence[int], order: Sequence[int]) -> MatrixAxes:
+        """The last two axes in `order` that are not of size 1."""
+        moving = [axis for axis in order if shape[axis] != 1]
+        return cls.of(len(shape), moving[-2:-1], moving[-1:])
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import attrs
 
-from graphkit.providers.opencl.codegen.shared_signature import Function, dispatcher, outlined
+from graphkit.providers.opencl.codegen.shared_signature import Function, as_function, dispatcher
 from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import Storage
@@ -63,7 +63,7 @@ def _program(
     for source in sources:
         text = source.body
         included = "\n".join(map(read_file, source.includes))
-        if target.family == "cpu" and (function := outlined(text, included)):
+        if target.family == "cpu" and (function := as_function(text, included)):
             functions[source], text = function, function.text
         else:
             entries[source] = Entry(source.name)

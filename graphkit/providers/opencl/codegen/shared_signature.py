@@ -35,7 +35,7 @@ class Function:
     scalar_bytes: int
 
 
-def outlined(text: str, headers: str) -> Function | None:
+def as_function(text: str, headers: str) -> Function | None:
     """A kernel for groups of one work-item in one or two dimensions, which must end its text.
 
     `headers` holds the macros that stand for parameters and are not defined in the text.

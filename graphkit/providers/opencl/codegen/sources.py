@@ -13,6 +13,7 @@ import numpy as np
 
 from graphkit.types import FLOAT32, DType
 
+INT32: DType = np.dtype(np.int32)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT64: DType = np.dtype(np.float64)
 
@@ -45,6 +46,11 @@ def computed_dtype(dtype: DType) -> DType:
 def scalar_type(dtype: DType) -> str:
     """The OpenCL C type in which kernels hold a value. Append "v" for its vector."""
     return STORED_TYPES[computed_dtype(dtype)]
+
+
+def mask_type(dtype: DType) -> str:
+    """The OpenCL C type whose vectors select between vectors of a dtype."""
+    return scalar_type(np.dtype(f"i{computed_dtype(dtype).itemsize}"))
 
 
 def type_defines(prefix: str, dtype: DType) -> dict[str, str]:

@@ -19,7 +19,7 @@ MAX_ELEMENTS = 2**31 - 2**24
 
 @attrs.define(eq=False)
 class Storage:
-    """Bytes on the device. Only a constant has its `buffer`; a plan provides the others."""
+    """Bytes on the device. Only a constant has its `buffer`; a run provides the others."""
 
     nbytes: int
     buffer: Buffer | None = None
@@ -126,6 +126,18 @@ class View:
             if span != length:
                 return None
         return View(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset)
+
+    def regrouped(self, shape: Sequence[int]) -> View:
+        """`reshaped` where no copy can be needed, as when axes are only split, or have size one."""
+        reshaped = self.reshaped(shape)
+        assert reshaped is not None
+        return reshaped
+
+    def single_value(self, name: str) -> View:
+        """The only element, with rank 0. `name` is for the error if there are more."""
+        if self.size != 1:
+            raise ValueError(f"{name} must be a single value, but has shape {list(self.shape)}")
+        return View(self.storage, self.dtype, (), (), self.offset)
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:

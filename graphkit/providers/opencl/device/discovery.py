@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
+import platformdirs
 
 from graphkit.errors import DeviceError
 
@@ -197,13 +198,11 @@ def _thread_settings() -> dict[str, str]:
 @functools.cache
 def _cache_settings() -> dict[str, str]:
     """Neither PoCL nor pyopencl starts without a writable cache, which containers often lack."""
-    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if sys.platform != "linux":
         return {}
     try:
-        os.makedirs(folder, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
+        tempfile.TemporaryFile(dir=platformdirs.user_cache_dir(ensure_exists=True)).close()
+    except (OSError, RuntimeError):
         with suppress(OSError):
             spare = tempfile.mkdtemp(prefix="graphkit-")
             atexit.register(shutil.rmtree, spare, ignore_errors=True)

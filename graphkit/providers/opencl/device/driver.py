@@ -50,7 +50,8 @@ class Device:
 
     context: cl.Context
     queue: cl.CommandQueue
-    # The public set_arg takes 80 times as long over bytes, which it tries as other types first.
+    # The one private name that we use. The public set_arg tries bytes as other types first, which
+    # takes 11 us against 0.2 us, where a whole launch takes 3 us.
     set_bytes = staticmethod(getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg))
 
     def __init__(self, handle: cl.Device) -> None:
@@ -58,7 +59,7 @@ class Device:
         self._process = os.getpid()
         self._build_lock = threading.Lock()
         self._programs: dict[tuple[str, KernelSource], tuple[cl.Program, Entry]] = {}
-        self._shares_memory = False
+        self.shares_memory = False
         self.programs_built = 0
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
@@ -99,7 +100,7 @@ class Device:
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self.queue = cl.CommandQueue(self.context, properties=timed)
             numbers = np.arange(4, dtype=np.int32)
-            self._shares_memory = self.type == "cpu"
+            self.shares_memory = self.type == "cpu"
             buffer = self.upload(numbers)
             # The probe calls nothing, and this guard spares PoCL a megabyte of declarations.
             options = ["-D_OPENCL_H_"] if self._is_pocl_before(4) else []
@@ -108,7 +109,7 @@ class Device:
             self.enqueue(kernel, (1,), (1,)).wait()
             # A driver may keep a copy of the host's memory rather than work in it.
             memory = self.host_memory(buffer)
-            self._shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
+            self.shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
             squares = np.empty_like(numbers)
             self.read(buffer, squares)
         if not np.array_equal(squares, numbers * numbers):
@@ -158,7 +159,7 @@ class Device:
         """A buffer with undefined contents."""
         self.check_size(nbytes)
         with self.doing(f"allocate {nbytes:,} bytes"):
-            if self._shares_memory:
+            if self.shares_memory:
                 # A CPU driver allocates at first use, and may abort if that fails.
                 return self._wrap(_aligned_bytes(max(nbytes, 1)), cl.mem_flags.READ_WRITE)
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
@@ -169,7 +170,7 @@ class Device:
             return self.allocate(0)
         self.check_size(array.nbytes)
         with self.doing(f"allocate {array.nbytes:,} bytes"):
-            if self._shares_memory:
+            if self.shares_memory:
                 memory = _aligned_bytes(array.nbytes)
                 np.copyto(memory.view(array.dtype).reshape(array.shape), array)
                 return self._wrap(memory, cl.mem_flags.READ_WRITE)
@@ -178,7 +179,7 @@ class Device:
 
     def upload_through(self, copier: Executor, array: Array) -> cl.Buffer:
         """As `upload`, but the contents may be undefined until `copier` has finished its work."""
-        if not self._shares_memory or array.nbytes < _SMALLEST_BACKGROUND_BYTES:
+        if not self.shares_memory or array.nbytes < _SMALLEST_BACKGROUND_BYTES:
             return self.upload(array)
         buffer = self.allocate(array.nbytes)
         memory = cast("Array", buffer.hostbuf).view(array.dtype).reshape(array.shape)
@@ -191,7 +192,7 @@ class Device:
 
     def share(self, array: Array) -> cl.Buffer:
         """A read-only buffer for an array that will not change. A CPU reads it in place."""
-        in_place = self._shares_memory and array.flags.c_contiguous and array.flags.aligned
+        in_place = self.shares_memory and array.flags.c_contiguous and array.flags.aligned
         if not in_place or array.nbytes < _SMALLEST_SHARED_BYTES:
             return self.upload(array)
         self.check_size(array.nbytes)
@@ -215,7 +216,7 @@ class Device:
 
     def host_memory(self, buffer: cl.Buffer) -> Array | None:
         """The very bytes of a buffer from `allocate` or `upload`, if the host can reach them."""
-        return cast("Array", buffer.hostbuf) if self._shares_memory else None
+        return cast("Array", buffer.hostbuf) if self.shares_memory else None
 
     def read(self, buffer: cl.Buffer, out: Array) -> None:
         """Fill a contiguous array from the start of a buffer that no queued work writes."""
@@ -257,7 +258,7 @@ class RunBuffers:
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         """A buffer with undefined contents, which returns here when it is garbage."""
-        if self._device._shares_memory:
+        if self._device.shares_memory:
             return self._device.allocate(nbytes)
         self._device.check_size(nbytes)
         pool = self._pool
@@ -269,7 +270,7 @@ class RunBuffers:
 
     def fed(self, array: Array, is_written: bool = False) -> cl.Buffer:
         """A buffer for an array that stays as it is until the run ends."""
-        if self._device._shares_memory:
+        if self._device.shares_memory:
             return self._device.upload(array) if is_written else self._device.share(array)
         buffer = self.allocate(array.nbytes)
         self._device.write(buffer, np.ascontiguousarray(array), array.nbytes)

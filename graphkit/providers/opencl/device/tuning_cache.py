@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
+import platformdirs
 
 from graphkit.providers.opencl.codegen.targets import Target, Tiles, choose_target
 
@@ -45,7 +46,8 @@ def tuned_target(device: Device) -> Target:
     """The table's target for a device, with the tuner's choices if it has left sound ones."""
     target = choose_target(device.capabilities)
     try:
-        entry = json.loads(_path(device, target).read_bytes())
+        paths = [_path(device, target, folder) for folder in _folders()]
+        entry = json.loads(next(filter(Path.exists, paths), paths[0]).read_bytes())
         tiles, explicit_fma = Tiles(**entry["tiles"]), entry["explicit_fma"]
     except (OSError, RuntimeError, ValueError, LookupError, TypeError):
         return target
@@ -66,7 +68,7 @@ def save_target(device: Device, target: Target) -> Path | None:
         "explicit_fma": target.explicit_fma,
     }
     with contextlib.suppress(OSError, RuntimeError):
-        path = _path(device, target)
+        path = _path(device, target, _folders()[0])
         path.parent.mkdir(parents=True, exist_ok=True)
         # Renamed into place, so that another process never reads half a file.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -80,11 +82,15 @@ def _identity(device: Device, target: Target) -> list[str]:
     return [device.name, device.platform, device.driver_version, target.name]
 
 
-def _path(device: Device, target: Target) -> Path:
-    """Raises RuntimeError if it needs a home folder and the user has none."""
-    folder = os.environ.get(CACHE_VARIABLE)
-    if not folder:
-        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = str(Path(caches) / "graphkit")
+def _path(device: Device, target: Target, folder: Path) -> Path:
     digest = hashlib.blake2b(json.dumps(_identity(device, target)).encode(), digest_size=8)
-    return Path(folder) / f"tuning-v{_VERSIONS[target.family]}" / f"{digest.hexdigest()}.json"
+    return folder / f"tuning-v{_VERSIONS[target.family]}" / f"{digest.hexdigest()}.json"
+
+
+def _folders() -> list[Path]:
+    """Where choices are looked for; the first gets new ones. RuntimeError if there is no home."""
+    if named := os.environ.get(CACHE_VARIABLE):
+        return [Path(named)]
+    # Version 0.1 kept them here on every platform.
+    former = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphkit"
+    return [platformdirs.user_cache_path("graphkit", appauthor=False), former]

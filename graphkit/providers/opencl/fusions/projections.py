@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import attrs
 import numpy as np
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import load, result
 from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply
-from graphkit.providers.opencl.lowering.context import Lowering
-from graphkit.providers.opencl.lowering.nodes import (
-    given_inputs,
-    input_of,
-    is_op,
-    output_of,
-    shape_of,
-)
+from graphkit.providers.opencl.lowering.context import Context
+from graphkit.providers.opencl.lowering.nodes import given_inputs, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import Fusion, fuses
 from graphkit.providers.opencl.ops.products.matmul import multiply, pack_weights
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 
 @attrs.frozen
@@ -35,8 +25,9 @@ class _Projection:
         return output_of(self.nodes[-1])
 
 
-@fuses("MatMul")
-def _find_projections(node: Node, ctx: Lowering) -> Fusion | None:
+# Attention, which also starts at a MatMul, saves more.
+@fuses("MatMul", priority=-1)
+def _find_projections(node: Node, ctx: Context) -> Fusion | None:
     x = input_of(node)
     first = _projection(ctx, node, x)
     if first is None or len(shape_of(x)) < 2 or 0 in shape_of(x):
@@ -51,16 +42,16 @@ def _find_projections(node: Node, ctx: Lowering) -> Fusion | None:
     return Fusion(nodes, lambda ctx: _emit(ctx, x, parts), outputs, early=True)
 
 
-def _projection(ctx: Lowering, node: Node, x: Outlet) -> _Projection | None:
+def _projection(ctx: Context, node: Node, x: Outlet) -> _Projection | None:
     """x @ weight + bias, unless merging it would cost it an epilogue or a copy."""
-    if not is_op(node, "MatMul") or node.inputs[0] is not x or ctx.is_taken(node):
+    if not node.is_op("MatMul") or node.inputs[0] is not x or ctx.is_taken(node):
         return None
     weight, product = input_of(node, 1), output_of(node)
     if weight.tensor is None or len(weight.tensor.shape) != 2:
         return None
     found = _Projection([node], weight, None)
     add = ctx.sole_consumer(product)
-    if add is not None and is_op(add, "Add"):
+    if add is not None and add.is_op("Add"):
         for bias in given_inputs(add):
             if bias.tensor is not None and bias.tensor.shape == weight.tensor.shape[1:]:
                 found = _Projection([node, add], weight, bias)
@@ -68,7 +59,7 @@ def _projection(ctx: Lowering, node: Node, x: Outlet) -> _Projection | None:
     return None if is_continued or found.output.is_output else found
 
 
-def _emit(ctx: Lowering, x: Outlet, parts: list[_Projection]) -> None:
+def _emit(ctx: Context, x: Outlet, parts: list[_Projection]) -> None:
     a = ctx.view(x)
     widths = [shape_of(part.weight)[1] for part in parts]
     value = result(a.dtype)

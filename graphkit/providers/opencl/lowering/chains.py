@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import attrs
 
 from graphkit.providers.opencl.codegen.expressions import Expr, terms
-from graphkit.providers.opencl.codegen.matrix_stacks import Frame
+from graphkit.providers.opencl.codegen.matrix_stacks import MatrixAxes
 from graphkit.providers.opencl.codegen.sources import STORED_TYPES, scalar_type
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.context import Argument, Context
 
 
 @attrs.frozen
@@ -32,13 +32,18 @@ def loads_of(value: Expr) -> list[View]:
 
 
 def bind_chain(
-    ctx: Lowering, value: Expr, frame: Frame, out: View, loads: Sequence[View], stores: bool = True
+    ctx: Context,
+    value: Expr,
+    matrix: MatrixAxes,
+    out: View,
+    loads: Sequence[View],
+    stores: bool = True,
 ) -> Chain:
-    """A chain that writes `out`. It and `loads` have one shape, and fit the frame.
+    """A chain that writes `out`. It and `loads` have one shape, and fit `matrix`.
 
     Unless it `stores`, it has CHAIN_UPDATE for CHAIN_STORE, and `out` gives only the shape.
     """
-    shape, tensors = frame.describe(*([out] if stores or not loads else []), *loads)
+    shape, tensors = matrix.describe(*([out] if stores or not loads else []), *loads)
     args: list[Argument] = [shape, *(tensors if stores or loads else [])]
     for term in terms(value):
         if term.number is not None:

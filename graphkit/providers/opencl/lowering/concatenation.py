@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from graphkit.providers.opencl.lowering.nodes import given_inputs, is_op, output_of, shape_of
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node
+from graphkit.ir import Node
+from graphkit.providers.opencl.lowering.nodes import given_inputs, output_of, shape_of
 
 
 def axis_of(concat: Node) -> int:
@@ -20,7 +16,7 @@ def extension_of(concat: Node) -> Node | None:
     joined, parts = output_of(concat), given_inputs(concat)
 
     def extends(node: Node) -> bool:
-        if not is_op(node, "Concat") or output_of(node).is_output:
+        if not node.is_op("Concat") or output_of(node).is_output:
             return False
         longer = given_inputs(node)
         starts_alike = longer[0] is joined or (

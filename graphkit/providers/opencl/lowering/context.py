@@ -5,39 +5,38 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import attrs
 import numpy as np
 
-from graphkit.errors import DeviceError
+from graphkit.errors import DeviceError, RunError
+from graphkit.ir import Graph, Node, Outlet
 from graphkit.providers.base import blame
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
-from graphkit.providers.opencl.codegen.sources import KernelSource
+from graphkit.providers.opencl.codegen.sources import INT32, KernelSource
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage, View
 from graphkit.providers.opencl.device.memory import WeightCache
+from graphkit.providers.opencl.lowering import registry
 from graphkit.providers.opencl.lowering.concatenation import axis_of, extension_of
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     given_inputs,
     given_outputs,
-    is_op,
     output_of,
     shape_of,
     tensor_of,
 )
-from graphkit.providers.opencl.lowering.registry import FUSIONS, Fusion, Rule
+from graphkit.providers.opencl.lowering.registry import FUSIONS, Fusion, registered_for
 from graphkit.types import Array, DType
 
 if TYPE_CHECKING:
-    from graphkit.ir import Graph, Node, Outlet
     from graphkit.providers.opencl.device.driver import Device
 
 Argument: TypeAlias = View | Storage | int | float | np.generic | bytes | tuple[int, ...]
 Choice = TypeVar("Choice")
-
-FLAG_DTYPE: DType = np.dtype(np.int32)
 
 # PoCL compiles a kernel a second time for a grid of 65536 work-items or more.
 _MOST_CPU_GROUPS = 65000
@@ -65,7 +64,7 @@ class Resources:
     choices: dict[Hashable, Any] = attrs.Factory(dict)
 
 
-class Lowering:
+class Context:
     """One region on its way to launches. Operators' lowerings receive it as `ctx`."""
 
     def __init__(self, resources: Resources, region: Graph, copier: Executor) -> None:
@@ -73,7 +72,7 @@ class Lowering:
         self.launches: list[Launch] = []
         self.sources: set[KernelSource] = set()
         self.flags = Storage(0)
-        self.flag_messages: list[str] = []
+        self.flag_errors: list[Callable[[], RunError]] = []
         self.dynamic_shapes: dict[Outlet, View] = {}
         self.copies: set[tuple[View, View]] = set()
         """Each source and target that a Concat has copied."""
@@ -87,8 +86,8 @@ class Lowering:
         self._taken: set[Node] = set()
         self._current: list[Node] = []
 
-    def lower_nodes(self, rules: Mapping[Node, Rule]) -> None:
-        """Lower every node, in order."""
+    def lower_nodes(self, lowerings: Mapping[Node, registry.Lowering]) -> None:
+        """Lower every node, in order. A lowering refuses bad operands with a ValueError."""
         self._find_fusions()
         for node in self.position:
             if node in self._fusions:
@@ -97,19 +96,22 @@ class Lowering:
             elif node not in self._taken:
                 self._current = []
                 self.take(node)
-                self._lower_node(node, rules[node])
+                self._lower_node(node, lowerings[node])
 
-    def _lower_node(self, node: Node, rule: Rule) -> None:
+    def _lower_node(self, node: Node, lowering: registry.Lowering) -> None:
         outputs = given_outputs(node)
-        if not rule.dynamic and all(0 in shape_of(outlet) for outlet in outputs):
+        if not lowering.dynamic and all(0 in shape_of(outlet) for outlet in outputs):
             for outlet in outputs:
                 self.output(outlet)
-        else:
-            rule.lower(self, node)
+            return
+        try:
+            lowering.lower(self, node)
+        except ValueError as error:
+            raise _failure(node.label, node.op_type, str(error)) from error
 
     def _find_fusions(self) -> None:
         for node in self.position:
-            for find in FUSIONS.get(node.op_type, ()) if node.is_op(node.op_type) else ():
+            for find in registered_for(node, FUSIONS):
                 fusion = None if node in self._taken else find(node, self)
                 if fusion is not None and self._is_separable(fusion):
                     self.schedule(fusion)
@@ -128,7 +130,7 @@ class Lowering:
             not outlet.is_output and members.issuperset(outlet.consumers) for outlet in inner
         )
 
-    def work_for(self, outlet: Outlet) -> None:
+    def attribute_to(self, outlet: Outlet) -> None:
         """Count the launches that follow as work for this value's producer."""
         self._current = [] if outlet.producer is None else [outlet.producer]
 
@@ -152,7 +154,7 @@ class Lowering:
             return None
         return readers.pop()
 
-    def remembered(self, key: Hashable, value: Choice) -> Choice:
+    def first_choice(self, key: Hashable, value: Choice) -> Choice:
         """The session's first value for a key, so that new shapes repeat an earlier choice."""
         return cast("Choice", self._resources.choices.setdefault(key, value))
 
@@ -190,7 +192,7 @@ class Lowering:
         )
 
     def constant(self, array: Array) -> View:
-        """A table for this plan alone."""
+        """A table for this region alone."""
         return self._uploaded(array)
 
     def _uploaded(self, array: Array, shared: bool = False) -> View:
@@ -223,9 +225,9 @@ class Lowering:
         order = range(len(shape_of(outlet))) if order is None else order
         view = self._reserved.get(outlet)
         consumer = self.sole_consumer(outlet)
-        if view is None and consumer is not None and is_op(consumer, "Concat"):
+        if view is None and consumer is not None and consumer.is_op("Concat"):
             view = self._part_of_concat(outlet, consumer, order, accept)
-        elif view is None and consumer is not None and is_op(consumer, "Transpose"):
+        elif view is None and consumer is not None and consumer.is_op("Transpose"):
             view = self._before_transpose(outlet, consumer, order, accept)
         if view is None:
             return self.output(outlet, order)
@@ -244,7 +246,7 @@ class Lowering:
         self._reserved |= memory
         return part
 
-    def joined(self, concat: Node, order: Sequence[int] | None) -> View:
+    def concat_destination(self, concat: Node, order: Sequence[int] | None) -> View:
         """`destination` for a Concat, which is the start of a longer one's memory if it can be."""
         outlet = output_of(concat)
         if extension_of(concat) is not None:
@@ -276,9 +278,9 @@ class Lowering:
     def error_flag(self, problem: str, node: Node | None = None) -> View:
         """An integer that a kernel sets to make the run fail, naming the node and the problem."""
         node = self._current[0] if node is None else node
-        self.flag_messages.append(str(blame(node.label, node.op_type, ValueError(f"{problem}."))))
-        self.flags.nbytes += FLAG_DTYPE.itemsize
-        return View(self.flags, FLAG_DTYPE, (), (), len(self.flag_messages) - 1)
+        self.flag_errors.append(partial(_failure, node.label, node.op_type, problem))
+        self.flags.nbytes += INT32.itemsize
+        return View(self.flags, INT32, (), (), len(self.flag_errors) - 1)
 
     def prepare(self, source: KernelSource) -> None:
         """Build a kernel with the region's others, because another shape may need it."""
@@ -304,6 +306,21 @@ class Lowering:
         most = _MOST_CPU_GROUPS if self.target.family == "cpu" else _MOST_GPU_GROUPS
         size = self.target.group_size
         self.launch(source, args, min(blocks_in(count, size), most), (size,))
+
+    def launch_teams(self, source: KernelSource, args: Sequence[Argument], size: int) -> None:
+        """Run a kernel that uses FOR_EACH_BASE, whose teams have `size` work-items in all."""
+        if self.target.family == "cpu":
+            self.launch_items(source, args, size)
+        else:
+            group = self.target.group_size
+            self.launch(source, args, blocks_in(size, group), (group,))
+
+
+Lowering = Context
+
+
+def _failure(label: str, op_type: str, problem: str) -> RunError:
+    return blame(label, op_type, ValueError(f"{problem}."))
 
 
 def _encoded(args: Sequence[Argument]) -> list[Storage | bytes]:

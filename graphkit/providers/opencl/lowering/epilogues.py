@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr, load, scalar, terms
 from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply, cast
-from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     given_inputs,
@@ -17,9 +17,6 @@ from graphkit.providers.opencl.lowering.nodes import (
     shape_of,
     tensor_of,
 )
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 # A device need only allow 1024 bytes of arguments, and a tensor takes up to 64.
 MOST_TENSORS = 8
@@ -32,7 +29,7 @@ def operands_of(node: Node) -> list[Outlet]:
     return given_inputs(node)[: 1 if node.op_type == "CastLike" else None]
 
 
-def node_expression(ctx: Lowering, node: Node, known: dict[Outlet, Expr]) -> Expr:
+def node_expression(ctx: Context, node: Node, known: dict[Outlet, Expr]) -> Expr:
     """An elementwise node's result. Its operands are taken from `known`, or are added to it."""
     for index, outlet in enumerate(operands_of(node)):
         if outlet not in known:
@@ -46,7 +43,7 @@ def node_expression(ctx: Lowering, node: Node, known: dict[Outlet, Expr]) -> Exp
     return attrs.evolve(value, culprit=node) if value.problem and not value.culprit else value
 
 
-def operand(ctx: Lowering, outlet: Outlet, is_exponent: bool = False) -> Expr:
+def operand(ctx: Context, outlet: Outlet, is_exponent: bool = False) -> Expr:
     """A value as an expression.
 
     A constant of one element but some rank is still loaded, since it may grow with the shapes.
@@ -58,7 +55,7 @@ def operand(ctx: Lowering, outlet: Outlet, is_exponent: bool = False) -> Expr:
 
 
 def following_nodes(
-    ctx: Lowering,
+    ctx: Context,
     start: Outlet,
     is_ready: Callable[[Outlet], bool],
     tensors: int = 0,
@@ -105,14 +102,14 @@ def _is_loaded(outlet: Outlet) -> bool:
     return outlet.tensor is None or outlet.tensor.shape != ()
 
 
-def _fits(ctx: Lowering, node: Node, start: Outlet, may_broadcast: bool) -> bool:
+def _fits(ctx: Context, node: Node, start: Outlet, may_broadcast: bool) -> bool:
     """Whether the node keeps the shape, or did for the first shapes that the session saw."""
     is_same = shape_of(output_of(node)) == shape_of(start)
-    was_same = ctx.remembered(("same shape", node.label, start.name), is_same)
+    was_same = ctx.first_choice(("same shape", node.label, start.name), is_same)
     return was_same and (is_same or may_broadcast)
 
 
-def chain_expression(ctx: Lowering, nodes: Sequence[Node], given: Mapping[Outlet, Expr]) -> Expr:
+def chain_expression(ctx: Context, nodes: Sequence[Node], given: Mapping[Outlet, Expr]) -> Expr:
     """The last of the nodes' results, from the values in `given`."""
     known = dict(given)
     value = next(reversed(known.values()))
@@ -121,8 +118,8 @@ def chain_expression(ctx: Lowering, nodes: Sequence[Node], given: Mapping[Outlet
     return value
 
 
-def absorb(
-    ctx: Lowering, outlet: Outlet, value: Expr, may_broadcast: bool = False
+def take_epilogue(
+    ctx: Context, outlet: Outlet, value: Expr, may_broadcast: bool = False
 ) -> tuple[Outlet, Expr]:
     """Take the elementwise nodes that follow a value. Gives their result and its expression."""
     tensors = sum(term.view is not None for term in terms(value))

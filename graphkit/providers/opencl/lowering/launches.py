@@ -12,10 +12,12 @@ import numpy as np
 
 from graphkit.errors import RunError
 from graphkit.providers.base import Executable, Recorder, RunContext, Value, to_host
+from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import Storage, View
 from graphkit.providers.opencl.device.arrays import OpenCLArray
-from graphkit.providers.opencl.device.memory import Arena, assign_slots
-from graphkit.providers.opencl.lowering.context import FLAG_DTYPE, Launch, Lowering
+from graphkit.providers.opencl.device.memory import Arena
+from graphkit.providers.opencl.lowering.context import Context, Launch
+from graphkit.providers.opencl.lowering.scratch import assign_slots, lifetimes_of
 
 if TYPE_CHECKING:
     from pyopencl import Buffer, Event, Kernel
@@ -48,7 +50,7 @@ class _Step:
     local_size: tuple[int, ...]
 
 
-class Plan(Executable):
+class CompiledRegion(Executable):
     """Runs a region's launches and waits for them, so that failures surface where they happen.
 
     A session has one object for each kernel, because making one costs a hundred launches.
@@ -56,7 +58,7 @@ class Plan(Executable):
     """
 
     def __init__(
-        self, device: Device, arena: Arena, lowered: Lowering, results: list[Result], reuse: bool
+        self, device: Device, arena: Arena, lowered: Context, results: list[Result], reuse: bool
     ) -> None:
         self._device = device
         self._arena = arena
@@ -65,7 +67,7 @@ class Plan(Executable):
         self._inputs = lowered.inputs
         self._results = results
         self._flags = lowered.flags
-        self._flag_messages = lowered.flag_messages
+        self._flag_errors = lowered.flag_errors
         self._target = lowered.target
         device.build(self._target, lowered.sources, {launch.source for launch in lowered.launches})
         places = self._place_storage(lowered.launches, reuse)
@@ -75,7 +77,7 @@ class Plan(Executable):
 
     def _place_storage(self, launches: Sequence[Launch], reuse: bool) -> dict[Storage, int]:
         """Where each storage is among a run's buffers: first its own, then the arena's."""
-        lifetimes = _lifetimes(launches)
+        lifetimes = lifetimes_of(launches)
         for storage in lifetimes:
             self._device.check_size(storage.nbytes)
         self._read = [view.storage in lifetimes for view in self._inputs]
@@ -84,7 +86,7 @@ class Plan(Executable):
         external = {self._flags, *returned, *fed}
         scratch = {s: life for s, life in lifetimes.items() if s not in external}
         self._fresh = returned if reuse else [*returned, *scratch]
-        self._own = [*self._fresh, *fed, *([self._flags] if self._flag_messages else [])]
+        self._own = [*self._fresh, *fed, *([self._flags] if self._flag_errors else [])]
         slots, sizes = assign_slots(scratch if reuse else {})
         self._arena.reserve(sizes)
         places = {storage: len(self._own) + slot for storage, slot in slots.items()}
@@ -124,17 +126,17 @@ class Plan(Executable):
             for view, value, is_read in zip(self._inputs, inputs, self._read, strict=True):
                 if is_read:
                     own.append(self._fed(view, value, context.recorder))
-            if self._flag_messages:
-                clear = np.zeros(len(self._flag_messages), FLAG_DTYPE)
+            if self._flag_errors:
+                clear = np.zeros(len(self._flag_errors), INT32)
                 own.append(self._arena.run_buffers.fed(clear, is_written=True))
             events = self._execute(own, context)
             if context.recorder is not None:
                 self._record(events, context.recorder)
         buffers = dict(zip(self._own, own, strict=True))
-        if self._flag_messages:
-            flags = self._read_integers(buffers[self._flags], len(self._flag_messages))
+        if self._flag_errors:
+            flags = self._read_integers(buffers[self._flags], len(self._flag_errors))
             if any(flags):
-                raise RunError(self._flag_messages[np.flatnonzero(flags)[0]])
+                raise self._flag_errors[np.flatnonzero(flags)[0]]()
         return [self._result(result, buffers) for result in self._results]
 
     def _fed(self, view: View, value: Value, recorder: Recorder | None) -> Buffer:
@@ -157,10 +159,10 @@ class Plan(Executable):
         arena = self._arena
         try:
             with arena.lock:
-                steps = self._repeat_steps if arena.latest_plan is self._identity else self._steps
-                arena.latest_plan = None
+                steps = self._repeat_steps if arena.latest_region is self._identity else self._steps
+                arena.latest_region = None
                 events = self._enqueue(steps, own + arena.buffers, context)
-                arena.latest_plan = self._identity
+                arena.latest_region = self._identity
             if events:
                 events[-1].wait()
         except BaseException:
@@ -205,16 +207,6 @@ class Plan(Executable):
             shape = tuple(self._read_integers(buffers[result.shape.storage], result.shape.size))
             assert math.prod(shape) <= result.view.size
         return OpenCLArray(self._device, buffers[result.view.storage], shape, result.view.dtype)
-
-
-def _lifetimes(launches: Sequence[Launch]) -> dict[Storage, range]:
-    """The launches over which each storage is needed, other than constants."""
-    lifetimes: dict[Storage, range] = {}
-    for now, launch in enumerate(launches):
-        for arg in launch.args:
-            if isinstance(arg, Storage) and arg.buffer is None:
-                lifetimes[arg] = range(lifetimes[arg].start if arg in lifetimes else now, now + 1)
-    return lifetimes
 
 
 def _is_same(arg: _Argument, other: _Argument) -> bool:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
+from graphkit.ir import Node, Outlet
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
 from graphkit.types import DType, Tensor, TensorType
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
-
-def shape_of(outlet: Outlet) -> tuple[int, ...]:
+def shape_of(value: Outlet | View) -> tuple[int, ...]:
     """The sizes of a tensor."""
-    return cast("tuple[int, ...]", outlet.shape)
+    return cast("tuple[int, ...]", value.shape)
 
 
 def dtype_of(outlet: Outlet) -> DType:
@@ -23,11 +23,6 @@ def dtype_of(outlet: Outlet) -> DType:
 def tensor_of(outlet: Outlet | None) -> Tensor | None:
     """The contents of a constant, else None."""
     return None if outlet is None else cast("Tensor | None", outlet.tensor)
-
-
-def optional_input(node: Node, index: int) -> Outlet | None:
-    """An input, or None if it is omitted."""
-    return node.input(index)
 
 
 def input_of(node: Node, index: int = 0) -> Outlet:
@@ -55,19 +50,20 @@ def is_op(node: Node | None, *op_types: str) -> bool:
     return node is not None and node.is_op(*op_types)
 
 
-def version_of(node: Node) -> int:
-    """The opset in which the node's form of its operator appeared."""
-    assert node.schema is not None
-    return node.schema.since_version
-
-
 def integers(node: Node, attribute: str, index: int) -> list[int] | None:
     """A list that older opsets give as an attribute and newer ones as a constant input."""
-    outlet = optional_input(node, index)
+    outlet = node.input(index)
     listed = node.attrs.get(attribute) if outlet is None else outlet.value
     if listed is None:
         return None
     return [int(number) for number in (listed if outlet is None else listed.reshape(-1))]
+
+
+def has_constant_structure(node: Node, target: Target) -> bool:
+    """Whether the inputs that decide the node's shapes and loops are constants."""
+    assert node.schema is not None
+    outlets = map(node.input, node.schema.structural_inputs)
+    return all(outlet is None or outlet.tensor is not None for outlet in outlets)
 
 
 def constant_number(outlet: Outlet | None) -> float | None:

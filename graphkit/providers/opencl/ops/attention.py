@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from graphkit.ir import Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr
-from graphkit.providers.opencl.codegen.matrix_stacks import Frame, blocks_in, round_up
+from graphkit.providers.opencl.codegen.matrix_stacks import MatrixAxes, blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.chains import bind_chain, loads_of
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.ops.elementwise import widened
 from graphkit.providers.opencl.ops.products.matmul import matmul
 from graphkit.providers.opencl.ops.rows import softmax
 from graphkit.types import FLOAT32, DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Outlet
 
 _MAX_DEPTH = 256
 _CPU_QUERY_VECTORS = 8
@@ -31,10 +28,10 @@ _GPU_ROWS = (4, 2, 1)
 
 
 def attention(
-    ctx: Lowering, q: View, k_transposed: View, v: View, scores: Expr, into: Outlet | View
+    ctx: Context, q: View, k_transposed: View, v: View, scores: Expr, into: Outlet | View
 ) -> View:
     """softmax(`scores` of q @ k_transposed) @ v. Leading axes broadcast."""
-    shape = into.shape if isinstance(into, View) else shape_of(into)
+    shape = shape_of(into)
     scores_shape = (*shape[:-1], v.shape[-2])
     if has_kernel(ctx.target, q.shape, v.shape, q.dtype, scores.dtype):
         out = into if isinstance(into, View) else ctx.destination(into)
@@ -62,7 +59,7 @@ def _gpu_rows(target: Target, depth: int) -> list[int]:
 
 
 def launch_attention(
-    ctx: Lowering,
+    ctx: Context,
     operands: Sequence[View],
     scores: Expr,
     scores_shape: Sequence[int],
@@ -75,14 +72,14 @@ def launch_attention(
     """
     target, (*batch, queries, value_depth) = ctx.target, out.shape
     q, k, v = (widened(ctx, x).broadcast_to((*batch, *x.shape[-2:])) for x in operands)
-    q_shape, tensors = Frame.matrices(out.rank).describe(q, k, v, out)
+    q_shape, tensors = MatrixAxes.last_two(out.rank).describe(q, k, v, out)
 
     lanes_are_queries = target.family == "cpu" and queries > _CPU_FEW_QUERIES
-    frame = Frame.matrices(len(scores_shape))
+    matrix = MatrixAxes.last_two(len(scores_shape))
     if lanes_are_queries:
-        frame = Frame(frame.outer, rows=frame.cols, cols=frame.rows)
+        matrix = MatrixAxes(matrix.outer, rows=matrix.cols, cols=matrix.rows)
     loads = [view.broadcast_to(scores_shape) for view in loads_of(scores)]
-    chain = bind_chain(ctx, scores, frame, View.new(scores_shape, FLOAT32), loads, stores=False)
+    chain = bind_chain(ctx, scores, matrix, View.new(scores_shape, FLOAT32), loads, stores=False)
 
     quotient = "((sum) * (1.0f / (total)))"
     defines = {
@@ -110,7 +107,7 @@ def launch_attention(
 
 
 def _launch_on_gpu(
-    ctx: Lowering,
+    ctx: Context,
     depth: int,
     value_depth: int,
     defines: Mapping[str, str],

@@ -6,24 +6,21 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
 from graphkit.errors import GraphError
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
 from graphkit.providers.opencl.codegen.sources import FLOAT64, STORED_TYPES, KernelSource
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import dtype_of, given_outputs, shape_of
-from graphkit.providers.opencl.lowering.registry import Rule
+from graphkit.providers.opencl.lowering.registry import Lowering
 from graphkit.providers.opencl.ops.elementwise import copied, dense
-from graphkit.providers.opencl.ops.support import naming_node
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 _GROUP_SIZE = 64
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -81,7 +78,7 @@ def _supports(node: Node, target: Target) -> bool:
     return node.schema is not None and isinstance(node.schema.opencl, OpenCLKernel)
 
 
-def _lower(ctx: Lowering, node: Node) -> None:
+def _lower(ctx: Context, node: Node) -> None:
     schema = node.schema
     assert schema is not None
     kernel = schema.opencl
@@ -91,14 +88,13 @@ def _lower(ctx: Lowering, node: Node) -> None:
     args: list[Argument] = [_input_storage(ctx, outlet) for outlet in inputs]
     args += [Storage(0) if outlet is None else ctx.output(outlet).storage for outlet in outputs]
     ((name, parameters),) = _signatures(kernel.source)
-    with naming_node(node):
-        count, numbers = _launch_values(kernel, node, inputs)
-        args += [count, *numbers]
-        if (declared := len(parameters.split(","))) != len(args):
-            raise ValueError(
-                f"its OpenCL kernel has {declared} parameters, for {len(inputs)} inputs, "
-                f"{len(outputs)} outputs, the count and {len(numbers)} arguments"
-            )
+    count, numbers = _launch_values(kernel, node, inputs)
+    args += [count, *numbers]
+    if (declared := len(parameters.split(","))) != len(args):
+        raise ValueError(
+            f"its OpenCL kernel has {declared} parameters, for {len(inputs)} inputs, "
+            f"{len(outputs)} outputs, the count and {len(numbers)} arguments"
+        )
     formals = [schema.input_at(index) for index in range(len(inputs))]
     formals += [schema.output_at(index) for index in range(len(outputs))]
     types = {
@@ -118,7 +114,7 @@ def _padded(outlets: Sequence[Outlet | None], length: int) -> list[Outlet | None
     return [*outlets, *[None] * (length - len(outlets))]
 
 
-def _input_storage(ctx: Lowering, outlet: Outlet | None) -> Storage:
+def _input_storage(ctx: Context, outlet: Outlet | None) -> Storage:
     if outlet is None:
         return Storage(0)
     view = dense(ctx, ctx.view(outlet))
@@ -156,5 +152,5 @@ def _number(value: object) -> np.generic:
     raise ValueError(f"{value!r} is not a 32-bit int, a float or a numpy scalar, for its kernel")
 
 
-CUSTOM_RULE = Rule(_supports, _lower, dynamic=False)
+CUSTOM_LOWERING = Lowering(_supports, _lower, dynamic=False)
 """Lowers any node whose schema has an OpenCLKernel."""

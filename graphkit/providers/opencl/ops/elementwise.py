@@ -5,67 +5,48 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphkit.ir import Node, Outlet
+from graphkit.ops import Trait, has_trait
 from graphkit.providers.opencl.codegen.expressions import Expr, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply, cast
-from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, Frame, streaming_tiling
+from graphkit.providers.opencl.codegen.matrix_stacks import (
+    MAX_OUTER_AXES,
+    MatrixAxes,
+    streaming_tiling,
+)
 from graphkit.providers.opencl.codegen.sources import KernelSource, computed_dtype, kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View, merge_axes
 from graphkit.providers.opencl.lowering.chains import Chain, bind_chain, chain_defines, loads_of
-from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.epilogues import (
     MOST_TENSORS,
-    absorb,
     chain_expression,
     following_nodes,
     node_expression,
     operand,
     operands_of,
+    take_epilogue,
 )
-from graphkit.providers.opencl.lowering.nodes import (
-    dtype_of,
-    input_of,
-    output_of,
-    shape_of,
-    version_of,
-)
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import Fusion, lowers
 from graphkit.types import DType
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
-_ONCE_BROADCAST = (
-    "Add",
-    "And",
-    "Div",
-    "Equal",
-    "Greater",
-    "Less",
-    "Mul",
-    "Or",
-    "Pow",
-    "PRelu",
-    "Sub",
-    "Xor",
-)
-
-
-def compute(ctx: Lowering, value: Expr, into: Outlet | View) -> View:
+def compute(ctx: Context, value: Expr, into: Outlet | View) -> View:
     """Evaluate an expression. An outlet also takes the elementwise nodes that follow it.
 
     A new result is laid out like its largest operand.
     """
     if not isinstance(into, View):
-        into, value = absorb(ctx, into, value, may_broadcast=True)
+        into, value = take_epilogue(ctx, into, value, may_broadcast=True)
     return _evaluate(ctx, value, into)
 
 
-def _evaluate(ctx: Lowering, value: Expr, into: Outlet | View) -> View:
+def _evaluate(ctx: Context, value: Expr, into: Outlet | View) -> View:
     if not isinstance(into, View):
         order = None if into.is_output else _leading_order(loads_of(value), shape_of(into))
         into = ctx.destination(into, order)
@@ -78,7 +59,7 @@ def _leading_order(views: Sequence[View], shape: tuple[int, ...]) -> tuple[int, 
     return full[0].broadcast_to(shape).order if full else None
 
 
-def _launch(ctx: Lowering, value: Expr, out: View, loads: list[View]) -> None:
+def _launch(ctx: Context, value: Expr, out: View, loads: list[View]) -> None:
     runs = merge_axes([out, *loads], out.order)
     if len(runs) > MAX_OUTER_AXES + 2:
         axis = min((axis for run in runs for axis in run), key=out.shape.__getitem__)
@@ -93,7 +74,7 @@ def _launch(ctx: Lowering, value: Expr, out: View, loads: list[View]) -> None:
     crosswise = rows is not None
     rows = rows or (runs[-1] if runs else [])
     outer = tuple(axis for run in runs if run is not rows for axis in run)
-    chain = bind_chain(ctx, value, Frame(outer, tuple(rows), tuple(cols)), out, loads)
+    chain = bind_chain(ctx, value, MatrixAxes(outer, tuple(rows), tuple(cols)), out, loads)
     blocks = streaming_tiling(ctx.target, chain.shape, crosswise)
     source = kernel_source("elementwise.cl", **chain.defines)
     ctx.launch_items(source, [blocks, *chain.args], blocks[-1] if out.size else 0)
@@ -113,19 +94,19 @@ def _crosswise_run(loads: list[View], runs: list[list[int]], cols: list[int]) ->
     return None
 
 
-def raw(view: View) -> View:
+def as_bits(view: View) -> View:
     """A view's bits as unsigned integers, so that one kernel moves every dtype of a size."""
     return view.reinterpreted(np.dtype(f"u{view.dtype.itemsize}"))
 
 
-def copy(ctx: Lowering, source: View, target: View) -> None:
+def copy(ctx: Context, source: View, target: View) -> None:
     """Write a view into another, broadcasting it, and casting it if the dtypes differ."""
     if source.dtype == target.dtype:
-        source, target = raw(source), raw(target)
+        source, target = as_bits(source), as_bits(target)
     compute(ctx, cast(load(source), target.dtype), target)
 
 
-def prepare_copy(ctx: Lowering, dtype: DType) -> None:
+def prepare_copy(ctx: Context, dtype: DType) -> None:
     """Build the copy for a dtype now: whether a copy is needed can depend on the sizes."""
     ctx.prepare(_copy_source(dtype.itemsize))
 
@@ -136,58 +117,54 @@ def _copy_source(itemsize: int) -> KernelSource:
     return kernel_source("elementwise.cl", **chain_defines(load(anything)))
 
 
-def fill(ctx: Lowering, target: View, value: object) -> None:
+def fill(ctx: Context, target: View, value: object) -> None:
     """Set every element of a view."""
     compute(ctx, scalar(value, target.dtype), target)
 
 
-def copied(ctx: Lowering, view: View, order: Sequence[int] | None = None) -> View:
-    """A dense copy, with the axes nested as `order` lists them."""
-    target = ctx.empty(view.shape, view.dtype, order)
+def copied(
+    ctx: Context, view: View, order: Sequence[int] | None = None, dtype: DType | None = None
+) -> View:
+    """A dense copy, with the axes nested as `order` lists them, and cast if `dtype` is given."""
+    target = ctx.empty(view.shape, view.dtype if dtype is None else dtype, order)
     copy(ctx, view, target)
     return target
 
 
-def dense(ctx: Lowering, view: View, order: Sequence[int] | None = None) -> View:
+def dense(ctx: Context, view: View, order: Sequence[int] | None = None) -> View:
     """The view if it is dense in `order`, row-major by default, else such a copy."""
     prepare_copy(ctx, view.dtype)
     is_dense = view.is_contiguous if order is None else view.is_dense(order)
     return view if is_dense else copied(ctx, view, order)
 
 
-def reshape(ctx: Lowering, view: View, shape: Sequence[int]) -> View:
+def reshape(ctx: Context, view: View, shape: Sequence[int]) -> View:
     """The elements under another shape, copied only if the strides require it."""
     prepare_copy(ctx, view.dtype)
-    reshaped = view.reshaped(shape) or copied(ctx, view).reshaped(shape)
-    assert reshaped is not None
-    return reshaped
+    return view.reshaped(shape) or copied(ctx, view).regrouped(shape)
 
 
-def widened(ctx: Lowering, view: View) -> View:
+def widened(ctx: Context, view: View) -> View:
     """A view in the dtype that kernels compute in: float16 is copied to float32."""
     dtype = computed_dtype(view.dtype)
-    if dtype == view.dtype:
-        return view
-    target = ctx.empty(view.shape, dtype, view.order)
-    copy(ctx, view, target)
-    return target
+    return view if dtype == view.dtype else copied(ctx, view, view.order, dtype)
 
 
-def framed(ctx: Lowering, view: View, frame: Frame) -> View:
-    """The view if it fits the frame, else a copy that does. Broadcasts stay so where they can."""
+def as_matrices(ctx: Context, view: View, matrix: MatrixAxes) -> View:
+    """The view if it fits `matrix`, else a copy that does. Broadcasts stay so where they can."""
     prepare_copy(ctx, view.dtype)
-    if frame.fits(view):
+    if matrix.fits(view):
         return view
     core = view
-    for group in [frame.rows, frame.cols, *[(axis,) for axis in frame.outer]]:
+    for group in [matrix.rows, matrix.cols, *[(axis,) for axis in matrix.outer]]:
         if view.merged_stride(group) == 0:
             for axis in group:
                 core = core.sliced(axis, 0, 1)
-    return copied(ctx, core, frame.order).broadcast_to(view.shape)
+    return copied(ctx, core, matrix.order).broadcast_to(view.shape)
 
 
 def epilogue(
-    ctx: Lowering,
+    ctx: Context,
     into: Outlet | View,
     rows: Sequence[int],
     cols: Sequence[int],
@@ -199,21 +176,29 @@ def epilogue(
     An outlet takes the elementwise nodes that follow it, and gets memory. A view must fit.
     """
     if isinstance(into, View):
-        frame, out = Frame.of(into.rank, rows, cols), into
+        matrix, out = MatrixAxes.of(into.rank, rows, cols), into
         value = value or result(into.dtype)
     else:
-        frame = Frame.of(len(shape_of(into)), rows, cols)
-        outlet, value = absorb(ctx, into, value or result(dtype_of(into)))
-        out = ctx.destination(outlet, frame.order if order is None else order, frame.fits)
+        matrix = MatrixAxes.of(len(shape_of(into)), rows, cols)
+        outlet, value = take_epilogue(ctx, into, value or result(dtype_of(into)))
+        out = ctx.destination(outlet, matrix.order if order is None else order, matrix.fits)
     if value.dtype != out.dtype:
         value = cast(value, out.dtype)
-    loads = [framed(ctx, view.broadcast_to(out.shape), frame) for view in loads_of(value)]
-    return bind_chain(ctx, value, frame, out, loads)
+    loads = [as_matrices(ctx, view.broadcast_to(out.shape), matrix) for view in loads_of(value)]
+    return bind_chain(ctx, value, matrix, out, loads)
+
+
+def launch_streaming(
+    ctx: Context, file: str, args: Sequence[Argument], chain: Chain, **defines: object
+) -> None:
+    """Run a kernel bound by memory, whose parameters end with a tiling of the chain's result."""
+    blocks = streaming_tiling(ctx.target, chain.shape)
+    source = kernel_source(file, **defines, **chain.defines)
+    ctx.launch_items(source, [*args, blocks, *chain.args], blocks[-1])
 
 
 def _supports(node: Node, target: Target) -> bool:
-    # Before opset 7, operands broadcast by other rules.
-    if version_of(node) < 7 and node.op_type in _ONCE_BROADCAST:
+    if has_trait(node.schema, Trait.OLD_BROADCAST):
         return False
     dtype = dtype_of(input_of(node))
     if dtype.kind == "f":
@@ -226,7 +211,7 @@ def _supports(node: Node, target: Target) -> bool:
 
 
 @lowers(*sorted(ELEMENTWISE), supports=_supports)
-def _lower_elementwise(ctx: Lowering, node: Node) -> None:
+def _lower_elementwise(ctx: Context, node: Node) -> None:
     if len(operands_of(node)) > MOST_TENSORS:
         value = _many_operands(ctx, node)
     else:
@@ -235,7 +220,7 @@ def _lower_elementwise(ctx: Lowering, node: Node) -> None:
     # Waiting for later operands makes the chains the same whatever the order of the nodes.
     rest = following_nodes(ctx, start, lambda _: True, len(loads_of(value)), may_broadcast=True)
 
-    def emit(ctx: Lowering) -> None:
+    def emit(ctx: Context) -> None:
         _evaluate(ctx, chain_expression(ctx, rest, {start: value}), output_of([node, *rest][-1]))
 
     if rest:
@@ -244,7 +229,7 @@ def _lower_elementwise(ctx: Lowering, node: Node) -> None:
         emit(ctx)
 
 
-def _many_operands(ctx: Lowering, node: Node) -> Expr:
+def _many_operands(ctx: Context, node: Node) -> Expr:
     """A variadic operator in several kernels, since one has room for only so many arguments."""
     outlet = output_of(node)
     op_type = "Sum" if node.op_type == "Mean" else node.op_type

@@ -3,38 +3,28 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphkit.ops.kernels.support import checked_axis
+from graphkit.ir import Node
+from graphkit.ops import checked_axis, integers_argument
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
-from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, streaming_tiling
-from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
+from graphkit.providers.opencl.codegen.sources import INT32, computed_dtype, kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
+    has_constant_structure,
     input_of,
-    integers,
     output_of,
     shape_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
-from graphkit.providers.opencl.ops.elementwise import compute, epilogue
-from graphkit.providers.opencl.ops.support import (
-    INT32,
-    naming_node,
-    regrouped,
-    single_value,
-    with_constant_structure,
-)
+from graphkit.providers.opencl.ops.elementwise import compute, epilogue, launch_streaming
 from graphkit.types import FLOAT32, INT64, Array
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node
 
 _CPU_DRAWS_EACH = 4096
 
@@ -44,15 +34,15 @@ def diagonals(rows: int, cols: int) -> Array:
     return np.arange(1 - rows, cols)
 
 
-def by_diagonal(ctx: Lowering, values: Array, rows: int, cols: int) -> View:
+def by_diagonal(ctx: Context, values: Array, rows: int, cols: int) -> View:
     """The matrix that has one of `values` along each of its `diagonals`."""
     return View(ctx.constant(values).storage, values.dtype, (rows, cols), (-1, 1), rows - 1)
 
 
-@lowers("Trilu", supports=with_constant_structure)
-def _lower_triangle(ctx: Lowering, node: Node) -> None:
+@lowers("Trilu", supports=has_constant_structure)
+def _lower_triangle(ctx: Context, node: Node) -> None:
     x = ctx.view(input_of(node))
-    (boundary,) = integers(node, "k", 1) or [0]
+    (boundary,) = integers_argument(node, "k") or [0]
     distance = diagonals(*x.shape[-2:])
     kept = distance >= boundary if node.attrs.get("upper", 1) else distance <= boundary
     mask = load(by_diagonal(ctx, kept, *x.shape[-2:]))
@@ -60,43 +50,39 @@ def _lower_triangle(ctx: Lowering, node: Node) -> None:
 
 
 @lowers("EyeLike")
-def _lower_eye(ctx: Lowering, node: Node) -> None:
+def _lower_eye(ctx: Context, node: Node) -> None:
     outlet = output_of(node)
     ones = diagonals(*shape_of(outlet)) == node.attrs.get("k", 0)
     ctx.bind(outlet, by_diagonal(ctx, ones.astype(dtype_of(outlet)), *shape_of(outlet)))
 
 
 @lowers("ConstantOfShape")
-def _lower_constant_of_shape(ctx: Lowering, node: Node) -> None:
+def _lower_constant_of_shape(ctx: Context, node: Node) -> None:
     outlet = output_of(node)
     value = ctx.constant(np.asarray(node.attrs.get("value", 0), dtype_of(outlet)))
-    with naming_node(node):
-        ctx.bind(outlet, single_value(value, "value").broadcast_to(shape_of(outlet)))
+    ctx.bind(outlet, value.single_value("value").broadcast_to(shape_of(outlet)))
 
 
 @lowers("Range")
-def _lower_range(ctx: Lowering, node: Node) -> None:
+def _lower_range(ctx: Context, node: Node) -> None:
     outlet = output_of(node)
     dtype = computed_dtype(dtype_of(outlet))
-    start, delta = (load(single_value(ctx.view(input_of(node, n)), "a bound")) for n in (0, 2))
+    start, delta = (load(ctx.view(input_of(node, n)).single_value("a bound")) for n in (0, 2))
     value = apply("Add", apply("Mul", cast(result(INT32), dtype), delta), start)
     chain = epilogue(ctx, outlet, (), [0], cast(value, dtype_of(outlet)))
-    blocks = streaming_tiling(ctx.target, chain.shape)
-    source = kernel_source("ops/count.cl", **chain.defines)
-    ctx.launch_items(source, [blocks, *chain.args], blocks[-1])
+    launch_streaming(ctx, "ops/count.cl", [], chain)
 
 
 @lowers("OneHot")
-def _lower_one_hot(ctx: Lowering, node: Node) -> None:
+def _lower_one_hot(ctx: Context, node: Node) -> None:
     indices, values = ctx.view(input_of(node)), ctx.view(input_of(node, 2))
     outlet = output_of(node)
     shape = shape_of(outlet)
-    with naming_node(node):
-        axis = checked_axis(node.attrs.get("axis", -1), len(shape))
-        if values.shape != (2,):
-            raise ValueError(f"values must have shape [2], not {list(values.shape)}")
+    axis = checked_axis(node.attrs.get("axis", -1), len(shape))
+    if values.shape != (2,):
+        raise ValueError(f"values must have shape [2], not {list(values.shape)}")
     off, on = (load(values.sliced(0, n, 1)) for n in (0, 1))
-    index = cast(load(regrouped(indices, (*shape[:axis], 1, *shape[axis + 1 :]))), INT64)
+    index = cast(load(indices.regrouped((*shape[:axis], 1, *shape[axis + 1 :]))), INT64)
     index = code("{0} < #0 ? {0} + {1} : {0}", INT64, index, scalar(shape[axis], INT64))
     classes = np.arange(shape[axis], dtype=INT64).reshape(-1, *[1] * (indices.rank - axis))
     is_on = apply("Equal", index, load(ctx.constant(classes)))
@@ -108,7 +94,7 @@ def _is_unseeded(node: Node, target: Target) -> bool:
     return "seed" not in node.attrs
 
 
-def _draws(ctx: Lowering, shape: tuple[int, ...], normal: bool) -> Expr:
+def _draws(ctx: Context, shape: tuple[int, ...], normal: bool) -> Expr:
     """Numbers that are new at each run."""
     state = ctx.constant(np.random.SeedSequence().generate_state(1, np.uint64))
     out, size = ctx.empty(shape, FLOAT32), math.prod(shape)
@@ -122,7 +108,7 @@ def _draws(ctx: Lowering, shape: tuple[int, ...], normal: bool) -> Expr:
 @lowers(
     "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", supports=_is_unseeded
 )
-def _lower_random(ctx: Lowering, node: Node) -> None:
+def _lower_random(ctx: Context, node: Node) -> None:
     outlet, given = output_of(node), node.attrs.with_defaults()
     normal, dtype = "Normal" in node.op_type, computed_dtype(dtype_of(outlet))
     start = given["mean"] if normal else given["low"]
@@ -132,7 +118,7 @@ def _lower_random(ctx: Lowering, node: Node) -> None:
 
 
 @lowers("Bernoulli", supports=_is_unseeded)
-def _lower_bernoulli(ctx: Lowering, node: Node) -> None:
+def _lower_bernoulli(ctx: Context, node: Node) -> None:
     chance, outlet = ctx.view(input_of(node)), output_of(node)
     hits = apply("Less", _draws(ctx, chance.shape, normal=False), cast(load(chance), FLOAT32))
     compute(ctx, cast(hits, dtype_of(outlet)), outlet)

@@ -1,39 +1,36 @@
-"""GatherElements, GatherND and their scatters, which all address data by tuples of indices."""
+"""The gathers and the scatters. All but Gather itself address data by tuples of indices."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import attrs
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import load, result
 from graphkit.providers.opencl.codegen.formulas import cast
-from graphkit.providers.opencl.codegen.matrix_stacks import (
-    MAX_OUTER_AXES,
-    Frame,
-    streaming_tiling,
-    tiling,
+from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, MatrixAxes, tiling
+from graphkit.providers.opencl.codegen.sources import (
+    INT32,
+    computed_dtype,
+    kernel_source,
+    type_defines,
 )
-from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
-from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of, tensor_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import (
+    as_bits,
+    as_matrices,
     compute,
     copy,
     dense,
     epilogue,
     fill,
-    framed,
-    raw,
+    launch_streaming,
+    reshape,
     widened,
 )
-from graphkit.providers.opencl.ops.support import INT32, matrix_frame, naming_node, shape_into
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 _CPU_SCATTER_COLUMNS = 256
 _COMBINERS = {
@@ -89,10 +86,10 @@ class Addressing:
         )
 
     def arguments(
-        self, ctx: Lowering, frame: Frame, *others: View
+        self, ctx: Context, matrix: MatrixAxes, *others: View
     ) -> tuple[tuple[int, ...], list[Argument]]:
         """The described shape, and ADDRESSING_PARAMETERS followed by the other views."""
-        shape, operands = frame.describe(self.places, self.tuples, *others)
+        shape, operands = matrix.describe(self.places, self.tuples, *others)
         sizes = " or ".join(map(str, self.sizes))
         flag = ctx.error_flag(f"an index is out of range for an axis of size {sizes}")
         moves: list[Argument] = [len(self.sizes), self.sizes, self.strides, flag]
@@ -109,25 +106,22 @@ def _misfit(data: View, indices: View) -> str:
     return f"indices of shape {list(indices.shape)} do not fit data of shape {list(data.shape)}"
 
 
-def take(ctx: Lowering, addressing: Addressing, into: Outlet | View) -> View:
+def take(ctx: Context, addressing: Addressing, into: Outlet | View) -> View:
     """The addressed elements."""
-    shape = shape_into(into)
-    frame = matrix_frame(shape, range(len(shape)))
-    described, args = addressing.arguments(ctx, frame)
+    shape = shape_of(into)
+    matrix = MatrixAxes.innermost(shape, range(len(shape)))
+    _, args = addressing.arguments(ctx, matrix)
     value = result(addressing.places.dtype)
-    chain = epilogue(ctx, into, frame.rows, frame.cols, value, range(len(shape)))
-    source = kernel_source("ops/take.cl", **addressing.defines, **chain.defines)
-    blocks = streaming_tiling(ctx.target, described)
-    ctx.launch_items(source, [*args, blocks, *chain.args], blocks[-1])
+    chain = epilogue(ctx, into, matrix.rows, matrix.cols, value, range(len(shape)))
+    launch_streaming(ctx, "ops/take.cl", args, chain, **addressing.defines)
     return chain.out
 
 
-def _addressing(ctx: Lowering, node: Node, data: View) -> Addressing:
+def _addressing(ctx: Context, node: Node, data: View) -> Addressing:
     indices = ctx.view(input_of(node, 1))
-    with naming_node(node):
-        if node.op_type.endswith("ND"):
-            return Addressing.of_slices(data, dense(ctx, indices), node.attrs.get("batch_dims", 0))
-        return Addressing.of_elements(data, indices, node.attrs.get("axis", 0))
+    if node.op_type.endswith("ND"):
+        return Addressing.of_slices(data, dense(ctx, indices), node.attrs.get("batch_dims", 0))
+    return Addressing.of_elements(data, indices, node.attrs.get("axis", 0))
 
 
 def _supports(node: Node, target: Target) -> bool:
@@ -135,13 +129,37 @@ def _supports(node: Node, target: Target) -> bool:
     return max(ranks) <= MAX_OUTER_AXES + 2 and node.attrs.get("reduction", "none") in _COMBINERS
 
 
+@lowers("Gather")
+def _lower_gather(ctx: Context, node: Node) -> None:
+    data, outlet = ctx.view(input_of(node)), output_of(node)
+    axis = node.attrs.get("axis", 0) % data.rank
+    size, rank = data.shape[axis], len(shape_of(outlet))
+    known = tensor_of(input_of(node, 1))
+    if known is not None and known.shape == () and -size <= int(known.numpy()) < size:
+        picked = data.sliced(axis, int(known.numpy()) % size, 1)
+        ctx.bind(outlet, reshape(ctx, picked, shape_of(outlet)))
+        return
+
+    indices = dense(ctx, ctx.view(input_of(node, 1)))
+    matrix = MatrixAxes.of(data.rank, [axis], range(axis + 1, data.rank))
+    shape, operands = matrix.describe(as_matrices(ctx, data, matrix))
+    flag = ctx.error_flag(f"an index is out of range for an axis of size {size}")
+    after = axis + indices.rank
+    # No epilogue: what is added to an embedding often broadcasts it, but only at some sizes.
+    out_matrix = MatrixAxes.of(rank, range(axis, after), range(after, rank))
+    out = ctx.destination(outlet, accept=out_matrix.fits)
+    chain = epilogue(ctx, as_bits(out), out_matrix.rows, out_matrix.cols)
+    types = type_defines("X", chain.out.dtype) | type_defines("INDEX", indices.dtype)
+    launch_streaming(ctx, "gather.cl", [*operands, shape, indices, flag], chain, **types)
+
+
 @lowers("GatherElements", "GatherND", supports=_supports)
-def _lower_gather(ctx: Lowering, node: Node) -> None:
+def _lower_gather_by_tuples(ctx: Context, node: Node) -> None:
     take(ctx, _addressing(ctx, node, ctx.view(input_of(node))), output_of(node))
 
 
 @lowers("Scatter", "ScatterElements", "ScatterND", supports=_supports)
-def _lower_scatter(ctx: Lowering, node: Node) -> None:
+def _lower_scatter(ctx: Context, node: Node) -> None:
     data, updates = ctx.view(input_of(node)), ctx.view(input_of(node, 2))
     reduction = node.attrs.get("reduction", "none")
     # A reduction of float16 is rounded once, at the end.
@@ -149,7 +167,7 @@ def _lower_scatter(ctx: Lowering, node: Node) -> None:
     out = ctx.empty(data.shape, dtype)
     copy(ctx, data, out)
     if reduction == "none":
-        _scatter(ctx, node, raw(out), raw(updates), reduction)
+        _scatter(ctx, node, as_bits(out), as_bits(updates), reduction)
     else:
         _scatter(ctx, node, out, widened(ctx, updates), reduction)
     if dtype == data.dtype:
@@ -158,15 +176,14 @@ def _lower_scatter(ctx: Lowering, node: Node) -> None:
         compute(ctx, cast(load(out), data.dtype), output_of(node))
 
 
-def _scatter(ctx: Lowering, node: Node, out: View, updates: View, reduction: str) -> None:
+def _scatter(ctx: Context, node: Node, out: View, updates: View, reduction: str) -> None:
     addressing = _addressing(ctx, node, out)
     shape = addressing.places.shape
-    with naming_node(node):
-        if updates.shape != shape:
-            raise ValueError(f"updates must have shape {list(shape)}, not {list(updates.shape)}")
+    if updates.shape != shape:
+        raise ValueError(f"updates must have shape {list(shape)}, not {list(updates.shape)}")
     others = [axis for axis, size in enumerate(shape) if size != 1 and axis not in addressing.free]
-    frame = Frame.of(len(shape), addressing.free, others[-1:])
-    described, args = addressing.arguments(ctx, frame, framed(ctx, updates, frame))
+    matrix = MatrixAxes.of(len(shape), addressing.free, others[-1:])
+    described, args = addressing.arguments(ctx, matrix, as_matrices(ctx, updates, matrix))
     combine = "a | b" if (reduction, out.dtype.kind) == ("add", "b") else _COMBINERS[reduction]
     defines = {"COMBINE(a, b)": f"({combine})", **addressing.defines}
     if ctx.target.family == "cpu":

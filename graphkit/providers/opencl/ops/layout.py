@@ -2,46 +2,42 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from graphkit.ir import Node
+from graphkit.ops import input_named, integers_argument
 from graphkit.providers.opencl.codegen.targets import Target
-from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
     constant_number,
     dtype_of,
     given_inputs,
+    has_constant_structure,
     input_of,
-    integers,
-    optional_input,
     output_of,
     shape_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import copy, fill, prepare_copy, reshape
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node
-
 
 @lowers("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-def _lower_reshape(ctx: Lowering, node: Node) -> None:
+def _lower_reshape(ctx: Context, node: Node) -> None:
     outlet = output_of(node)
     ctx.bind(outlet, reshape(ctx, ctx.view(input_of(node)), shape_of(outlet)))
 
 
 @lowers("BitCast")
-def _lower_bit_cast(ctx: Lowering, node: Node) -> None:
+def _lower_bit_cast(ctx: Context, node: Node) -> None:
     outlet = output_of(node)
     ctx.bind(outlet, ctx.view(input_of(node)).reinterpreted(dtype_of(outlet)))
 
 
 def _is_inference(node: Node, target: Target) -> bool:
-    training = optional_input(node, 2)
+    training = input_named(node, "training_mode")
     return training is None or 0 in (constant_number(training), constant_number(node.inputs[1]))
 
 
 @lowers("Dropout", supports=_is_inference)
-def _lower_dropout(ctx: Lowering, node: Node) -> None:
+def _lower_dropout(ctx: Context, node: Node) -> None:
     ctx.bind(output_of(node), ctx.view(input_of(node)))
     for mask in node.outputs[1:]:
         if mask is not None and mask.is_used:
@@ -49,20 +45,20 @@ def _lower_dropout(ctx: Lowering, node: Node) -> None:
 
 
 @lowers("Transpose")
-def _lower_transpose(ctx: Lowering, node: Node) -> None:
+def _lower_transpose(ctx: Context, node: Node) -> None:
     view = ctx.view(input_of(node))
     permutation = node.attrs.get("perm") or range(view.rank)[::-1]
     ctx.bind(output_of(node), view.transposed(permutation))
 
 
 @lowers("Expand")
-def _lower_expand(ctx: Lowering, node: Node) -> None:
+def _lower_expand(ctx: Context, node: Node) -> None:
     outlet = output_of(node)
     ctx.bind(outlet, ctx.view(input_of(node)).broadcast_to(shape_of(outlet)))
 
 
 @lowers("Tile")
-def _lower_tile(ctx: Lowering, node: Node) -> None:
+def _lower_tile(ctx: Context, node: Node) -> None:
     view, shape = ctx.view(input_of(node)), shape_of(output_of(node))
     spaced = [size for own in view.shape for size in (1, own)]
     pairs = zip(shape, view.shape, strict=True)
@@ -71,16 +67,12 @@ def _lower_tile(ctx: Lowering, node: Node) -> None:
     ctx.bind(output_of(node), reshape(ctx, tiles, shape))
 
 
-def _has_constant_bounds(node: Node, target: Target) -> bool:
-    return all(outlet.tensor is not None for outlet in given_inputs(node)[1:])
-
-
-@lowers("Slice", supports=_has_constant_bounds)
-def _lower_slice(ctx: Lowering, node: Node) -> None:
+@lowers("Slice", supports=has_constant_structure)
+def _lower_slice(ctx: Context, node: Node) -> None:
     view, shape = ctx.view(input_of(node)), shape_of(output_of(node))
-    starts = integers(node, "starts", 1) or []
-    axes = integers(node, "axes", 3) or range(len(starts))
-    steps = integers(node, "steps", 4) or [1] * len(starts)
+    starts = integers_argument(node, "starts") or []
+    axes = integers_argument(node, "axes") or range(len(starts))
+    steps = integers_argument(node, "steps") or [1] * len(starts)
     for axis, start, step in zip(axes, starts, steps, strict=True):
         size = view.shape[axis]
         first = min(max(start + size if start < 0 else start, 0), size - 1)
@@ -93,7 +85,7 @@ def _has_all_outputs(node: Node, target: Target) -> bool:
 
 
 @lowers("Split", supports=_has_all_outputs)
-def _lower_split(ctx: Lowering, node: Node) -> None:
+def _lower_split(ctx: Context, node: Node) -> None:
     view, axis = ctx.view(input_of(node)), node.attrs.get("axis", 0)
     start = 0
     for index in range(len(node.outputs)):
@@ -103,11 +95,11 @@ def _lower_split(ctx: Lowering, node: Node) -> None:
 
 
 @lowers("Concat")
-def _lower_concat(ctx: Lowering, node: Node) -> None:
+def _lower_concat(ctx: Context, node: Node) -> None:
     parts = [ctx.view(outlet) for outlet in given_inputs(node)]
     outlet, axis = output_of(node), node.attrs["axis"]
     largest = max(parts, key=lambda part: part.size)
-    whole = ctx.joined(node, None if outlet.is_output else largest.order)
+    whole = ctx.concat_destination(node, None if outlet.is_output else largest.order)
     prepare_copy(ctx, whole.dtype)
     start = 0
     for part in parts:
@@ -120,7 +112,7 @@ def _lower_concat(ctx: Lowering, node: Node) -> None:
 
 
 @lowers("DepthToSpace", "SpaceToDepth")
-def _lower_depth_and_space(ctx: Lowering, node: Node) -> None:
+def _lower_depth_and_space(ctx: Context, node: Node) -> None:
     view, outlet = ctx.view(input_of(node)), output_of(node)
     block = node.attrs["blocksize"]
     depth_first = node.attrs.get("mode", "DCR") == "DCR"

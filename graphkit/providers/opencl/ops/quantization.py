@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from graphkit.ops.kernels.support import checked_axis
+from graphkit.ir import Node
+from graphkit.ops import checked_axis
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import FLOAT16, FLOAT64, kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
-from graphkit.providers.opencl.lowering.nodes import (
-    dtype_of,
-    input_of,
-    is_op,
-    optional_input,
-    output_of,
-    shape_of,
-)
+from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute, dense
-from graphkit.providers.opencl.ops.resampling import picking, resample
-from graphkit.providers.opencl.ops.support import naming_node, regrouped, single_value
+from graphkit.providers.opencl.ops.resampling import copying_table, resample
 from graphkit.types import FLOAT32, DType, as_dtype
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node
 
 CENTRED: DType = np.dtype(np.int16)
 """Holds an 8-bit integer less its zero point."""
@@ -48,15 +36,15 @@ def quantized(scaled: Expr, zero_point: Expr | None, dtype: DType) -> Expr:
     return cast(apply("Clip", value, max=limits.max), dtype)
 
 
-def _parameter(ctx: Lowering, node: Node, index: int) -> Expr | None:
+def _parameter(ctx: Context, node: Node, index: int) -> Expr | None:
     """The scale (input 1) or zero point (input 2) of each element, by tensor, axis or block."""
-    if (outlet := optional_input(node, index)) is None:
+    if (outlet := node.input(index)) is None:
         return None
     values, shape = ctx.view(outlet), shape_of(input_of(node))
     name = "the scale" if index == 1 else "the zero point"
     block = node.attrs.get("block_size", 0)
     if values.size == 1 and (block <= 0 or values.rank != len(shape) or not shape):
-        return load(single_value(values, name))
+        return load(values.single_value(name))
     axis = checked_axis(node.attrs.get("axis", 1), len(shape))
     expected: tuple[int, ...] = (shape[axis],)
     if block > 0:
@@ -64,14 +52,13 @@ def _parameter(ctx: Lowering, node: Node, index: int) -> Expr | None:
     if values.shape != expected:
         raise ValueError(f"{name} has shape {list(values.shape)}, not {list(expected)}")
     if block <= 0:
-        return load(regrouped(values, (shape[axis], *[1] * (len(shape) - axis - 1))))
-    table = picking(axis, np.arange(shape[axis]) // block)
+        return load(values.regrouped((shape[axis], *[1] * (len(shape) - axis - 1))))
+    table = copying_table(axis, np.arange(shape[axis]) // block)
     return load(resample(ctx, values, [table], ctx.empty(shape, values.dtype)))
 
 
-def _parameters(ctx: Lowering, node: Node) -> tuple[Expr, Expr | None]:
-    with naming_node(node):
-        scale, zero_point = _parameter(ctx, node, 1), _parameter(ctx, node, 2)
+def _parameters(ctx: Context, node: Node) -> tuple[Expr, Expr | None]:
+    scale, zero_point = _parameter(ctx, node, 1), _parameter(ctx, node, 2)
     assert scale is not None
     return scale, zero_point
 
@@ -88,7 +75,7 @@ def _can_quantize(node: Node, target: Target) -> bool:
 
 
 @lowers("QuantizeLinear", supports=_can_quantize)
-def _lower_quantize(ctx: Lowering, node: Node) -> None:
+def _lower_quantize(ctx: Context, node: Node) -> None:
     scale, zero_point = _parameters(ctx, node)
     division, outlet = _division_dtype(node), output_of(node)
     quotient = apply("Div", cast(load(ctx.view(input_of(node))), division), cast(scale, division))
@@ -99,7 +86,7 @@ def _lower_quantize(ctx: Lowering, node: Node) -> None:
 
 
 @lowers("DequantizeLinear")
-def _lower_dequantize(ctx: Lowering, node: Node) -> None:
+def _lower_dequantize(ctx: Context, node: Node) -> None:
     scale, zero_point = _parameters(ctx, node)
     value, outlet = cast(load(ctx.view(input_of(node))), FLOAT32), output_of(node)
     if zero_point is not None:
@@ -111,15 +98,15 @@ def _feeds_only_products(node: Node) -> bool:
     """Whether the quantised values are wanted only as the left operands of integer products."""
     y, _, zero_point = node.outputs
     return not y.is_output and all(
-        is_op(reader, "MatMulInteger")
+        reader.is_op("MatMulInteger")
         and [index for index, outlet in enumerate(reader.inputs) if outlet is y] == [0]
-        and optional_input(reader, 2) is zero_point
+        and reader.input(2) is zero_point
         for reader in y.consumers
     )
 
 
 @lowers("DynamicQuantizeLinear", supports=lambda node, target: None not in node.outputs)
-def _lower_dynamic_quantize(ctx: Lowering, node: Node) -> None:
+def _lower_dynamic_quantize(ctx: Context, node: Node) -> None:
     x, target = dense(ctx, ctx.view(input_of(node))), ctx.target
     # MatMulInteger would subtract the zero point again, and takes CENTRED values as they are.
     is_centred = _feeds_only_products(node)

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import attrs
 import numpy as np
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import load, result
 from graphkit.providers.opencl.codegen.formulas import apply
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
 from graphkit.providers.opencl.codegen.sources import kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
-from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, optional_input, shape_of
+from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import copy, dense, fill
 from graphkit.providers.opencl.ops.products.matmul import in_panels, multiply, panel_width
 from graphkit.types import FLOAT32, Array
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
@@ -92,12 +88,12 @@ def _is_supported(node: Node, target: Target) -> bool:
     layer = _Layer.of(node, target)
     usual = _ACTIVATIONS[node.op_type] * layer.directions
     activations = [name.lower() for name in node.attrs.get("activations") or usual]
-    inputs = [optional_input(node, index) for index in range(_W, _PEEPHOLES)]
+    inputs = [node.input(index) for index in range(_W, _PEEPHOLES)]
     return (
         activations[: len(usual)] == usual
         and node.attrs.get("clip") is None
         and not node.attrs.get("input_forget")
-        and optional_input(node, _PEEPHOLES) is None
+        and node.input(_PEEPHOLES) is None
         and all([*shape_of(x), layer.hidden, layer.directions])
         and all(outlet is None or outlet.tensor is not None for outlet in inputs[:_B])
         and all(
@@ -108,7 +104,7 @@ def _is_supported(node: Node, target: Target) -> bool:
 
 
 @lowers(*_GATES, supports=_is_supported)
-def _lower_recurrent(ctx: Lowering, node: Node) -> None:
+def _lower_recurrent(ctx: Context, node: Node) -> None:
     layer = _Layer.of(node, ctx.target)
     y_outlet, *last_states = [*node.outputs, None, None][:3]
     projected = _projected(ctx, node, layer)
@@ -116,10 +112,10 @@ def _lower_recurrent(ctx: Lowering, node: Node) -> None:
     y = _results(ctx, y_outlet, layer)
     memory_bias = ctx.packed(
         ("memory bias", layer.gates, layer.directions, layer.hidden),
-        [optional_input(node, _B)],
+        [node.input(_B)],
         lambda both: layer.biases(both)[1],
     )
-    lengths = optional_input(node, _LENGTHS)
+    lengths = node.input(_LENGTHS)
     args: list[Argument] = [projected.storage, *_recurrence(ctx, node, layer), memory_bias.storage]
     args += [states.storage, y, y.strides[:3]]
     args += [projected if lengths is None else dense(ctx, ctx.view(lengths)), lengths is not None]
@@ -141,7 +137,7 @@ def _lower_recurrent(ctx: Lowering, node: Node) -> None:
             ctx.bind(outlet, _slot(states, slot, layer))
 
 
-def _projected(ctx: Lowering, node: Node, layer: _Layer) -> View:
+def _projected(ctx: Context, node: Node, layer: _Layer) -> View:
     width = panel_width(ctx.target)
     key = (layer.gates, layer.directions, layer.hidden)
     panels = ctx.packed(
@@ -149,14 +145,14 @@ def _projected(ctx: Lowering, node: Node, layer: _Layer) -> View:
         [input_of(node, _W)],
         lambda w: in_panels([layer.interleaved(w).reshape(-1, layer.features).T], width),
     )
-    bias = ctx.packed(("bias", *key), [optional_input(node, _B)], lambda b: layer.biases(b)[0])
+    bias = ctx.packed(("bias", *key), [node.input(_B)], lambda b: layer.biases(b)[0])
     x = ctx.view(input_of(node))
     x = x.transposed((1, 0, 2)) if layer.is_batch_first else x
     into = ctx.empty((layer.steps, layer.batch, bias.size), FLOAT32)
     return multiply(ctx, x, panels, into, apply("Add", result(FLOAT32), load(bias)))
 
 
-def _recurrence(ctx: Lowering, node: Node, layer: _Layer) -> list[Argument]:
+def _recurrence(ctx: Context, node: Node, layer: _Layer) -> list[Argument]:
     """R, and its strides in vectors for a direction, a vector, a term and a gate."""
     # A CPU reads one vector's terms in order. A GPU's neighbouring work-items read side by side.
     order = (0, 1, 4, 2, 3) if ctx.target.family == "cpu" else (0, 4, 2, 1, 3)
@@ -169,13 +165,13 @@ def _recurrence(ctx: Lowering, node: Node, layer: _Layer) -> list[Argument]:
     return [packed.storage, tuple(strides)]
 
 
-def _initial_states(ctx: Lowering, node: Node, layer: _Layer) -> View:
+def _initial_states(ctx: Context, node: Node, layer: _Layer) -> View:
     states = ctx.empty(
         (layer.directions, layer.batch, _SLOTS, layer.vectors * layer.lanes), FLOAT32
     )
     fill(ctx, states, 0)
     for index, slot in ((_INITIAL_H, 0), (_INITIAL_C, _CELL_SLOT)):
-        if (given := optional_input(node, index)) is not None:
+        if (given := node.input(index)) is not None:
             copy(ctx, ctx.view(given), _slot(states, slot, layer))
     return states
 
@@ -187,7 +183,7 @@ def _slot(states: View, slot: int, layer: _Layer) -> View:
     return state.transposed((1, 0, 2)) if layer.is_batch_first else state
 
 
-def _results(ctx: Lowering, outlet: Outlet | None, layer: _Layer) -> View:
+def _results(ctx: Context, outlet: Outlet | None, layer: _Layer) -> View:
     """Memory for Y, seen as [step][direction][sequence][unit]."""
     if outlet is None:
         return ctx.empty((layer.steps, layer.directions, layer.batch, layer.hidden), FLOAT32)

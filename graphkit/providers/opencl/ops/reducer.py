@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
+from graphkit.ir import Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr, result
-from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, Frame, blocks_in
+from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, MatrixAxes, blocks_in
 from graphkit.providers.opencl.codegen.sources import kernel_source, scalar_type, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View, merge_axes
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.ops.elementwise import copied, epilogue, prepare_copy
-from graphkit.providers.opencl.ops.support import launch_teams, shape_into
 from graphkit.types import DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Outlet
 
 _CPU_LOADS_EACH = 4096
 _GPU_LOADS_EACH = 16
@@ -59,7 +56,7 @@ class Reducer:
 
 
 def reduce(
-    ctx: Lowering,
+    ctx: Context,
     x: View,
     axes: Sequence[int],
     reducer: Reducer,
@@ -75,10 +72,10 @@ def reduce(
     # The lanes run along the kept axis that is nearest to being contiguous.
     cols = [axis for axis in x.order if axis in kept and x.shape[axis] > 1][-1:]
     outer = tuple(axis for axis in kept if axis not in cols)
-    shape, operands = Frame(outer, (), tuple(cols)).describe(x)
+    shape, operands = MatrixAxes(outer, (), tuple(cols)).describe(x)
     inner_shape, inner_layout = _describe_terms(x, axes)
 
-    keeps_axes = len(shape_into(into)) == x.rank
+    keeps_axes = len(shape_of(into)) == x.rank
     out_cols = cols if keeps_axes else [kept.index(axis) for axis in cols]
     chain = epilogue(ctx, into, (), out_cols, value or result(reducer.dtype))
 
@@ -96,11 +93,11 @@ def reduce(
     args: list[Argument] = [*operands, shape, inner_layout, inner_shape, along, sharers, loads]
     for merges, count in enumerate([items * parts, items] if parts > 1 else [items]):
         stage: list[Argument] = [parts, merges, partials.storage, count]
-        launch_teams(ctx, source, [*args, *stage, *chain.args], count * sharers)
+        ctx.launch_teams(source, [*args, *stage, *chain.args], count * sharers)
     return chain.out
 
 
-def statistic(ctx: Lowering, x: View, axes: Sequence[int], dtype: DType) -> View:
+def empty_statistic(ctx: Context, x: View, axes: Sequence[int], dtype: DType) -> View:
     """Memory for one value over `axes`, which broadcasts against `x`."""
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     return ctx.empty(shape, dtype, x.order)
@@ -110,8 +107,8 @@ def _describe_terms(x: View, axes: Sequence[int]) -> tuple[tuple[int, ...], tupl
     """The shape and layout of the reduced axes, in the order in which they lie in memory."""
     ordered = [axis for axis in x.order if axis in axes]
     *lines, cols = merge_axes([x], ordered) or [[]]
-    frame = Frame(tuple(axis for run in lines for axis in run), (), tuple(cols))
-    shape, (_, layout) = frame.describe(attrs.evolve(x, offset=0))
+    matrix = MatrixAxes(tuple(axis for run in lines for axis in run), (), tuple(cols))
+    shape, (_, layout) = matrix.describe(attrs.evolve(x, offset=0))
     assert isinstance(layout, tuple)
     return shape, layout
 

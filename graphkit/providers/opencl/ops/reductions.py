@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphkit.ir import Node
+from graphkit.ops import integers_argument
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.sources import FLOAT64, computed_dtype
 from graphkit.providers.opencl.codegen.targets import Target
-from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
+    has_constant_structure,
     input_of,
-    integers,
     output_of,
     shape_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute
-from graphkit.providers.opencl.ops.reducer import Reducer, reduce, statistic
-from graphkit.providers.opencl.ops.support import regrouped, with_constant_structure
+from graphkit.providers.opencl.ops.reducer import Reducer, empty_statistic, reduce
 from graphkit.types import INT64, DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node
 
 _NEED_REALS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 _SUMS = ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceLogSum")
@@ -36,12 +33,12 @@ _SUMS = ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare", "ReduceL2", "
 def _supports(node: Node, target: Target) -> bool:
     is_real = dtype_of(input_of(node)).kind == "f"
     is_exact = is_real or target.has_double or node.op_type not in _NEED_REALS
-    return is_exact and with_constant_structure(node, target)
+    return is_exact and has_constant_structure(node, target)
 
 
 def _axes(node: Node) -> Sequence[int]:
     rank = len(shape_of(input_of(node)))
-    named = sorted({axis % rank for axis in integers(node, "axes", 1) or ()})
+    named = sorted({axis % rank for axis in integers_argument(node, "axes") or ()})
     return named if named or node.attrs.get("noop_with_empty_axes") else range(rank)
 
 
@@ -74,7 +71,7 @@ def _finished(op_type: str, total: Expr, count: int) -> Expr:
 
 
 @lowers(*_SUMS, "ReduceProd", "ReduceMax", "ReduceMin", supports=_supports)
-def _lower_reduction(ctx: Lowering, node: Node) -> None:
+def _lower_reduction(ctx: Context, node: Node) -> None:
     x, axes = ctx.view(input_of(node)), _axes(node)
     reducer = _reducer(node.op_type, x.dtype)
     count = math.prod(x.shape[axis] for axis in axes)
@@ -83,25 +80,25 @@ def _lower_reduction(ctx: Lowering, node: Node) -> None:
 
 
 @lowers("ReduceLogSumExp", supports=_supports)
-def _lower_log_sum_exp(ctx: Lowering, node: Node) -> None:
+def _lower_log_sum_exp(ctx: Context, node: Node) -> None:
     x, axes, outlet = ctx.view(input_of(node)), _axes(node), output_of(node)
     real = _total_dtype(node.op_type, x.dtype)
     finite = code("isfinite({0}) ? {0} : #0", real, result(real))
-    peak = statistic(ctx, x, axes, real)
+    peak = empty_statistic(ctx, x, axes, real)
     reduce(ctx, x, axes, Reducer.extreme(real, largest=True), peak, finite)
     terms = ctx.empty(x.shape, real, x.order)
     compute(ctx, apply("Exp", apply("Sub", cast(load(x), real), load(peak))), terms)
-    value = apply("Add", apply("Log", result(real)), load(regrouped(peak, shape_of(outlet))))
+    value = apply("Add", apply("Log", result(real)), load(peak.regrouped(shape_of(outlet))))
     reduce(ctx, terms, axes, Reducer(real), outlet, cast(value, x.dtype))
 
 
 @lowers("LpNormalization", supports=lambda node, target: node.attrs.get("p", 2) in (1, 2))
-def _lower_lp_normalization(ctx: Lowering, node: Node) -> None:
+def _lower_lp_normalization(ctx: Context, node: Node) -> None:
     x = ctx.view(input_of(node))
     axes, op_type = [node.attrs.get("axis", -1) % x.rank], f"ReduceL{node.attrs.get('p', 2)}"
     reducer = _reducer(op_type, x.dtype)
     real = reducer.dtype
-    norm = statistic(ctx, x, axes, real)
+    norm = empty_statistic(ctx, x, axes, real)
     reduce(ctx, x, axes, reducer, norm, _finished(op_type, result(real), 0))
     value = code("{1} == #0 ? #0 : {0} / {1}", real, load(x), load(norm))
     compute(ctx, cast(value, x.dtype), output_of(node))

@@ -3,61 +3,58 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from graphkit.ops.kernels.nn.resize import AxisTable, resize_tables, upsample_tables
-from graphkit.ops.kernels.support import check_choice
+from graphkit.ir import Node, Outlet
+from graphkit.ops import (
+    AxisTable,
+    Trait,
+    array_argument,
+    check_choice,
+    has_trait,
+    input_named,
+    integers_argument,
+    resize_tables,
+    upsample_tables,
+)
 from graphkit.providers.opencl.codegen.expressions import Expr, code, result
 from graphkit.providers.opencl.codegen.formulas import cast
-from graphkit.providers.opencl.codegen.matrix_stacks import streaming_tiling
+from graphkit.providers.opencl.codegen.matrix_stacks import MatrixAxes
 from graphkit.providers.opencl.codegen.sources import (
     FLOAT64,
     STORED_TYPES,
     computed_dtype,
-    kernel_source,
+    mask_type,
     type_defines,
 )
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
+    has_constant_structure,
     input_of,
-    integers,
-    optional_input,
     output_of,
     shape_of,
-    version_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
-from graphkit.providers.opencl.ops.elementwise import epilogue
-from graphkit.providers.opencl.ops.support import (
-    mask_type,
-    matrix_frame,
-    naming_node,
-    shape_into,
-    single_value,
-    with_constant_structure,
-)
+from graphkit.providers.opencl.ops.elementwise import epilogue, launch_streaming
 from graphkit.types import FLOAT32, Array, DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 _OUTSIDE = np.iinfo(np.int32).min
 _PAD_MODES = ("constant", "reflect", "edge", "wrap")
 
 
-def picking(axis: int, positions: Array) -> AxisTable:
+def copying_table(axis: int, positions: Array) -> AxisTable:
     """The table that copies these positions of an axis. A negative one is outside."""
     indices = np.maximum(positions, 0)[:, None]
     return AxisTable(axis, indices, np.ones(indices.shape), positions < 0)
 
 
 def resample(
-    ctx: Lowering,
+    ctx: Context,
     x: View,
     tables: Sequence[AxisTable],
     into: Outlet | View,
@@ -66,12 +63,12 @@ def resample(
 ) -> View:
     """`x` through the tables, with `filler` outside. Unless it `blends`, each has a single tap."""
     filler = filler or ctx.constant(np.zeros((), x.dtype))
-    shape = shape_into(into)
+    shape = shape_of(into)
     by_axis = {table.axis: table for table in tables}
     if not x.size:
         x, by_axis = filler.broadcast_to(shape), {}
-    frame = matrix_frame(shape, x.order)
-    groups = [_flattened(x, axes, by_axis) for axes in (frame.outer, frame.rows, frame.cols)]
+    matrix = MatrixAxes.innermost(shape, x.order)
+    groups = [_flattened(x, axes, by_axis) for axes in (matrix.outer, matrix.rows, matrix.cols)]
     offsets = np.concatenate([group[0].ravel() for group in groups]).astype(np.int32)
     taps = tuple(len(group[0]) for group in groups)
     args: list[Argument] = [x, filler, ctx.constant(offsets).storage, taps]
@@ -80,17 +77,10 @@ def resample(
         weights = np.concatenate([group[1].ravel() for group in groups])
         args.append(ctx.constant(weights.astype(total)).storage)
     value = _rounded(result(total), x.dtype) if blends else result(x.dtype)
-    chain = epilogue(ctx, into, frame.rows, frame.cols, value, x.order)
-    source = kernel_source(
-        "ops/resample.cl",
-        BLEND=blends,
-        MASK_TYPE=mask_type(total),
-        **type_defines("X", x.dtype),
-        **type_defines("SUM", total),
-        **chain.defines,
-    )
-    blocks = streaming_tiling(ctx.target, chain.shape)
-    ctx.launch_items(source, [*args, blocks, *chain.args], blocks[-1])
+    chain = epilogue(ctx, into, matrix.rows, matrix.cols, value, x.order)
+    defines = {"BLEND": blends, "MASK_TYPE": mask_type(total)}
+    types = type_defines("X", x.dtype) | type_defines("SUM", total)
+    launch_streaming(ctx, "ops/resample.cl", args, chain, **defines, **types)
     return chain.out
 
 
@@ -100,7 +90,7 @@ def _flattened(x: View, axes: Sequence[int], tables: dict[int, AxisTable]) -> tu
     weights: Array = np.ones((1, 1))
     outside: Array = np.zeros(1, bool)
     for axis in axes:
-        table = tables.get(axis) or picking(axis, np.arange(x.shape[axis]))
+        table = tables.get(axis) or copying_table(axis, np.arange(x.shape[axis]))
         offsets = _paired(np.add, offsets, table.indices.T * x.strides[axis])
         weights = _paired(np.multiply, weights, table.weights.T)
         outside = np.logical_or.outer(outside, table.outside).ravel()
@@ -124,23 +114,22 @@ def _rounded(value: Expr, dtype: DType) -> Expr:
     return code(f"CAT(CAT(convert_{STORED_TYPES[dtype]}, W), _sat_rte)({{0}})", dtype, value)
 
 
-@lowers("Pad", supports=with_constant_structure)
-def _lower_pad(ctx: Lowering, node: Node) -> None:
+@lowers("Pad", supports=has_constant_structure)
+def _lower_pad(ctx: Context, node: Node) -> None:
     x, outlet = ctx.view(input_of(node)), output_of(node)
-    pads, mode = integers(node, "pads", 1) or [], node.attrs.get("mode", "constant")
-    axes = integers(node, "axes", 3)
-    axes = list(range(x.rank)) if axes is None else [axis % x.rank for axis in axes]
-    given = optional_input(node, 2)
-    with naming_node(node):
-        check_choice("mode", mode, _PAD_MODES)
-        tables = [
-            picking(axis, _padded_positions(x.shape[axis], before, after, mode))
-            for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
-        ]
-        if given is not None and 0 not in shape_of(given):
-            filler = single_value(ctx.view(given), "constant_value")
-        else:
-            filler = ctx.constant(np.array(node.attrs.get("value", 0), x.dtype))
+    pads, mode = integers_argument(node, "pads") or [], node.attrs.get("mode", "constant")
+    named = [axis % x.rank for axis in integers_argument(node, "axes") or ()]
+    axes = range(x.rank) if input_named(node, "axes") is None else named
+    given = node.input(2)
+    check_choice("mode", mode, _PAD_MODES)
+    tables = [
+        copying_table(axis, _padded_positions(x.shape[axis], before, after, mode))
+        for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
+    ]
+    if given is not None and 0 not in shape_of(given):
+        filler = ctx.view(given).single_value("constant_value")
+    else:
+        filler = ctx.constant(np.array(node.attrs.get("value", 0), x.dtype))
     resample(ctx, x, tables, outlet, filler)
 
 
@@ -158,7 +147,7 @@ def _padded_positions(size: int, before: int, after: int, mode: Any) -> Array:
 
 def _can_resize(node: Node, target: Target) -> bool:
     is_exact = dtype_of(input_of(node)).kind == "f" or target.has_double or not _blends(node)
-    return is_exact and with_constant_structure(node, target)
+    return is_exact and has_constant_structure(node, target)
 
 
 def _blends(node: Node) -> bool:
@@ -166,14 +155,13 @@ def _blends(node: Node) -> bool:
 
 
 @lowers("Resize", "Upsample", supports=_can_resize)
-def _lower_resize(ctx: Lowering, node: Node) -> None:
+def _lower_resize(ctx: Context, node: Node) -> None:
     x, given = ctx.view(input_of(node)), node.attrs.with_defaults()
-    arrays = [None if outlet is None else outlet.value for outlet in node.inputs[1:]]
     filler = ctx.constant(np.array(given.pop("extrapolation_value", 0)).astype(x.dtype))
-    with naming_node(node):
-        if node.op_type == "Resize" and version_of(node) >= 11:
-            tables = resize_tables(x.shape, *arrays, **given)
-        else:
-            scales = np.asarray(arrays[0] if arrays else given["scales"], FLOAT32)
-            tables = upsample_tables(x.shape, scales, given["mode"])
+    if node.op_type == "Resize" and not has_trait(node.schema, Trait.OLD_MEANING):
+        arrays = [None if outlet is None else outlet.value for outlet in node.inputs[1:]]
+        tables = resize_tables(x.shape, *arrays, **given)
+    else:
+        scales = np.asarray(array_argument(node, "scales"), FLOAT32)
+        tables = upsample_tables(x.shape, scales, given["mode"])
     resample(ctx, x, tables, output_of(node), filler, _blends(node))

@@ -4,36 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.sources import computed_dtype
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Lowering
-from graphkit.providers.opencl.lowering.nodes import (
-    dtype_of,
-    input_of,
-    optional_input,
-    output_of,
-    shape_of,
-)
+from graphkit.providers.opencl.lowering.context import Context
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.attention import attention
 from graphkit.providers.opencl.ops.elementwise import compute, copy, dense, fill, prepare_copy
 from graphkit.providers.opencl.ops.generators import by_diagonal, diagonals
 from graphkit.providers.opencl.ops.indexing import Addressing, take
 from graphkit.providers.opencl.ops.products.matmul import matmul
-from graphkit.providers.opencl.ops.reducer import Reducer, reduce, statistic
+from graphkit.providers.opencl.ops.reducer import Reducer, empty_statistic, reduce
 from graphkit.providers.opencl.ops.rows import softmax
-from graphkit.providers.opencl.ops.support import naming_node, regrouped
 from graphkit.types import BOOL, INT64, DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 _MASK, _PAST_KEY, _PAST_VALUE, _KEY_COUNTS = range(3, 7)
 _STAGE_OUTPUT = 3
@@ -46,12 +37,12 @@ def _split_heads(x: View, heads: int) -> View:
         return x
     if x.rank != 3 or heads < 1 or x.shape[2] % heads:
         raise ValueError(f"an input of shape {list(x.shape)} does not split into {heads} heads")
-    return regrouped(x, (*x.shape[:2], heads, x.shape[2] // heads)).transposed((0, 2, 1, 3))
+    return x.regrouped((*x.shape[:2], heads, x.shape[2] // heads)).transposed((0, 2, 1, 3))
 
 
 def _grouped(x: View, groups: int) -> View:
     """[batch, heads, ...] as [batch, groups, heads that share a key head, ...]."""
-    return regrouped(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    return x.regrouped((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
 
 
 def _wanted_output(node: Node, index: int) -> Outlet | None:
@@ -59,10 +50,10 @@ def _wanted_output(node: Node, index: int) -> Outlet | None:
     return outlet if outlet is not None and outlet.is_used else None
 
 
-def _with_past(ctx: Lowering, node: Node, index: int) -> View:
+def _with_past(ctx: Context, node: Node, index: int) -> View:
     """The keys (input 1) or values (input 2), after those of earlier steps."""
     whole = _split_heads(ctx.view(input_of(node, index)), node.attrs.get("kv_num_heads", 0))
-    if (past_outlet := optional_input(node, _MASK + index)) is not None:
+    if (past_outlet := node.input(_MASK + index)) is not None:
         past, new = ctx.view(past_outlet), whole
         if (*past.shape[:2], *past.shape[3:]) != (*new.shape[:2], new.shape[3]):
             raise ValueError(f"a past of shape {list(past.shape)} does not fit {list(new.shape)}")
@@ -81,9 +72,9 @@ def _window(node: Node) -> tuple[int, int]:
     return node.attrs.get("left_window_size", -1), after
 
 
-def _bias(ctx: Lowering, node: Node, shape: tuple[int, ...], real: DType) -> View | None:
+def _bias(ctx: Context, node: Node, shape: tuple[int, ...], real: DType) -> View | None:
     """What is added to scores of this shape, with minus infinity for the hidden keys."""
-    mask, counts = optional_input(node, _MASK), optional_input(node, _KEY_COUNTS)
+    mask, counts = node.input(_MASK), node.input(_KEY_COUNTS)
     seen = _seen_keys(ctx, node, shape)
     if mask is None and seen is None:
         return None
@@ -105,7 +96,7 @@ def _bias(ctx: Lowering, node: Node, shape: tuple[int, ...], real: DType) -> Vie
     return compute(ctx, value, ctx.empty(np.broadcast_shapes(*shapes), real, order))
 
 
-def _whole_mask(ctx: Lowering, mask: View, shape: tuple[int, ...]) -> View:
+def _whole_mask(ctx: Context, mask: View, shape: tuple[int, ...]) -> View:
     """A mask over all the keys: those that it does not reach are hidden."""
     keys, covered = shape[3], mask.shape[-1] if mask.rank else shape[3]
     pairs = zip(mask.shape[-2::-1], shape[-2::-1], strict=False)
@@ -122,17 +113,17 @@ def _whole_mask(ctx: Lowering, mask: View, shape: tuple[int, ...]) -> View:
     return whole
 
 
-def _seen_keys(ctx: Lowering, node: Node, shape: tuple[int, ...]) -> Expr | None:
+def _seen_keys(ctx: Context, node: Node, shape: tuple[int, ...]) -> Expr | None:
     """Whether a key is in its query's window and is not padding; None if all are."""
     batch, _, queries, keys = shape
-    past, counts = optional_input(node, _PAST_KEY), optional_input(node, _KEY_COUNTS)
+    past, counts = node.input(_PAST_KEY), node.input(_KEY_COUNTS)
     before, after = _window(node)
     conditions = []
     offset = scalar(0 if past is None else shape_of(past)[2], INT64)
     if counts is not None:
         if shape_of(counts) != (batch,):
             raise ValueError(f"nonpad_kv_seqlen must have shape [{batch}]")
-        count = load(regrouped(ctx.view(counts), (batch, 1, 1, 1)))
+        count = load(ctx.view(counts).regrouped((batch, 1, 1, 1)))
         conditions.append(apply("Less", load(ctx.constant(np.arange(keys, dtype=INT64))), count))
         if past is None:
             offset = apply("Sub", count, scalar(queries, INT64))
@@ -160,19 +151,19 @@ def _score_stages(
     return [scaled, capped, code(text, real, capped, load(bias))]
 
 
-def _sighted(ctx: Lowering, node: Node, bias: View | None) -> View | None:
+def _sees_a_key(ctx: Context, node: Node, bias: View | None) -> View | None:
     """Whether each query sees any key; None if all must. One that does not gives zeros."""
-    is_masked = any(optional_input(node, index) is not None for index in (_MASK, _KEY_COUNTS))
+    is_masked = any(node.input(index) is not None for index in (_MASK, _KEY_COUNTS))
     if bias is None or not (is_masked or _window(node)[0] >= 0):
         return None
     value = cast(code("{0} == ({t}v)(-INFINITY) ? #0 : #1", bias.dtype, result(bias.dtype)), BOOL)
     largest = Reducer.extreme(bias.dtype, largest=True)
-    return reduce(ctx, bias, [3], largest, statistic(ctx, bias, [3], BOOL), value)
+    return reduce(ctx, bias, [3], largest, empty_statistic(ctx, bias, [3], BOOL), value)
 
 
-def _zero_unless(ctx: Lowering, sighted: View | None, x: View) -> None:
-    if sighted is not None:
-        compute(ctx, apply("Where", load(sighted), load(x), scalar(0, x.dtype)), x)
+def _zero_unless(ctx: Context, sees_a_key: View | None, x: View) -> None:
+    if sees_a_key is not None:
+        compute(ctx, apply("Where", load(sees_a_key), load(x), scalar(0, x.dtype)), x)
 
 
 def _can_attend(node: Node, target: Target) -> bool:
@@ -181,15 +172,14 @@ def _can_attend(node: Node, target: Target) -> bool:
 
 
 @lowers("Attention", supports=_can_attend)
-def _lower_attention(ctx: Lowering, node: Node) -> None:
+def _lower_attention(ctx: Context, node: Node) -> None:
     given = node.attrs.with_defaults()
     heads = given.get("q_num_heads", 0)
-    with naming_node(node):
-        q = _split_heads(ctx.view(input_of(node)), heads)
-        k, v = _keys_and_values(ctx, node, q)
-        shape, real = (*q.shape[:3], k.shape[2]), computed_dtype(q.dtype)
-        bias = _bias(ctx, node, shape, real)
-    groups, sighted = k.shape[1], _sighted(ctx, node, bias)
+    q = _split_heads(ctx.view(input_of(node)), heads)
+    k, v = _keys_and_values(ctx, node, q)
+    shape, real = (*q.shape[:3], k.shape[2]), computed_dtype(q.dtype)
+    bias = _bias(ctx, node, shape, real)
+    groups, sees_a_key = k.shape[1], _sees_a_key(ctx, node, bias)
     spread = None if bias is None else _grouped(bias.broadcast_to(shape), groups)
     stages = _score_stages(given, q.shape[3], spread, real)
     q, k, v = _grouped(q, groups), _grouped(k, groups).swapped(), _grouped(v, groups)
@@ -197,7 +187,7 @@ def _lower_attention(ctx: Lowering, node: Node) -> None:
     out = _split_heads(ctx.output(output_of(node)), heads)
     if shape[3] and out.size:
         attention(ctx, q, k, v, stages[_BIASED_STAGE], _grouped(out, groups))
-        _zero_unless(ctx, sighted, out)
+        _zero_unless(ctx, sees_a_key, out)
     else:
         fill(ctx, out, 0)
 
@@ -208,13 +198,13 @@ def _lower_attention(ctx: Lowering, node: Node) -> None:
         logits = _grouped(ctx.empty(shape, real), groups)
         matmul(ctx, q, k, logits, stages[_BIASED_STAGE])
         softmax(ctx, logits, [4], _grouped(shown, groups))
-        _zero_unless(ctx, sighted, shown)
+        _zero_unless(ctx, sees_a_key, shown)
     elif shown.size:
         matmul(ctx, q, k, _grouped(shown, groups), stages[mode])
 
 
-def _keys_and_values(ctx: Lowering, node: Node, q: View) -> tuple[View, View]:
-    if (optional_input(node, _PAST_KEY) is None) != (optional_input(node, _PAST_VALUE) is None):
+def _keys_and_values(ctx: Context, node: Node, q: View) -> tuple[View, View]:
+    if (node.input(_PAST_KEY) is None) != (node.input(_PAST_VALUE) is None):
         raise ValueError("past_key and past_value must be given together")
     k, v = _with_past(ctx, node, 1), _with_past(ctx, node, 2)
     shares_heads = k.shape[1] > 0 and q.shape[1] % k.shape[1] == 0
@@ -226,30 +216,29 @@ def _keys_and_values(ctx: Lowering, node: Node, q: View) -> tuple[View, View]:
     return k, v
 
 
-def _angles(ctx: Lowering, node: Node, index: int, wanted: tuple[int, int, int]) -> Expr:
+def _angles(ctx: Context, node: Node, index: int, wanted: tuple[int, int, int]) -> Expr:
     """The cosines (input 1) or sines (input 2), to broadcast over the heads."""
     table = ctx.view(input_of(node, index))
-    if (positions := optional_input(node, 3)) is not None:
+    if (positions := node.input(3)) is not None:
         ids = dense(ctx, ctx.view(positions))
-        addressing = Addressing.of_slices(table, regrouped(ids, (*ids.shape, 1)))
+        addressing = Addressing.of_slices(table, ids.regrouped((*ids.shape, 1)))
         table = take(ctx, addressing, ctx.empty(addressing.places.shape, table.dtype))
     fits = all(size in (1, whole) for size, whole in zip(table.shape, wanted, strict=False))
     if table.rank != 3 or not fits or table.shape[2] != wanted[2]:
         raise ValueError(f"the caches must give {list(wanted)}, not {list(table.shape)}")
-    return load(regrouped(table, (table.shape[0], 1, *table.shape[1:])))
+    return load(table.regrouped((table.shape[0], 1, *table.shape[1:])))
 
 
 @lowers("RotaryEmbedding")
-def _lower_rotary_embedding(ctx: Lowering, node: Node) -> None:
+def _lower_rotary_embedding(ctx: Context, node: Node) -> None:
     heads = node.attrs.get("num_heads", 0)
-    with naming_node(node):
-        x = _split_heads(ctx.view(input_of(node)), heads)
-        batch, _, length, depth = x.shape
-        size = node.attrs.get("rotary_embedding_dim") or depth
-        if size % 2 or not 0 <= size <= depth:
-            raise ValueError(f"cannot rotate {size} features, in pairs, of a head of {depth}")
-        half = size // 2
-        cos, sin = (_angles(ctx, node, index, (batch, length, half)) for index in (1, 2))
+    x = _split_heads(ctx.view(input_of(node)), heads)
+    batch, _, length, depth = x.shape
+    size = node.attrs.get("rotary_embedding_dim") or depth
+    if size % 2 or not 0 <= size <= depth:
+        raise ValueError(f"cannot rotate {size} features, in pairs, of a head of {depth}")
+    half = size // 2
+    cos, sin = (_angles(ctx, node, index, (batch, length, half)) for index in (1, 2))
     out, real = _split_heads(ctx.output(output_of(node)), heads), computed_dtype(x.dtype)
     step, second = (2, 1) if node.attrs.get("interleaved") else (1, half)
     for own, other, sign in ((0, second, -1), (second, 0, 1)):

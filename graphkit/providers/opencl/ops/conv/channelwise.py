@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.chains import Chain
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
-
-if TYPE_CHECKING:
-    from graphkit.providers.opencl.codegen.targets import Target
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.chains import Chain
-    from graphkit.providers.opencl.lowering.context import Argument, Lowering
-
-__all__ = ["Mode", "reduce_windows"]
+from graphkit.providers.opencl.ops.reducer import Reducer
 
 Mode = Literal["DEPTHWISE", "MAXIMUM", "AVERAGE", "NORM"]
 
@@ -24,7 +21,7 @@ _ITEMS_PER_CORE = 16
 
 
 def reduce_windows(
-    ctx: Lowering,
+    ctx: Context,
     x: View,
     sweep: Sweep,
     chain: Chain,
@@ -36,11 +33,10 @@ def reduce_windows(
     vectors = _CPU_VECTORS if ctx.target.family == "cpu" else 1
     pixels_per_item, channels_per_item = _item_size(ctx.target, sweep.pixel_count, channels)
     items = blocks_in(sweep.pixel_count, pixels_per_item) * blocks_in(channels, channels_per_item)
-    lowest = "-INFINITY" if x.dtype.kind == "f" else "CHAR_MIN" if x.dtype.kind == "i" else 0
     source = kernel_source(
         "conv/channelwise.cl",
         MODE=mode,
-        START=lowest if mode == "MAXIMUM" else 0,
+        START=Reducer.extreme(x.dtype, largest=True).identity if mode == "MAXIMUM" else 0,
         BLOCK=vectors,
         **type_defines("X", x.dtype),
         **chain.defines,

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from graphkit.ops.windows import sliding_windows, transposed_windows
+from graphkit.ir import Node
+from graphkit.ops import sliding_windows, transposed_windows
 from graphkit.providers.opencl.codegen.sources import computed_dtype
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.conv.depthwise import convolve_depthwise
 from graphkit.providers.opencl.ops.conv.direct import convolve_directly
 from graphkit.providers.opencl.ops.conv.filters import Filters
-from graphkit.providers.opencl.ops.conv.finishing import finish_of
+from graphkit.providers.opencl.ops.conv.finishing import Finish, finish_of
 from graphkit.providers.opencl.ops.conv.geometry import Sweep, transposed_sweeps
 from graphkit.providers.opencl.ops.conv.images import reads_image, with_adjacent_channels
 from graphkit.providers.opencl.ops.conv.winograd import convolve_by_winograd, winograd_pays
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node
-    from graphkit.providers.opencl.codegen.targets import Target
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Lowering
-    from graphkit.providers.opencl.ops.conv.finishing import Finish
-
-__all__ = ["lower_convolution"]
 
 
 def _is_supported(node: Node, target: Target) -> bool:
@@ -41,7 +34,7 @@ def _is_supported(node: Node, target: Target) -> bool:
 
 
 @lowers("Conv", "ConvTranspose", supports=_is_supported)
-def lower_convolution(ctx: Lowering, node: Node) -> None:
+def lower_convolution(ctx: Context, node: Node) -> None:
     """Convolve in channels-last order, by the method that suits the filters."""
     filters = _filters(node)
     x = with_adjacent_channels(ctx, ctx.view(node.inputs[0]), filters.dtype)
@@ -72,7 +65,7 @@ def _filters(node: Node) -> Filters:
     )
 
 
-def _convolve(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
+def _convolve(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
     if filters.is_depthwise:
         convolve_depthwise(ctx, x, filters, sweep, finish)
     elif winograd_pays(ctx, filters, sweep):

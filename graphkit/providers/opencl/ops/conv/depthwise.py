@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from graphkit.ops.windows import Window
+from graphkit.ops import Window
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.conv.channelwise import reduce_windows
 from graphkit.providers.opencl.ops.conv.filters import Filters
+from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
-
-if TYPE_CHECKING:
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Argument, Lowering
-    from graphkit.providers.opencl.ops.conv.finishing import Finish
-
-__all__ = ["convolve_depthwise"]
 
 # A tile is this many pixels of a line by one cache line of channels, or two vectors if less.
 _TILE_PIXELS = 7
@@ -29,7 +23,7 @@ _ONE_LINE = Window(1, 1, 1, 0, 0, 1, 1)
 
 
 def convolve_depthwise(
-    ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish
+    ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish
 ) -> None:
     """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
     vertical, horizontal = (_ONE_LINE, *sweep.windows)[-2:]
@@ -66,7 +60,7 @@ def _patch(x: Window, y: Window) -> tuple[int, int] | None:
     """The width and height that stage the fewest pixels, if the kernel has room for any."""
     staged = {}
     for width in range(_WIDEST_PATCH, 0, -_TILE_PIXELS):
-        tallest = (_STAGED_PIXELS // _covered(x, width) - _covered(y, 1)) // y.stride + 1
+        tallest = (_STAGED_PIXELS // _covered(x, width) - y.extent) // y.stride + 1
         if tallest > 0:
             across, down = blocks_in(x.output_size, width), blocks_in(y.output_size, tallest)
             height = blocks_in(y.output_size, down)
@@ -76,4 +70,4 @@ def _patch(x: Window, y: Window) -> tuple[int, int] | None:
 
 def _covered(window: Window, outputs: int) -> int:
     """How many inputs, padding included, lie under that many neighbouring outputs."""
-    return (outputs - 1) * window.stride + (window.kernel - 1) * window.dilation + 1
+    return (outputs - 1) * window.stride + window.extent

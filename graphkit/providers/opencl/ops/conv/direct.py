@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, reciprocals, round_up
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
-from graphkit.providers.opencl.ops.conv.geometry import Sweep, four
+from graphkit.providers.opencl.ops.conv.finishing import Finish
+from graphkit.providers.opencl.ops.conv.geometry import Sweep, int4
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
-
-if TYPE_CHECKING:
-    from graphkit.providers.opencl.codegen.targets import Target
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Argument, Lowering
-    from graphkit.providers.opencl.ops.conv.finishing import Finish
-
-__all__ = ["convolve_directly", "register_tile"]
 
 # Pixels and vectors of output channels. Each pixel needs a pointer register as well, and narrow
 # panels waste less on networks with few channels, so these differ from the matmul's tiles.
@@ -32,14 +26,14 @@ def register_tile(target: Target) -> tuple[int, int]:
 
 
 def convolve_directly(
-    ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish
+    ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish
 ) -> None:
     """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
     launch = _launch_on_cpu if ctx.target.family == "cpu" else _launch_on_gpu
     launch(ctx, x, filters, sweep, finish)
 
 
-def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
+def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
     is_narrow = filters.out_channels <= ctx.target.width
     rows, vectors = _NARROW_TILE if is_narrow else register_tile(ctx.target)
     weights = filters.panels(ctx, sweep.taps, vectors * ctx.target.width)
@@ -72,11 +66,11 @@ def _launch_on_cpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finis
     ctx.launch(source, [*arguments, *sizes, *out, *finish.args], grid)
 
 
-def _launch_on_gpu(ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
+def _launch_on_gpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:
     tap_terms = round_up(filters.in_channels, 4)
     weights = filters.panels(ctx, sweep.taps, GPU_PANEL, tap_terms)
-    taps = four((window.kernel for window in sweep.windows), 1)
-    positions = four((window.output_size for window in sweep.windows), 1)
+    taps = int4((window.kernel for window in sweep.windows), 1)
+    positions = int4((window.output_size for window in sweep.windows), 1)
     args: list[Argument] = [x, weights.storage, *sweep.arguments(x.strides)]
     args += reciprocals([tap_terms, *taps[:2], *positions[:3]])
     args += [sweep.first_row, filters.in_channels, tap_terms, finish.interleaves]

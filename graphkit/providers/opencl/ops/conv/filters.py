@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
+from graphkit.ir import Outlet
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.ops.elementwise import copy, fill, reshape
 from graphkit.types import Array, DType
 
-if TYPE_CHECKING:
-    from graphkit.ir import Outlet
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Lowering
 
-__all__ = ["Filters", "zeros"]
-
-
-def zeros(ctx: Lowering, count: int, dtype: DType) -> View:
+def zeros(ctx: Context, count: int, dtype: DType) -> View:
     """At least `count` zeros, which kernels read in place of padding."""
     size = 1 << max(count, 4096).bit_length()
     return ctx.packed(("zeros", size, dtype), [], lambda: np.zeros(size, dtype))
@@ -48,7 +43,7 @@ class Filters:
         """Depthwise weights seen as one group, so that their channels are adjacent when packed."""
         return attrs.evolve(self, groups=1, out_channels=self.groups, is_transposed=False)
 
-    def panels(self, ctx: Lowering, taps: Sequence[range], width: int, inputs: int = 0) -> View:
+    def panels(self, ctx: Context, taps: Sequence[range], width: int, inputs: int = 0) -> View:
         """The weights as [group][panel][*taps][input channel][`width` output channels].
 
         Zeros pad the input channels to `inputs`. Constants are packed once, and other weights in
@@ -90,7 +85,7 @@ class Filters:
             packed[:, panel, ..., : self.in_channels, : part.shape[-1]] = part
         return packed
 
-    def _pack_on_device(self, ctx: Lowering, taps: Sequence[range], packed: View) -> None:
+    def _pack_on_device(self, ctx: Context, taps: Sequence[range], packed: View) -> None:
         source = reshape(ctx, ctx.view(self.outlet), self._stored_shape)
         source = source.transposed(self._outputs_first)
         for axis, chosen in enumerate(taps, start=2):

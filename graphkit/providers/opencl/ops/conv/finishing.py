@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import attrs
 
+from graphkit.ir import Node, Outlet
+from graphkit.ops import array_argument
 from graphkit.providers.opencl.codegen.expressions import result
 from graphkit.providers.opencl.codegen.formulas import apply
+from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.chains import Chain, chain_defines
-from graphkit.providers.opencl.lowering.nodes import constant_number, shape_of
+from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.nodes import shape_of
+from graphkit.providers.opencl.ops.conv.filters import Filters
 from graphkit.providers.opencl.ops.conv.geometry import channels_last, pixel_axes
 from graphkit.providers.opencl.ops.conv.images import image_chain, with_adjacent_channels
 from graphkit.providers.opencl.ops.conv.normalization import (
@@ -21,14 +25,6 @@ from graphkit.providers.opencl.ops.conv.normalization import (
 from graphkit.providers.opencl.ops.conv.shuffles import shuffle_after
 from graphkit.providers.opencl.ops.elementwise import dense, epilogue
 from graphkit.types import DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Argument, Lowering
-    from graphkit.providers.opencl.ops.conv.filters import Filters
-
-__all__ = ["Finish", "finish_of"]
 
 _UNBOUNDED = (-math.inf, math.inf)
 
@@ -81,7 +77,7 @@ def _pixel_step(image: View) -> int:
     return -1 if step is None else step
 
 
-def finish_of(ctx: Lowering, node: Node, filters: Filters) -> Finish:
+def finish_of(ctx: Context, node: Node, filters: Filters) -> Finish:
     """Take what can be fused with a convolution, and give its result memory."""
     output, bias, dtype = node.outputs[0], node.input(2), filters.dtype
     rank, channels = len(shape_of(output)), shape_of(output)[1]
@@ -99,7 +95,7 @@ def finish_of(ctx: Lowering, node: Node, filters: Filters) -> Finish:
     return Finish(table, chain, residual, bounds, interleaves=bool(shuffle))
 
 
-def _take_batch_norm(ctx: Lowering, value: Outlet) -> tuple[Outlet, Node | None]:
+def _take_batch_norm(ctx: Context, value: Outlet) -> tuple[Outlet, Node | None]:
     norm = ctx.sole_consumer(value)
     if norm is None or not norm.is_op("BatchNormalization") or not has_constant_statistics(norm):
         return value, None
@@ -107,7 +103,7 @@ def _take_batch_norm(ctx: Lowering, value: Outlet) -> tuple[Outlet, Node | None]
     return norm.outputs[0], norm
 
 
-def _take_residual(ctx: Lowering, value: Outlet, dtype: DType) -> tuple[Outlet, View | None]:
+def _take_residual(ctx: Context, value: Outlet, dtype: DType) -> tuple[Outlet, View | None]:
     addition = ctx.sole_consumer(value)
     if addition is None or not addition.is_op("Add", "Sum") or len(addition.inputs) != 2:
         return value, None
@@ -115,7 +111,7 @@ def _take_residual(ctx: Lowering, value: Outlet, dtype: DType) -> tuple[Outlet, 
     if other.tensor is not None or not ctx.is_ready(other):
         return value, None
     is_same_shape = shape_of(other) == shape_of(value)
-    if not ctx.remembered(("residual", addition.label), is_same_shape) or not is_same_shape:
+    if not ctx.first_choice(("residual", addition.label), is_same_shape) or not is_same_shape:
         return value, None
     residual = with_adjacent_channels(ctx, ctx.view(other), dtype)
     if _pixel_step(residual) < 0:
@@ -124,30 +120,22 @@ def _take_residual(ctx: Lowering, value: Outlet, dtype: DType) -> tuple[Outlet, 
     return addition.outputs[0], residual
 
 
-def _take_clamp(ctx: Lowering, value: Outlet) -> tuple[Outlet, tuple[float, float]]:
+def _take_clamp(ctx: Context, value: Outlet) -> tuple[Outlet, tuple[float, float]]:
     clamp = ctx.sole_consumer(value)
     if clamp is None or not clamp.is_op("Relu", "Clip") or clamp.inputs[0] is not value:
         return value, _UNBOUNDED
-    low = 0.0 if clamp.is_op("Relu") else _bound(clamp, "min", 1, -math.inf)
-    high = _bound(clamp, "max", 2, math.inf)
-    if low is None or high is None:
+    low = array_argument(clamp, "min", 0.0 if clamp.is_op("Relu") else -math.inf)
+    high = array_argument(clamp, "max", math.inf)
+    if low is None or high is None or low.size * high.size != 1:
         return value, _UNBOUNDED
     ctx.take(clamp)
-    return clamp.outputs[0], (low, high)
+    return clamp.outputs[0], (float(low.item()), float(high.item()))
 
 
-def _bound(clip: Node, attribute: str, index: int, default: float) -> float | None:
-    """A bound from an attribute or, in newer opsets, an input. None if it is not known yet."""
-    if clip.input(index) is None:
-        return float(clip.attrs.with_defaults().get(attribute, default))
-    return constant_number(clip.input(index))
-
-
-def _interleaving_chain(ctx: Lowering, shuffle: list[Node]) -> Chain:
+def _interleaving_chain(ctx: Context, shuffle: list[Node]) -> Chain:
     for node in shuffle:
         ctx.take(node)
     _, transposed, shuffled = (node.outputs[0] for node in shuffle)
     rank = len(shape_of(shuffled))
-    groups_inside = ctx.output(shuffled, channels_last(rank)).reshaped(shape_of(transposed))
-    assert groups_inside is not None
+    groups_inside = ctx.output(shuffled, channels_last(rank)).regrouped(shape_of(transposed))
     return epilogue(ctx, groups_inside, rows=(0, *range(3, rank + 1)), cols=(1,))

@@ -8,18 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from graphkit.ops.windows import Window
+from graphkit.ops import Window
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
-
-__all__ = [
-    "MAX_AXES",
-    "Sweep",
-    "channels_last",
-    "four",
-    "pixel_axes",
-    "row_major_steps",
-    "transposed_sweeps",
-]
+from graphkit.providers.opencl.codegen.views import dense_strides
 
 MAX_AXES = 3
 
@@ -34,15 +25,10 @@ def channels_last(rank: int) -> tuple[int, ...]:
     return (*pixel_axes(rank), 1)
 
 
-def four(spatial: Iterable[int], missing: int, last: int = 0) -> tuple[int, ...]:
+def int4(spatial: Iterable[int], missing: int, last: int = 0) -> tuple[int, ...]:
     """An `int4`: the spatial values innermost first, `missing` for absent axes, then `last`."""
     values = list(spatial)[::-1]
     return (*values, *[missing] * (MAX_AXES - len(values)), last)
-
-
-def row_major_steps(sizes: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a dense array."""
-    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
 @attrs.frozen
@@ -62,7 +48,7 @@ class Sweep:
     @classmethod
     def whole(cls, batch: int, windows: Sequence[Window]) -> Sweep:
         """The pass that uses every tap and fills every row."""
-        steps = row_major_steps([batch, *(window.output_size for window in windows)])
+        steps = dense_strides([batch, *(window.output_size for window in windows)])
         return cls(batch, tuple(windows), tuple(range(window.kernel) for window in windows), steps)
 
     @property
@@ -79,12 +65,12 @@ class Sweep:
         """The values of WINDOW_PARAMETERS, for an input with these strides."""
         windows = self.windows
         return [
-            four((w.input_size for w in windows), 1)
-            + four((w.output_size for w in windows), 1, self.pixel_count),
-            four((w.kernel for w in windows), 1, self.tap_count)
-            + four((w.dilation for w in windows), 1),
-            four((w.stride for w in windows), 1, 1) + four((w.pad_begin for w in windows), 0),
-            four(strides[2:], 0, strides[0]) + four(self.row_steps[1:], 0, self.row_steps[0]),
+            int4((w.input_size for w in windows), 1)
+            + int4((w.output_size for w in windows), 1, self.pixel_count),
+            int4((w.kernel for w in windows), 1, self.tap_count)
+            + int4((w.dilation for w in windows), 1),
+            int4((w.stride for w in windows), 1, 1) + int4((w.pad_begin for w in windows), 0),
+            int4(strides[2:], 0, strides[0]) + int4(self.row_steps[1:], 0, self.row_steps[0]),
         ]
 
 
@@ -93,7 +79,7 @@ def transposed_sweeps(batch: int, windows: Sequence[Window]) -> Iterator[Sweep]:
 
     Outputs a stride apart meet the same taps, so nothing is multiplied by an inserted zero.
     """
-    batch_step, *steps = row_major_steps([batch, *(window.output_size for window in windows)])
+    batch_step, *steps = dense_strides([batch, *(window.output_size for window in windows)])
     row_steps = (batch_step, *(step * w.stride for step, w in zip(steps, windows, strict=True)))
     for offsets in itertools.product(*(range(min(w.stride, w.output_size)) for w in windows)):
         phases, taps = zip(*map(_phase, windows, offsets), strict=True)

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from graphkit.ir import Node, Outlet
+from graphkit.providers.opencl.codegen.expressions import Expr
+from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.chains import Chain
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.ops.conv.geometry import MAX_AXES, channels_last, pixel_axes
-from graphkit.providers.opencl.ops.elementwise import copy, epilogue, prepare_copy
+from graphkit.providers.opencl.ops.elementwise import copied, epilogue, prepare_copy
 from graphkit.types import DType
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
-    from graphkit.providers.opencl.codegen.expressions import Expr
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Lowering
-
-__all__ = ["image_chain", "reads_image", "with_adjacent_channels"]
 
 
 def reads_image(node: Node) -> bool:
@@ -26,16 +20,14 @@ def reads_image(node: Node) -> bool:
     return has_source and 1 <= len(shape) - 2 <= MAX_AXES
 
 
-def with_adjacent_channels(ctx: Lowering, image: View, dtype: DType) -> View:
+def with_adjacent_channels(ctx: Context, image: View, dtype: DType) -> View:
     """`image` as `dtype`, with each pixel's channels side by side. It copies only if it must."""
     prepare_copy(ctx, image.dtype)
     if image.dtype == dtype and (image.strides[1] == 1 or image.shape[1] == 1):
         return image
-    result = ctx.empty(image.shape, dtype, channels_last(image.rank))
-    copy(ctx, image, result)
-    return result
+    return copied(ctx, image, channels_last(image.rank), dtype)
 
 
-def image_chain(ctx: Lowering, into: Outlet, rank: int, value: Expr | None = None) -> Chain:
+def image_chain(ctx: Context, into: Outlet, rank: int, value: Expr | None = None) -> Chain:
     """The epilogue for a kernel whose rows are pixels and whose vectors run along channels."""
     return epilogue(ctx, into, rows=pixel_axes(rank), cols=(1,), value=value)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
 from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.conv.geometry import channels_last
@@ -18,20 +21,12 @@ from graphkit.providers.opencl.ops.conv.images import image_chain
 from graphkit.providers.opencl.ops.elementwise import compute, dense, reshape
 from graphkit.types import Array, DType
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
-    from graphkit.providers.opencl.codegen.targets import Target
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Lowering
-
-__all__ = ["has_constant_statistics", "per_channel", "scales_and_shifts"]
-
 _WIDEST_PANEL = 64
 # Square roots give this power many times faster than pow does.
 _USUAL_BETA = 0.75
 
 
-def per_channel(ctx: Lowering, values: Outlet, rank: int, dtype: DType) -> Expr:
+def per_channel(ctx: Context, values: Outlet, rank: int, dtype: DType) -> Expr:
     """A vector as `dtype`, shaped to broadcast along the channels of an image."""
     view = ctx.view(values)
     return cast(load(reshape(ctx, view, (view.size, *[1] * (rank - 2)))), dtype)
@@ -43,7 +38,7 @@ def has_constant_statistics(norm: Node) -> bool:
 
 
 def scales_and_shifts(
-    ctx: Lowering, channels: int, dtype: DType, bias: Outlet | None, norm: Node | None
+    ctx: Context, channels: int, dtype: DType, bias: Outlet | None, norm: Node | None
 ) -> View:
     """Two rows that make `norm(x + bias)` one multiply-add. Either may be absent.
 
@@ -78,7 +73,7 @@ def _uses_stored_statistics(node: Node, target: Target) -> bool:
 
 
 @lowers("BatchNormalization", supports=_uses_stored_statistics)
-def _lower_batch_norm(ctx: Lowering, node: Node) -> None:
+def _lower_batch_norm(ctx: Context, node: Node) -> None:
     x = ctx.view(node.inputs[0])
     dtype = computed_dtype(x.dtype)
     value = cast(load(x), dtype)
@@ -100,7 +95,7 @@ def _has_channel_window(node: Node, target: Target) -> bool:
 
 
 @lowers("LRN", supports=_has_channel_window)
-def _lower_lrn(ctx: Lowering, node: Node) -> None:
+def _lower_lrn(ctx: Context, node: Node) -> None:
     x = ctx.view(node.inputs[0])
     x = dense(ctx, x, channels_last(x.rank))
     dtype, attributes = computed_dtype(x.dtype), node.attrs.with_defaults()

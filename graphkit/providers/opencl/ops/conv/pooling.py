@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
-from graphkit.ops.windows import sliding_windows
+from graphkit.ir import Node
+from graphkit.ops import sliding_windows
 from graphkit.providers.opencl.codegen.expressions import literal, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View, dense_strides
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.conv.channelwise import reduce_windows
-from graphkit.providers.opencl.ops.conv.geometry import Sweep, channels_last, four, row_major_steps
+from graphkit.providers.opencl.ops.conv.geometry import Sweep, channels_last, int4
 from graphkit.providers.opencl.ops.conv.images import (
     image_chain,
     reads_image,
@@ -19,21 +22,13 @@ from graphkit.providers.opencl.ops.conv.images import (
 )
 from graphkit.providers.opencl.ops.reducer import Reducer, reduce
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node
-    from graphkit.providers.opencl.codegen.targets import Target
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Lowering
-
-__all__ = ["lower_global_pool", "lower_pool"]
-
 
 def _is_supported(node: Node, target: Target) -> bool:
     return reads_image(node) and node.attrs.get("p", 2) > 0
 
 
 @lowers("MaxPool", "AveragePool", "LpPool", supports=_is_supported)
-def lower_pool(ctx: Lowering, node: Node) -> None:
+def lower_pool(ctx: Context, node: Node) -> None:
     """Pool in channels-last order."""
     x = ctx.view(node.inputs[0])
     x = with_adjacent_channels(ctx, x, x.dtype)
@@ -57,7 +52,7 @@ def lower_pool(ctx: Lowering, node: Node) -> None:
     "GlobalLpPool",
     supports=lambda node, target: node.attrs.get("p", 2) > 0,
 )
-def lower_global_pool(ctx: Lowering, node: Node) -> None:
+def lower_global_pool(ctx: Context, node: Node) -> None:
     """A reduction, which takes any layout and shares a large image among work-items."""
     x = ctx.view(node.inputs[0])
     dtype = computed_dtype(x.dtype)
@@ -77,15 +72,15 @@ def _counted_bounds(sweep: Sweep, include_pad: bool) -> tuple[int, ...]:
     """Where the taps that count towards a mean lie. The overhang of ceil_mode never counts."""
     low = (-window.pad_begin * include_pad for window in sweep.windows)
     high = (window.input_size + window.pad_end * include_pad for window in sweep.windows)
-    return four(low, 0) + four(high, 1)
+    return int4(low, 0) + int4(high, 1)
 
 
-def _locate_maxima(ctx: Lowering, node: Node, x: View, sweep: Sweep) -> None:
+def _locate_maxima(ctx: Context, node: Node, x: View, sweep: Sweep) -> None:
     _, channels, *sizes = x.shape
     is_column_major = node.attrs.get("storage_order")
-    steps = row_major_steps(sizes[::-1])[::-1] if is_column_major else row_major_steps(sizes)
+    steps = dense_strides(sizes, range(len(sizes))[::-1] if is_column_major else None)
     plane = math.prod(sizes)
-    index_steps = (*four(steps, 0, channels * plane), plane)
+    index_steps = (*int4(steps, 0, channels * plane), plane)
     indices = ctx.output(node.outputs[1], channels_last(x.rank))
     ctx.launch_items(
         kernel_source("conv/max_indices.cl", **type_defines("X", x.dtype)),

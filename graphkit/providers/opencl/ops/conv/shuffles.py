@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from graphkit.ir import Node, Outlet
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.conv.geometry import channels_last
 from graphkit.providers.opencl.ops.elementwise import copy, prepare_copy, reshape
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
-    from graphkit.providers.opencl.codegen.targets import Target
-    from graphkit.providers.opencl.lowering.context import Lowering
 
-__all__ = ["shuffle_after"]
-
-
-def shuffle_after(ctx: Lowering, image: Outlet, groups: int) -> list[Node]:
+def shuffle_after(ctx: Context, image: Outlet, groups: int) -> list[Node]:
     """The three nodes that alone read an image and interleave its `groups`, or none."""
     nodes, value = [], image
     for op_type in ("Reshape", "Transpose", "Reshape"):
@@ -42,15 +36,14 @@ def _merges_channels(node: Node, target: Target) -> bool:
     return len(before) > 3 and after == (before[0], before[1] * before[2], *before[3:])
 
 
-@lowers("Reshape", supports=_merges_channels)
-def _lower_merged_channels(ctx: Lowering, node: Node) -> None:
+@lowers("Reshape", supports=_merges_channels, priority=1)
+def _lower_merged_channels(ctx: Context, node: Node) -> None:
     """A Reshape that must copy a channels-last image keeps it channels-last."""
     source, output = ctx.view(node.inputs[0]), node.outputs[0]
     shape = shape_of(output)
     if source.order[-1] not in (1, 2) or source.reshaped(shape) is not None:
         ctx.bind(output, reshape(ctx, source, shape))
         return
-    target = ctx.output(output, channels_last(len(shape))).reshaped(source.shape)
-    assert target is not None
+    target = ctx.output(output, channels_last(len(shape))).regrouped(source.shape)
     prepare_copy(ctx, source.dtype)
     copy(ctx, source, target)

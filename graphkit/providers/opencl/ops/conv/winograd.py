@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import attrs
 
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.ops.conv.direct import register_tile
 from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
-from graphkit.providers.opencl.ops.conv.geometry import Sweep, four
+from graphkit.providers.opencl.ops.conv.finishing import Finish
+from graphkit.providers.opencl.ops.conv.geometry import Sweep, int4
 from graphkit.types import FLOAT32
-
-if TYPE_CHECKING:
-    from graphkit.providers.opencl.codegen.views import View
-    from graphkit.providers.opencl.lowering.context import Lowering
-    from graphkit.providers.opencl.ops.conv.finishing import Finish
-
-__all__ = ["convolve_by_winograd", "winograd_pays"]
 
 _TILE = 4
 _PATCH = 6
@@ -34,7 +28,7 @@ _ITEMS_PER_CORE = 4
 _MOST_GROUPS = 4096
 
 
-def winograd_pays(ctx: Lowering, filters: Filters, sweep: Sweep) -> bool:
+def winograd_pays(ctx: Context, filters: Filters, sweep: Sweep) -> bool:
     """Whether the method applies, and is faster than direct convolution."""
     applies = (
         ctx.target.family == "cpu"
@@ -53,11 +47,11 @@ def winograd_pays(ctx: Lowering, filters: Filters, sweep: Sweep) -> bool:
     direct_work = round_up(sweep.pixel_count, rows) * sweep.tap_count
     pays = tiles * _POINTS <= _LARGEST_SHARE_OF_WORK * direct_work
     # The first size decides, so that another size builds no kernel.
-    return ctx.remembered(("winograd", filters.outlet.name), pays)
+    return ctx.first_choice(("winograd", filters.outlet.name), pays)
 
 
 def convolve_by_winograd(
-    ctx: Lowering, x: View, filters: Filters, sweep: Sweep, finish: Finish
+    ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish
 ) -> None:
     """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
     rows, vectors = register_tile(ctx.target)
@@ -85,8 +79,8 @@ def convolve_by_winograd(
         **type_defines("X", FLOAT32),
         **finish.chain.defines,
     )
-    sizes = four((window.output_size for window in patches.windows), 1, patches.pixel_count)
-    sizes += four((window.output_size for window in sweep.windows), 1)
+    sizes = int4((window.output_size for window in patches.windows), 1, patches.pixel_count)
+    sizes += int4((window.output_size for window in sweep.windows), 1)
     counts = [channels, filters.out_channels, blocks_per_item]
     grid = (min(blocks_in(blocks, blocks_per_item), _MOST_GROUPS), panels)
     ctx.launch(source, [points, weights.storage, sizes, *counts, *finish.args], grid)

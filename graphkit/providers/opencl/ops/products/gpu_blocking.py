@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -12,13 +11,9 @@ from graphkit.errors import DeviceError
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up, tiling
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.lowering.chains import Chain
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.types import DType
-
-if TYPE_CHECKING:
-    from graphkit.providers.opencl.lowering.chains import Chain
-    from graphkit.providers.opencl.lowering.context import Argument, Lowering
-
-__all__ = ["GPU_PANEL", "launch_product"]
 
 GPU_PANEL = 32
 """Columns in a panel of weights. It suits every blocking, so weights are packed only once."""
@@ -87,7 +82,7 @@ def best_blocking(target: Target, itemsize: int, shape: Sequence[int], depth: in
 
 
 def launch_product(
-    ctx: Lowering,
+    ctx: Context,
     file: str,
     dtype: DType,
     args: Sequence[Argument],

@@ -7,57 +7,46 @@ fill one 32-bit lane. The ordinary product kernels then multiply those pairs.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import round_up
+from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Lowering
-from graphkit.providers.opencl.lowering.nodes import (
-    dtype_of,
-    input_of,
-    optional_input,
-    output_of,
-    shape_of,
-)
+from graphkit.providers.opencl.lowering.context import Context
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
-from graphkit.providers.opencl.ops.elementwise import compute, copy, reshape
-from graphkit.providers.opencl.ops.products.matmul import matmul, multiply, panel_width
+from graphkit.providers.opencl.ops.elementwise import compute, copy
+from graphkit.providers.opencl.ops.products.matmul import (
+    matmul,
+    multiply,
+    operand_matrices,
+    panel_width,
+    result_matrices,
+)
 from graphkit.providers.opencl.ops.quantization import CENTRED, quantized
-from graphkit.providers.opencl.ops.support import INT32, naming_node, regrouped, single_value
 from graphkit.types import FLOAT32, Array
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
-
-def _matrices(ctx: Lowering, outlet: Outlet, is_left: bool) -> View:
-    """A vector is a matrix of one row on the left, or of one column on the right."""
-    view = ctx.view(outlet)
-    if view.rank > 1:
-        return view
-    return regrouped(view, (1, view.size) if is_left else (view.size, 1))
-
-
-def _parameter(ctx: Lowering, outlet: Outlet, shape: tuple[int, ...], by_row: bool) -> Expr:
+def _parameter(ctx: Context, outlet: Outlet, shape: tuple[int, ...], by_row: bool) -> Expr:
     """A scale or zero point, for the whole of an operand of this shape, or by row or column."""
     view = ctx.view(outlet)
     if view.size == 1:
-        return load(single_value(view, outlet.name))
+        return load(view.single_value(outlet.name))
     if by_row and view.rank == 1:
-        view = regrouped(view, (view.size, 1))
+        view = view.regrouped((view.size, 1))
     if np.broadcast_shapes(view.shape, shape) != shape:
         raise ValueError(f"{outlet.name} has shape {list(view.shape)}, for {list(shape)}")
     return load(view)
 
 
-def _pairs(ctx: Lowering, outlet: Outlet, zero_point: Outlet | None, is_left: bool) -> View:
+def _pairs(ctx: Context, outlet: Outlet, zero_point: Outlet | None, is_left: bool) -> View:
     """An operand whose summed axis holds pairs, with a zero to complete the last one."""
-    x = _matrices(ctx, outlet, is_left)
+    x = operand_matrices(ctx.view(outlet), is_left)
     value = cast(load(x), CENTRED)
     if zero_point is not None and x.dtype != CENTRED:
         value = apply("Sub", value, cast(_parameter(ctx, zero_point, x.shape, is_left), CENTRED))
@@ -89,17 +78,12 @@ def _packer(width: int) -> Callable[[Array, Array | None], Array]:
 
 
 def _product(
-    ctx: Lowering, node: Node, inputs: tuple[int, int, int, int], value: Expr | None = None
+    ctx: Context, node: Node, inputs: tuple[int, int, int, int], value: Expr | None = None
 ) -> None:
     """`value` of the product. `inputs` are the positions of A, B and their zero points."""
-    a, b, outlet = input_of(node, inputs[0]), input_of(node, inputs[1]), output_of(node)
-    a_zero, b_zero = (optional_input(node, index) for index in inputs[2:])
-    into: Outlet | View = outlet
-    if 1 in (len(shape_of(a)), len(shape_of(b))):
-        shape = [*shape_of(outlet), *[1] * (len(shape_of(b)) == 1)]
-        if len(shape_of(a)) == 1:
-            shape.insert(-1, 1)
-        into = reshape(ctx, ctx.output(outlet), shape)
+    a, b = input_of(node, inputs[0]), input_of(node, inputs[1])
+    a_zero, b_zero = (node.input(index) for index in inputs[2:])
+    into = result_matrices(ctx, a, b, output_of(node))
     left = _pairs(ctx, a, a_zero, is_left=True)
     is_constant = b.tensor is not None and (b_zero is None or b_zero.tensor is not None)
     if is_constant and len(shape_of(b)) > 1:
@@ -111,9 +95,8 @@ def _product(
 
 
 @lowers("MatMulInteger")
-def _lower_matmul_integer(ctx: Lowering, node: Node) -> None:
-    with naming_node(node):
-        _product(ctx, node, (0, 1, 2, 3))
+def _lower_matmul_integer(ctx: Context, node: Node) -> None:
+    _product(ctx, node, (0, 1, 2, 3))
 
 
 def _is_integral(node: Node, target: Target) -> bool:
@@ -121,14 +104,13 @@ def _is_integral(node: Node, target: Target) -> bool:
 
 
 @lowers("QLinearMatMul", supports=_is_integral)
-def _lower_qlinear_matmul(ctx: Lowering, node: Node) -> None:
+def _lower_qlinear_matmul(ctx: Context, node: Node) -> None:
     a, b = shape_of(input_of(node)), shape_of(input_of(node, 3))
     rows, cols = a[-2] if len(a) > 1 else 1, b[-1] if len(b) > 1 else 1
     shape = (*np.broadcast_shapes(a[:-2], b[:-2]), rows, cols)
-    with naming_node(node):
-        *scales, zero_point = (
-            cast(_parameter(ctx, input_of(node, index), shape, by_row=index == 1), FLOAT32)
-            for index in (1, 4, 6, 7)
-        )
-        scaled = code("{0} * ({1} * {2} / {3})", FLOAT32, cast(result(INT32), FLOAT32), *scales)
-        _product(ctx, node, (0, 3, 2, 5), quantized(scaled, zero_point, dtype_of(output_of(node))))
+    *scales, zero_point = (
+        cast(_parameter(ctx, input_of(node, index), shape, by_row=index == 1), FLOAT32)
+        for index in (1, 4, 6, 7)
+    )
+    scaled = code("{0} * ({1} * {2} / {3})", FLOAT32, cast(result(INT32), FLOAT32), *scales)
+    _product(ctx, node, (0, 3, 2, 5), quantized(scaled, zero_point, dtype_of(output_of(node))))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply
 from graphkit.providers.opencl.codegen.matrix_stacks import (
-    Frame,
+    MatrixAxes,
     blocks_in,
     round_up,
     streaming_tiling,
@@ -19,22 +19,25 @@ from graphkit.providers.opencl.codegen.matrix_stacks import (
 from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.epilogues import operand
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
+    given_inputs,
     input_of,
-    optional_input,
     output_of,
     shape_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
-from graphkit.providers.opencl.ops.elementwise import copied, epilogue, framed, reshape, widened
+from graphkit.providers.opencl.ops.elementwise import (
+    as_matrices,
+    copied,
+    epilogue,
+    reshape,
+    widened,
+)
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
 from graphkit.types import Array
-
-if TYPE_CHECKING:
-    from graphkit.ir import Node, Outlet
 
 _CPU_BLOCK_BYTES = 256 * 1024
 _CPU_TALL_BLOCK = 128
@@ -42,7 +45,7 @@ _CPU_IMBALANCE = 1.06
 
 
 def matmul(
-    ctx: Lowering,
+    ctx: Context,
     a: View,
     b: View | Outlet,
     into: Outlet | View,
@@ -59,7 +62,7 @@ def matmul(
     return multiply(ctx, a, panels, into, value, pairs)
 
 
-def pack_weights(ctx: Lowering, weights: Sequence[Outlet], transposed: bool = False) -> View:
+def pack_weights(ctx: Context, weights: Sequence[Outlet], transposed: bool = False) -> View:
     """Constant matrices side by side, in panels: [..., panels, depth, panel width]."""
     width = panel_width(ctx.target)
 
@@ -80,14 +83,14 @@ def in_panels(matrices: Sequence[Array], width: int) -> Array:
     return panels.astype(computed_dtype(panels.dtype), copy=False)
 
 
-def _pack_on_device(ctx: Lowering, b: View) -> View:
+def _pack_on_device(ctx: Context, b: View) -> View:
     for axis in range(b.rank - 2):
         if b.strides[axis] == 0:
             b = b.sliced(axis, 0, 1)
     *batch, depth, cols = b.shape
     width = panel_width(ctx.target)
     panels = ctx.empty((*batch, blocks_in(cols, width), depth, width), computed_dtype(b.dtype))
-    shape, operands = Frame.matrices(b.rank).describe(b)
+    shape, operands = MatrixAxes.last_two(b.rank).describe(b)
     padded = (*shape[:-2], round_up(cols, width), shape[-1])
     if ctx.target.family == "cpu":
         blocks = tiling(padded, 64, 4 * width)
@@ -99,7 +102,7 @@ def _pack_on_device(ctx: Lowering, b: View) -> View:
 
 
 def multiply(
-    ctx: Lowering,
+    ctx: Context,
     a: View,
     panels: View,
     into: Outlet | View,
@@ -107,21 +110,21 @@ def multiply(
     pairs: bool = False,
 ) -> View:
     """`value` of `a` times packed panels. With `pairs`, each int32 holds two int16 terms."""
-    shape = into.shape if isinstance(into, View) else shape_of(into)
+    shape = shape_of(into)
     rank = len(shape)
     rows = range(rank - 2, rank - 1)
     # With one right operand, the whole batch is one tall matrix.
     if panels.rank == 3 and (not isinstance(into, View) or into.is_contiguous):
         rows = range(rank - 1)
-    frame = Frame.of(rank, rows, [rank - 1])
+    matrix = MatrixAxes.of(rank, rows, [rank - 1])
     a = widened(ctx, a)
     if ctx.target.family == "cpu" and a.shape[-1] > 1 and a.strides[-1] != 1:
         a = copied(ctx, a)
-    a = framed(ctx, a.broadcast_to((*shape[:-1], a.shape[-1])), frame)
+    a = as_matrices(ctx, a.broadcast_to((*shape[:-1], a.shape[-1])), matrix)
     # All that the kernel needs of B is where each matrix starts.
     starts = View(panels.storage, panels.dtype, (*panels.shape[:-3], 1, 1), panels.strides[:-1])
-    a_shape, operands = frame.describe(a, starts.broadcast_to(a.shape))
-    chain = epilogue(ctx, into, frame.rows, frame.cols, value)
+    a_shape, operands = matrix.describe(a, starts.broadcast_to(a.shape))
+    chain = epilogue(ctx, into, matrix.rows, matrix.cols, value)
 
     terms = {"X_MULADD(a, b, c)": "(pair_products(a, b) + (c))"} if pairs else {}
     args, depth = [*operands, a_shape], a.shape[-1]
@@ -161,23 +164,28 @@ def _cpu_tiling(
     return tiling(shape, round_up(blocks_in(rows, bands), tile_rows), width)
 
 
-@lowers("MatMul")
-def _lower_matmul(ctx: Lowering, node: Node) -> None:
-    a, b, outlet = ctx.view(input_of(node)), input_of(node, 1), output_of(node)
-    b_shape = shape_of(b)
-    if a.rank > 1 and len(b_shape) > 1:
-        matmul(ctx, a, b, outlet)
-        return
-    # A vector is a matrix of one row on the left, or of one column on the right.
-    shape = list(shape_of(outlet))
-    right: View | Outlet = b
-    if len(b_shape) == 1:
-        right = reshape(ctx, ctx.view(b), (*b_shape, 1))
+def operand_matrices(view: View, is_left: bool) -> View:
+    """A vector is a matrix of one row on the left, or of one column on the right."""
+    return view if view.rank > 1 else view.regrouped((1, view.size) if is_left else (view.size, 1))
+
+
+def result_matrices(ctx: Context, a: Outlet, b: Outlet, product: Outlet) -> Outlet | View:
+    """Where `a @ b` goes, with an axis of size one for each operand that is a vector."""
+    shape = list(shape_of(product))
+    if len(shape_of(b)) == 1:
         shape.append(1)
-    if a.rank == 1:
-        a = reshape(ctx, a, (1, *a.shape))
+    if len(shape_of(a)) == 1:
         shape.insert(-1, 1)
-    matmul(ctx, a, right, reshape(ctx, ctx.output(outlet), shape))
+    has_vector = len(shape) > len(shape_of(product))
+    return reshape(ctx, ctx.output(product), shape) if has_vector else product
+
+
+@lowers("MatMul")
+def _lower_matmul(ctx: Context, node: Node) -> None:
+    a, b = given_inputs(node)
+    left = operand_matrices(ctx.view(a), is_left=True)
+    right = b if len(shape_of(b)) > 1 else operand_matrices(ctx.view(b), is_left=False)
+    matmul(ctx, left, right, result_matrices(ctx, a, b, output_of(node)))
 
 
 def _scales_fit(node: Node, target: Target) -> bool:
@@ -186,9 +194,9 @@ def _scales_fit(node: Node, target: Target) -> bool:
 
 
 @lowers("Gemm", supports=_scales_fit)
-def _lower_gemm(ctx: Lowering, node: Node) -> None:
+def _lower_gemm(ctx: Context, node: Node) -> None:
     given = node.attrs.with_defaults()
-    a, addend = ctx.view(input_of(node)), optional_input(node, 2)
+    a, addend = ctx.view(input_of(node)), node.input(2)
     value = _scaled(result(a.dtype), given["alpha"])
     if addend is not None and given["beta"] != 0:
         value = apply("Add", value, _scaled(operand(ctx, addend), given["beta"]))

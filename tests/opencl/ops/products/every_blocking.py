@@ -12,7 +12,7 @@ import graphkit as gk
 from graphkit.providers.opencl.codegen.targets import choose_target
 from graphkit.providers.opencl.device.discovery import open_device
 from graphkit.providers.opencl.ops.products import gpu_blocking
-from tests.opencl.conv.networks import Network
+from tests.opencl.ops.conv.networks import Network
 from tests.opencl.support import Cases
 
 

@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -7,8 +6,9 @@ import pytest
 
 from graphkit.providers.opencl.device import driver
 from graphkit.providers.opencl.device.discovery import open_device
-from tests.opencl.conv.networks import Network
+from tests.opencl.ops.conv.networks import Network
 from tests.opencl.support import opencl_session
+from tests.support import require_program
 
 
 @pytest.fixture
@@ -48,12 +48,10 @@ def test_a_cpu_compiles_what_it_launches_as_one_kernel(texts, monkeypatch):
 
 def test_avx512_kernels_multiply_whole_vectors(texts, monkeypatch):
     """Clang splits a function's 512-bit vectors in two unless something tells it not to."""
-    clang = shutil.which("clang") or shutil.which("clang-15")
-    if clang is None:
-        pytest.skip("clang is not installed")
+    require_program("clang")
     monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "avx512")
     layers().check()
-    command = [clang, "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", "-w"]
+    command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", "-w"]
     command += ["--target=x86_64-linux-gnu", "-march=skylake-avx512", "-O2", "-S", "-o", "-", "-"]
     done = subprocess.run(command, input=texts[0][0], capture_output=True, text=True, check=True)
     assert set(re.findall(r"vfmadd\d+ps\s.*%(\wmm)\d+", done.stdout)) == {"zmm"}

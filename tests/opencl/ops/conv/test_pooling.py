@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from tests.opencl.conv.networks import Network
+from tests.opencl.ops.conv.networks import Network
 from tests.opencl.support import assert_close, run_on_opencl, sample
 
 WINDOWS = [

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-import graphkit as gk
-from tests.opencl.support import Cases, launches, opencl_session, sample
+from tests.opencl.support import Cases, launches
 
 HUGE = np.iinfo(np.int64).max
 
@@ -58,30 +57,6 @@ def test_a_value_twice_in_one_concat():
     part = cases.random(3, 5).relu()
     cases.add(cases.op.Concat(part, cases.random(3, 2), part, axis=1))
     cases.check()
-
-
-def test_gather(family):
-    cases = Cases()
-    op, x = cases.op, cases.random(5, 7, 19)
-    for axis in range(3):
-        cases.add(op.Gather(x, cases.random(2, 3, dtype="int64", low=-5, high=5), axis=axis))
-    cases.add(op.Gather(op.Transpose(x), cases.feed(np.int64(-2))))
-    cases.add(op.Gather(x, np.int64(-1), axis=1))
-    cases.add(op.Gather(x, cases.feed(np.zeros(0, np.int64))))
-    table = cases.weight(11, 9, dtype="int64")
-    cases.add(op.Gather(table, cases.random(4, dtype="int32")) + cases.random(4, 1, dtype="int64"))
-    cases.check()
-
-
-@pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63)])
-def test_an_index_out_of_range_names_its_node_and_spares_the_session(index):
-    cases = Cases()
-    table = sample((5, 3))
-    cases.add(cases.op("Gather", table, cases.feed([0, 1]), name="lookup"))
-    session = opencl_session(cases.model)
-    with pytest.raises(gk.RunError, match=r"lookup.*out of range"):
-        session.run([np.array([0, index])])
-    np.testing.assert_array_equal(*session.run([np.array([4, -5])]).values(), table[[4, 0]])
 
 
 @pytest.mark.parametrize("nested", [False, True], ids=["of all parts", "of the last result"])

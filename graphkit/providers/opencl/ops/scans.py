@@ -3,51 +3,50 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
-from graphkit.ops.kernels.support import as_scalar, checked_axis
+from graphkit.ir import Node
+from graphkit.ops import as_scalar, checked_axis
 from graphkit.providers.opencl.codegen.expressions import result
 from graphkit.providers.opencl.codegen.formulas import cast
-from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, Frame, blocks_in
-from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, MatrixAxes, blocks_in
+from graphkit.providers.opencl.codegen.sources import (
+    INT32,
+    computed_dtype,
+    kernel_source,
+    type_defines,
+)
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
-from graphkit.providers.opencl.lowering.context import Argument, Lowering
-from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.nodes import (
+    has_constant_structure,
+    input_of,
+    output_of,
+    shape_of,
+)
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import dense, epilogue
-from graphkit.providers.opencl.ops.support import (
-    INT32,
-    launch_teams,
-    naming_node,
-    with_constant_structure,
-)
+from graphkit.providers.opencl.ops.rows import teams_for_lines
 from graphkit.types import INT64
 
-if TYPE_CHECKING:
-    from graphkit.ir import Node
-
 _CPU_ELEMENTS_EACH = 16384
-_CPU_MOST_GROUPS = 4096
-_GPU_TEAM = 64
 _GPU_ELEMENTS_EACH = 32
 _MOST_CHUNKS = 4096
 _MOST_COORDINATES = 8
 
 
-def _walks(node: Node, target: Target) -> bool:
+def _is_supported(node: Node, target: Target) -> bool:
     has_few_axes = len(shape_of(input_of(node))) <= MAX_OUTER_AXES + 1
-    return has_few_axes and with_constant_structure(node, target)
+    return has_few_axes and has_constant_structure(node, target)
 
 
-@lowers("CumSum", "CumProd", supports=_walks)
-def _lower_running_total(ctx: Lowering, node: Node) -> None:
+@lowers("CumSum", "CumProd", supports=_is_supported)
+def _lower_running_total(ctx: Context, node: Node) -> None:
     x, given, target = ctx.view(input_of(node)), input_of(node, 1).value, ctx.target
     assert given is not None
-    with naming_node(node):
-        axis = checked_axis(as_scalar(given, "axis"), x.rank)
+    axis = checked_axis(as_scalar(given, "axis"), x.rank)
     cols = [other for other in x.order if other != axis and x.shape[other] > 1][-1:]
-    shape, operands = Frame.of(x.rank, [axis], cols).describe(x)
+    shape, operands = MatrixAxes.of(x.rank, [axis], cols).describe(x)
     total = computed_dtype(x.dtype)
     chain = epilogue(ctx, output_of(node), [axis], cols, cast(result(total), x.dtype), x.order)
     is_sum = node.op_type == "CumSum"
@@ -64,39 +63,34 @@ def _lower_running_total(ctx: Lowering, node: Node) -> None:
         sharers *= 2
     flags = [bool(node.attrs.get(name)) for name in ("exclusive", "reverse")]
     args: list[Argument] = [*operands, shape, *flags, sharers, items, *chain.args]
-    launch_teams(ctx, source, args, items * sharers)
+    ctx.launch_teams(source, args, items * sharers)
 
 
-@lowers("ArgMax", "ArgMin", supports=_walks)
-def _lower_arg_extreme(ctx: Lowering, node: Node) -> None:
+@lowers("ArgMax", "ArgMin", supports=_is_supported)
+def _lower_arg_extreme(ctx: Context, node: Node) -> None:
     x = ctx.view(input_of(node))
-    with naming_node(node):
-        axis = checked_axis(node.attrs.get("axis", 0), x.rank)
-        if not x.shape[axis]:
-            raise ValueError(f"axis {axis} is empty, so it has no largest or smallest element")
-    shape, operands = Frame.of(x.rank, (), [axis]).describe(x)
-    length, lines = shape[-2:]
-    team, lines_each = min(ctx.target.group_size, _GPU_TEAM), 1
-    if ctx.target.family == "cpu":
-        lines_each = max(_CPU_ELEMENTS_EACH // length, blocks_in(lines, _CPU_MOST_GROUPS))
+    axis = checked_axis(node.attrs.get("axis", 0), x.rank)
+    if not x.shape[axis]:
+        raise ValueError(f"axis {axis} is empty, so it has no largest or smallest element")
+    shape, operands = MatrixAxes.of(x.rank, (), [axis]).describe(x)
+    team, lines_each, groups = teams_for_lines(ctx.target, shape, _CPU_ELEMENTS_EACH)
     flags = [node.op_type == "ArgMax", bool(node.attrs.get("select_last_index"))]
     args: list[Argument] = [*operands, shape, lines_each, *flags]
     args.append(ctx.output(output_of(node)).storage)
     source = kernel_source("ops/arg_extreme.cl", TEAM=team, **type_defines("X", x.dtype))
-    ctx.launch(source, args, blocks_in(lines, lines_each), (team,))
+    ctx.launch(source, args, groups, (team,))
 
 
-@lowers("TopK", supports=_walks)
-def _lower_top_k(ctx: Lowering, node: Node) -> None:
+@lowers("TopK", supports=_is_supported)
+def _lower_top_k(ctx: Context, node: Node) -> None:
     x, outlet = ctx.view(input_of(node)), output_of(node)
     axis = node.attrs.get("axis", -1) % x.rank
     count = shape_of(outlet)[axis]
-    with naming_node(node):
-        if count > x.shape[axis]:
-            raise ValueError(f"K is {count}, out of range [0, {x.shape[axis]}] for axis {axis}")
-    frame = Frame.of(x.rank, (), [axis])
-    shape, operands = frame.describe(x)
-    outputs = [ctx.output(output_of(node, index), frame.order).storage for index in (0, 1)]
+    if count > x.shape[axis]:
+        raise ValueError(f"K is {count}, out of range [0, {x.shape[axis]}] for axis {axis}")
+    matrix = MatrixAxes.of(x.rank, (), [axis])
+    shape, operands = matrix.describe(x)
+    outputs = [ctx.output(output_of(node, index), matrix.order).storage for index in (0, 1)]
     args: list[Argument] = [*operands, shape, count, bool(node.attrs.get("largest", 1)), *outputs]
     ctx.launch_items(kernel_source("ops/top_k.cl", **type_defines("X", x.dtype)), args, shape[-1])
 
@@ -107,7 +101,7 @@ def _coordinates_fit(node: Node, target: Target) -> bool:
 
 
 @lowers("NonZero", supports=_coordinates_fit, dynamic=True)
-def _lower_non_zero(ctx: Lowering, node: Node) -> None:
+def _lower_non_zero(ctx: Context, node: Node) -> None:
     x = dense(ctx, ctx.view(input_of(node)))
     each = _CPU_ELEMENTS_EACH if ctx.target.family == "cpu" else _GPU_ELEMENTS_EACH
     chunks = min(max(blocks_in(x.size, each), 1), _MOST_CHUNKS)

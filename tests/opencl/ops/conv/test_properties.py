@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.opencl.conv.networks import Network
+from tests.opencl.ops.conv.networks import Network
 
 seeded = settings(
     max_examples=40,

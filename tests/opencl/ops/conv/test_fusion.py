@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.opencl.conv.networks import Network
+from tests.opencl.ops.conv.networks import Network
 from tests.opencl.support import launches, sample
 
 

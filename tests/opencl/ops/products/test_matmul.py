@@ -66,13 +66,3 @@ def test_a_product_that_is_broadcast_or_read_twice_is_still_right():
     other = cases.random(3, 6) @ cases.weight(6, 3)
     cases.add(other + cases.op.Transpose(other))
     cases.check()
-
-
-def test_projections_of_one_value_merge():
-    cases = Cases()
-    x = cases.random(2, 5, 12)
-    for width in (8, 30, 3):
-        cases.add(cases.op.Transpose(x @ cases.weight(12, width) + cases.weight(width)))
-    cases.check()
-    products = [kernel for kernel in launches(cases.model, cases.feeds) if "MatMul" in kernel]
-    assert products == [["MatMul", "Add"] * 3]

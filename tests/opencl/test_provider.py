@@ -1,5 +1,3 @@
-import gc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import attrs
@@ -8,11 +6,8 @@ import pytest
 
 import graphkit as gk
 from graphkit.providers.opencl import OpenCLProvider
-from graphkit.providers.opencl.codegen.views import Storage, View
 from graphkit.providers.opencl.device import driver
 from graphkit.providers.opencl.device.discovery import open_device
-from graphkit.providers.opencl.device.memory import WeightCache, assign_slots
-from graphkit.types import FLOAT32, Tensor
 from tests.opencl.encoder import encoder, tokens
 from tests.opencl.support import (
     Cases,
@@ -68,7 +63,7 @@ def test_a_small_gpu_with_memory_of_its_own(model, monkeypatch):
     device = open_device(None)[1]
     modest = attrs.evolve(device.capabilities, is_cpu=False, max_group_size=40, has_double=False)
     monkeypatch.setattr(device, "capabilities", modest)
-    monkeypatch.setattr(device, "_shares_memory", False)
+    monkeypatch.setattr(device, "shares_memory", False)
     session = opencl_session(model)
     agrees(session, model, 3, 37)
     np.testing.assert_array_equal(session.to_device(sample((3, 5)).T).numpy(), sample((3, 5)).T)
@@ -81,7 +76,7 @@ def test_a_small_gpu_with_memory_of_its_own(model, monkeypatch):
 
 
 def test_a_gpu_reuses_the_buffers_of_feeds_and_results_but_hoards_none(monkeypatch):
-    monkeypatch.setattr(open_device(None)[1], "_shares_memory", False)
+    monkeypatch.setattr(open_device(None)[1], "shares_memory", False)
     monkeypatch.setattr(driver, "_SPARE_POOL_BYTES", 0)
     g = gk.Graph()
     g.output(-g.input("x", "float[n]"), "y")
@@ -172,23 +167,6 @@ def test_hostile_names_stay_out_of_the_source():
         opencl_session(gk.Model(g)).run([np.array([1, 2])])
 
 
-def test_slots_are_shared_only_between_separate_lifetimes():
-    lifetimes = {Storage(10): range(2), Storage(30): range(1, 3), Storage(20): range(2, 4)}
-    slots, sizes = assign_slots(lifetimes)
-    assert [slots[storage] for storage in lifetimes] == [1, 0, 1]
-    assert sizes == [30, 20]
-
-
-def test_a_weight_leaves_the_cache_with_its_tensor():
-    cache, tensor = WeightCache(), Tensor.copy_of([1.0])
-    view = cache.get("key", [tensor], lambda: View.new((1,), FLOAT32))
-    assert cache.get("key", [tensor], lambda: None) is view
-    storage = weakref.ref(view.storage)
-    del view, tensor
-    gc.collect()
-    assert storage() is None
-
-
-@pytest.mark.parametrize("module", ["encoder", "conv.small_network"])
+@pytest.mark.parametrize("module", ["encoder", "ops.conv.small_network"])
 def test_no_races_or_stray_accesses_under_oclgrind(family, module):
     run_under_oclgrind(f"tests.opencl.{module}")

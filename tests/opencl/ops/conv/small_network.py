@@ -1,7 +1,7 @@
 """Runs every convolution kernel once, on shapes small enough for a simulated device."""
 
 import graphkit as gk
-from tests.opencl.conv.networks import Network
+from tests.opencl.ops.conv.networks import Network
 
 
 def small_network():

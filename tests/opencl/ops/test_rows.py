@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.opencl.support import Cases, launches, sample
+from tests.opencl.support import Cases, sample
 
 
 def test_softmax_family(family):
@@ -65,34 +65,3 @@ def test_a_large_mean_does_not_swamp_the_variance():
     exact /= np.sqrt(exact.var(1, keepdims=True) + 1e-5)
     cases.add(cases.op.LayerNormalization(cases.feed(x), np.ones(64, "f")), exact.astype("f"))
     cases.check(tolerance=2e-4)
-
-
-def spelled_out(cases, x, mean_axes=(-1,), variance_axes=(-1,), power=2, keepdims=1):
-    op = cases.op
-    centered = x - op.ReduceMean(x, axes=list(mean_axes), keepdims=keepdims)
-    variance = op.ReduceMean(op.Pow(centered, np.float32(power)), axes=list(variance_axes))
-    return centered / op.Sqrt(variance + 1e-3), centered
-
-
-def test_spelled_out_normalizations_become_one_launch():
-    cases = Cases(opset=13)
-    op, x = cases.op, cases.random(2, 6, 6)
-    cases.add(spelled_out(cases, x)[0] * cases.weight(6) + cases.weight(6))
-    cases.add(spelled_out(cases, x, (1,), (-2,))[0])
-    cases.add(x * op.Reciprocal(op.Sqrt(op.ReduceMean(x * x, axes=[2]) + 1e-3)))
-    cases.check()
-    assert len(launches(cases.model, cases.feeds)) == 3
-
-
-def test_lookalikes_of_normalization_keep_their_meaning():
-    cases = Cases(opset=13)
-    x = cases.random(6, 6)
-    cases.add(spelled_out(cases, x, mean_axes=(0,))[0])
-    cases.add(spelled_out(cases, x, power=4)[0])
-    cases.add(spelled_out(cases, x, keepdims=0)[0])
-    for outlet in spelled_out(cases, x):
-        cases.add(outlet)
-    normalized = spelled_out(cases, x)[0]
-    cases.add(normalized)
-    cases.add(normalized.producer.inputs[1])
-    cases.check()

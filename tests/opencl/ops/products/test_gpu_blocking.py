@@ -6,7 +6,7 @@ import graphkit as gk
 from graphkit.providers.opencl.codegen.matrix_stacks import reciprocals
 from graphkit.providers.opencl.codegen.targets import Capabilities, choose_target
 from graphkit.providers.opencl.ops.products.gpu_blocking import best_blocking, blockings
-from tests.opencl import every_blocking
+from tests.opencl.ops.products import every_blocking
 from tests.opencl.support import run_under_oclgrind
 
 
@@ -29,7 +29,7 @@ def test_every_blocking_of_attention(monkeypatch):
 
 
 def test_every_blocking_under_oclgrind():
-    run_under_oclgrind("tests.opencl.every_blocking")
+    run_under_oclgrind("tests.opencl.ops.products.every_blocking")
 
 
 def test_blocks_grow_with_the_product(large_gpu):
