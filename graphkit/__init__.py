@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from graphkit import moved  # noqa: F401
 from graphkit.analysis.compare.comparison import Comparison, compare
 from graphkit.analysis.diff.difference import Difference, diff
 from graphkit.analysis.drawing import Drawing
@@ -22,6 +21,7 @@ from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.matching import Match
 from graphkit.model import Model, compose, load, parse
 from graphkit.ops import ONNX_DOMAIN, Opset, Registry
+from graphkit.pickling import restore_pickled  # noqa: F401  (every pickle names it here)
 from graphkit.providers.base import DeviceArray, Executable, Provider, RunContext
 from graphkit.runtime import IOBinding, RunOptions, SessionOptions
 from graphkit.session import Session

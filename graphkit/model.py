@@ -13,13 +13,14 @@ from graphkit.analysis.compare.verification import verified
 from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
 from graphkit.analysis.feeds.generation import Feeds
 from graphkit.analysis.summary import Summary, summarize
-from graphkit.formats.pickling import reduce_module
 from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
+from graphkit.ir.doors.unchecked import as_class
 from graphkit.ops import Registry
 from graphkit.passes import Pass, inline_functions, optimize, prune
 from graphkit.passes.conversions import convert_opset, set_batch, set_input_shapes, to_float16
 from graphkit.passes.conversions.float16.convert import Keep
+from graphkit.pickling import reduce_model
 from graphkit.runtime import ProviderList, SessionOptions
 from graphkit.session import Session
 from graphkit.types import Dim
@@ -80,7 +81,7 @@ class Model(Module):
         return module_to_python(self, weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduce_module(self)
+        return reduce_model(self)
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -203,18 +204,14 @@ class Model(Module):
 
 def load(source: formats.ModelSource, registry: Registry | None = None) -> Model:
     """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph."""
-    return _as_model(formats.load_module(source, registry))
+    return as_class(formats.load_module(source, registry), Model)
 
 
 def parse(text: str, registry: Registry | None = None) -> Model:
     """Read a model written in ONNX text syntax."""
-    return _as_model(formats.parse_module(text, registry))
+    return as_class(formats.parse_module(text, registry), Model)
 
 
 def compose(first: Model, second: Model, connect: edit.Connections | None = None) -> Model:
     """A new model that feeds outputs of `first` to the inputs of `second` that `connect` names."""
     return edit.compose(first, second, connect, upgrade=convert_opset)
-
-
-def _as_model(module: Module) -> Model:
-    return Model._around(module.graph, module)

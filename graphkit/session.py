@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
 from graphkit import formats
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module
 from graphkit.ops import Registry
+from graphkit.pickling import reduce_session
 from graphkit.runtime import Engine, ProviderList, SessionOptions
 
 
@@ -30,3 +32,6 @@ class Session(Engine):
             raise GraphError("A session runs a model. Wrap the graph first: gk.Model(graph).")
         module = model if isinstance(model, Module) else formats.load_module(model, registry)
         super().__init__(module, options, providers, registry, loading_since_ns=start)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_session(self)

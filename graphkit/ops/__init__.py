@@ -5,6 +5,7 @@ from graphkit.ops.arguments import array_argument, input_named, integers_argumen
 from graphkit.ops.binding import Kernel, bind_kernel
 from graphkit.ops.cost import estimate_flops
 from graphkit.ops.facts import UNKNOWN, Fact, constant_fact
+from graphkit.ops.folding import can_fold, draws_random_numbers, fold_node
 from graphkit.ops.infer import infer_node
 from graphkit.ops.kernels.nn.resize import AxisTable, resize_tables, upsample_tables
 from graphkit.ops.kernels.support import as_scalar, check_choice, checked_axes
@@ -79,14 +80,17 @@ __all__ = [
     "as_attributes",
     "as_scalar",
     "bind_kernel",
+    "can_fold",
     "check_choice",
     "checked_axes",
     "checked_axis",
     "constant_fact",
     "defined_domains",
     "describe_domain",
+    "draws_random_numbers",
     "estimate_flops",
     "explain_unknown",
+    "fold_node",
     "has_trait",
     "infer_node",
     "input_named",

@@ -70,15 +70,16 @@ class _Interpreter(Executable):
             return registers[value]
 
         self._instructions = []
-        last_reader = {value: node for node in region.nodes for value in node._inputs}
-        for node in region.nodes:
-            inputs = list(map(register, node._inputs))
+        read = {node: list(node.inputs) for node in region.nodes}
+        last_reader = {value: node for node, values in read.items() for value in values}
+        for node, values in read.items():
+            inputs = list(map(register, values))
             outputs = [
-                register(v) if v is not None and v.is_used else discard for v in node._outputs
+                register(v) if v is not None and v.is_used else discard for v in node.outputs
             ]
             dead = [
                 registers[value]
-                for value in node._inputs
+                for value in values
                 if value is not None and last_reader[value] is node and not value.is_output
             ]
             try:

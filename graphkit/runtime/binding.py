@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from graphkit.types import Array
 
 if TYPE_CHECKING:
     from graphkit.runtime.engine import Engine
+
+Destination: TypeAlias = Buffer | bool | None
+"""A buffer to fill, True for the device, False for the host, or None for wherever it is."""
 
 
 class HostArray(np.ndarray[Any, Any]):
@@ -38,11 +41,12 @@ class IOBinding:
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
         """The latest run's results. Each tensor has `.numpy()`, wherever it is."""
-        self._destinations: dict[str, Buffer | bool | None] = {}
+        self.destinations: dict[str, Destination] = {}
+        """Where each bound output goes."""
 
     def bind_input(self, name: str, value: Any) -> Self:
         """Bind a host array, whose later changes are seen, or a `DeviceArray`."""
-        slot = self.session._snapshot.input(name)
+        slot = self.session._snapshot_().input(name)
         self.inputs[name] = FeedChecker().check(name, slot.fact.type, value)
         return self
 
@@ -53,10 +57,10 @@ class IOBinding:
 
         Otherwise it stays where it is computed, unless `on_device` says where it must be.
         """
-        self.session._snapshot.value(name)
+        self.session._snapshot_().value(name)
         if buffer is not None:
             check_buffer(name, buffer)
-        self._destinations[name] = on_device if buffer is None else buffer
+        self.destinations[name] = on_device if buffer is None else buffer
         return self
 
     def clear_inputs(self) -> None:
@@ -65,7 +69,7 @@ class IOBinding:
 
     def clear_outputs(self) -> None:
         """Unbind every output, so that a run gives the model's own."""
-        self._destinations, self.outputs = {}, {}
+        self.destinations, self.outputs = {}, {}
 
     def synchronize(self) -> None:
         """Wait until the device has read the inputs and written the outputs."""

@@ -5,33 +5,30 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
 from graphkit.errors import DeviceError, FeedError, GraphError, RunError
 from graphkit.ir import Module, Outlet, OutletList
-from graphkit.ir.outlet import describe_interface
+from graphkit.ir.doors.looking import describe_interface
 from graphkit.ops import Registry
 from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device, to_host
-from graphkit.runtime.binding import HostArray, IOBinding
+from graphkit.runtime.binding import Destination, HostArray, IOBinding
 from graphkit.runtime.context import Placement, SessionContext
 from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.logs import Log
-from graphkit.runtime.options import RunOptions, SessionOptions
 from graphkit.runtime.profiling import Profiler
-from graphkit.runtime.program import Slot, needed_ops
 from graphkit.runtime.provider_order import ProviderList, ProviderOrder
 from graphkit.runtime.results import Buffer, ResultCopier, check_buffer
 from graphkit.runtime.runner import Runner
-from graphkit.runtime.snapshot import ModelMetadata, Snapshot, take_snapshot
+from graphkit.runtime.settings import RunOptions, SessionOptions
+from graphkit.runtime.snapshots.program import Slot, needed_ops
+from graphkit.runtime.snapshots.snapshot import ModelMetadata, Snapshot, take_snapshot
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl import DeviceInfo
-
-Destination: TypeAlias = Buffer | bool | None
-"""A buffer to fill, True for the device, False for the host, or None for wherever it is."""
 
 
 class Engine:
@@ -79,12 +76,17 @@ class Engine:
         self._profiler = None
 
     def __getstate__(self) -> tuple[Snapshot, SessionOptions, ProviderList | None]:
+        # Stored pickles hold this very triple.
         return self._snapshot, self._options, self._listed
 
     def __setstate__(self, state: tuple[Snapshot, SessionOptions, ProviderList | None]) -> None:
         snapshot, self._options, self._listed = state
         self._providers = ProviderOrder(self._listed, self._options)
         self._start(snapshot)
+
+    def _snapshot_(self) -> Snapshot:
+        """The hook through which an `IOBinding` checks names and types."""
+        return self._snapshot
 
     @property
     def inputs(self) -> OutletList:
@@ -123,7 +125,10 @@ class Engine:
     def execution_order(self) -> list[str]:
         """The labels of the nodes that the outputs need, each after those that it depends on."""
         program = self._snapshot.program
-        needed = {*program.settled, *(op.origin for op in needed_ops(program.ops, program.outputs))}
+        needed = {
+            *program.labels_without_ops,
+            *(op.origin for op in needed_ops(program.ops, program.outputs)),
+        }
         return [label for label in self._snapshot.labels if label in needed]
 
     @property
@@ -163,7 +168,7 @@ class Engine:
         """Run with a binding's inputs, and leave the results in `binding.outputs`."""
         if binding.session is not self:
             raise FeedError("This binding belongs to another session.")
-        destinations = binding._destinations or dict.fromkeys(self._snapshot.outputs)
+        destinations = binding.destinations or dict.fromkeys(self._snapshot.outputs)
         results = self._run(binding.inputs, destinations, options, needs_all_inputs=False)
         binding.outputs = {name: _bound(value) for name, value in results.items()}
         return binding.outputs

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphkit.errors import FeedError, GraphError
-from graphkit.ir.fluent.literals import is_literal
+from graphkit.ir.doors.looking import is_literal
 from graphkit.providers.base import DeviceArray, Value, to_host
 from graphkit.types import (
     STRING,

@@ -11,10 +11,10 @@ from graphkit.ir import Node
 from graphkit.ops import OpSchema
 from graphkit.providers.base import Provider
 from graphkit.providers.control_flow import is_control_flow
-from graphkit.providers.numpy import NumpyProvider, kernel_for
+from graphkit.providers.numpy import NumpyProvider
 from graphkit.providers.reference import ReferenceProvider
 from graphkit.runtime.logs import LOGGER
-from graphkit.runtime.options import SessionOptions
+from graphkit.runtime.settings import SessionOptions
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl import DeviceInfo, OpenCLProvider
@@ -89,7 +89,7 @@ class ProviderOrder:
 
     def should_expand(self, node: Node, schema: OpSchema | None) -> bool:
         """Whether a node is better run as the function body that defines it, if it has one."""
-        if kernel_for(schema) is None:
+        if schema is None or schema.kernel is None:
             return not is_control_flow(node)
         return not self.knows(node, schema)
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 import attrs
 import numpy as np
 
+from graphkit.ops import constant_fact
 from graphkit.providers.base import DeviceArray, RunContext, Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
@@ -17,10 +18,10 @@ from graphkit.runtime.cache import RecentCache
 from graphkit.runtime.context import SessionContext, note_placement
 from graphkit.runtime.logs import Log
 from graphkit.runtime.planning.plan import PLANNED, Plan, download
-from graphkit.runtime.planning.planner import Planner
-from graphkit.runtime.planning.schedule import Stage, split_stages
-from graphkit.runtime.program import Program, Slot, external_inputs, needed_ops
+from graphkit.runtime.planning.planner import Planner, UnknownSizesError
+from graphkit.runtime.planning.schedule import Stage, shape_arithmetic, split_stages
 from graphkit.runtime.provider_order import ProviderOrder
+from graphkit.runtime.snapshots.program import Program, Slot, external_inputs, needed_ops
 from graphkit.types import Tensor
 
 
@@ -60,9 +61,21 @@ class Runner:
         note_placement(context, schedule.placement)
         values.update(schedule.known)
         for stage in schedule.stages:
-            self._plan_for(stage, values, context).run(values, context)
-            for slot in stage.last_read:
-                del values[slot]
+            self._run_stage(stage, values, context)
+
+    def _run_stage(self, stage: Stage, values: dict[Slot, Value], context: RunContext) -> None:
+        try:
+            plan = None if stage.parts else self._plan_for(stage, values, context)
+        except UnknownSizesError as error:
+            plan = None
+            stage.split_after(*error.args)
+        if plan is None:
+            for part in stage.parts:
+                self._run_stage(part, values, context)
+            return
+        plan.run(values, context)
+        for slot in stage.last_read:
+            del values[slot]
 
     def _make_schedule(
         self, program: Program, wanted: Sequence[Slot], overridden: frozenset[Slot]
@@ -71,33 +84,38 @@ class Runner:
         read = [*external_inputs(needed), *wanted]
         constants = {slot: slot.fact for slot in read if slot.fact.tensor is not None}
         constants |= {
-            slot: fact for slot, fact in program.defaults.items() if slot not in overridden
+            s: constant_fact(t) for s, t in program.defaults.items() if s not in overridden
         }
         ops = self.planner.fold_constants(needed, constants)
+        arithmetic = shape_arithmetic(ops, constants, self.planner.can_fold)
         tensors = {slot: constants[slot].tensor for slot in wanted if slot in constants}
         return Schedule(
-            split_stages(ops, constants, wanted, self.planner.can_fold),
+            split_stages(ops, constants, wanted, arithmetic),
             frozenset(program.inputs).intersection(read).difference(constants),
             {slot: t.numpy() if isinstance(t, Tensor) else t for slot, t in tensors.items()},
-            dict.fromkeys([*program.settled, *[op.origin for op in needed]], PLANNED),
+            dict.fromkeys([*program.labels_without_ops, *[op.origin for op in needed]], PLANNED),
         )
 
     def _plan_for(self, stage: Stage, values: Mapping[Slot, Value], context: RunContext) -> Plan:
         key = tuple([_kind_of(values[slot]) for slot in stage.inputs])
-        keyed = []
-        for slot in stage.keyed:
-            keyed.append(download(values[slot], context))
-            key += (keyed[-1].tobytes(),)
+        structural = []
+        for slot in stage.structural_inputs:
+            structural.append(download(values[slot], context))
+            key += (structural[-1].tobytes(),)
         return stage.plans.get(key) or stage.plans.add(
-            key, functools.partial(self._make_plan, stage, values, keyed, context), self._lock
+            key, functools.partial(self._make_plan, stage, values, structural, context), self._lock
         )
 
     def _make_plan(
-        self, stage: Stage, values: Mapping[Slot, Value], keyed: list[Value], context: RunContext
+        self,
+        stage: Stage,
+        values: Mapping[Slot, Value],
+        structural: list[Value],
+        context: RunContext,
     ) -> Plan:
         start = time.perf_counter_ns()
         log = context.log if isinstance(context, SessionContext) else Log()
-        plan = self.planner.plan(stage, values, keyed, functools.partial(_Body, self), log)
+        plan = self.planner.plan(stage, values, structural, functools.partial(_Body, self), log)
         if context.recorder is not None:
             context.recorder.record("session", "planning", start, time.perf_counter_ns() - start)
         return plan

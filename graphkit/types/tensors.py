@@ -74,12 +74,6 @@ class Tensor:
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self.source is not None and self._read is not None:
-            return Tensor.lazy, (self.dtype, self.shape, self._read, self.source)
-        # The contents travel, since the file behind a lazy tensor may not be at the other end.
-        return Tensor.wrap, (self.numpy(),)
-
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, SupportsIndex
+from typing import Any
 
 import attrs
 
@@ -94,11 +94,6 @@ class OpSchema:
         formal = {formal.name.lower(): index for index, formal in enumerate(self.inputs)}
         return formal | {name: i for name, i in self.became_inputs.items() if i < len(self.inputs)}
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        if not self.is_built_in:
-            return object.__reduce_ex__(self, protocol)
-        return _load_standard, (self.domain, self.name, self.since_version)
-
     @property
     def is_standard(self) -> bool:
         """Whether this is ONNX's own operator of the standard domain."""
@@ -121,9 +116,3 @@ class OpSchema:
 def has_trait(schema: OpSchema | None, traits: Trait) -> bool:
     """Whether an operator is known, and has any of these traits."""
     return schema is not None and bool(schema.traits & traits)
-
-
-def _load_standard(domain: str, name: str, version: int) -> OpSchema | None:
-    from graphkit.ops.schema.standard import standard_schema  # which imports this module
-
-    return standard_schema(domain, name, version)

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ir.inference.node_facts import describe_call
+from graphkit.ir.doors.looking import describe_call
 from graphkit.providers.base import Provider
 from graphkit.runtime.planning.regions import RegionMaker
-from graphkit.runtime.program import Op, Slot
+from graphkit.runtime.snapshots.program import Op, Slot
 
 
 @attrs.define(eq=False)

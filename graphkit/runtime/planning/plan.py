@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -12,7 +13,7 @@ from graphkit.providers.base import Executable, Provider, RunContext, Value, bla
 from graphkit.providers.results import checked_results
 from graphkit.runtime.context import note_placement
 from graphkit.runtime.planning.regions import Region
-from graphkit.runtime.program import Slot
+from graphkit.runtime.snapshots.program import Slot
 from graphkit.types import Array
 
 PLANNED = "plan"
@@ -70,33 +71,35 @@ def download(value: Value, context: RunContext, out: Array | None = None) -> Val
 def compile_region(provider: Provider, region: Region) -> Executable:
     """What a provider makes of a region, as an `Executable` even if it is a plain function."""
     compiled = provider.compile(region.graph)
-    return (
-        compiled if isinstance(compiled, Executable) else _UserFunction(compiled, provider, region)
-    )
+    if isinstance(compiled, Executable) and not any(o.has_users_rule for o in region.ops.values()):
+        return compiled
+    return _Checked(compiled, provider, region)
 
 
-class _UserFunction(Executable):
-    def __init__(
-        self, function: Callable[..., Sequence[Value]], provider: Provider, region: Region
-    ) -> None:
-        self._function, self._provider_name = function, provider.name
+class _Checked(Executable):
+    """Holds a user's function, or whatever relies on a user's rule, to the planned types."""
+
+    def __init__(self, compiled: Any, provider: Provider, region: Region) -> None:
+        self._compiled, self._provider_name = compiled, provider.name
         self._labels = [op.label for op in region.ops.values()]
         self._op_types = "+".join(op.op_type for op in region.ops.values())
         self._types = [value.type for value in region.graph.outputs]
 
     def run(self, inputs: Sequence[Value], context: RunContext) -> list[Value]:
-        start = time.perf_counter_ns()
+        start, compiled = time.perf_counter_ns(), self._compiled
+        takes_context = isinstance(compiled, Executable)
         try:
-            results = checked_results(self._function(*inputs), self._types)
+            results = compiled.run(inputs, context) if takes_context else compiled(*inputs)
+            checked = checked_results(results, self._types)
         except GraphkitError:
             raise
         except Exception as error:  # a user's function may raise anything
             raise blame(
                 self._labels[0], f"{self._op_types} on {self._provider_name!r}", error
             ) from error
-        if context.recorder is not None:
+        if context.recorder is not None and not takes_context:
             context.recorder.record(
                 "kernel", self._labels[0], start, time.perf_counter_ns() - start,
                 op_type=self._op_types, provider=self._provider_name, labels=self._labels,
             )  # fmt: skip
-        return results
+        return checked

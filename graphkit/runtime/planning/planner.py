@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ops import Fact, constant_fact
-from graphkit.ops.cost import estimate_flops
+from graphkit.ops import Fact, OpSchema, can_fold, constant_fact, estimate_flops
 from graphkit.providers.base import ARRAYS, Value, is_on_device
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.logs import Log
-from graphkit.runtime.planning import folding
+from graphkit.runtime.planning import op_facts
 from graphkit.runtime.planning.partition import Group, partition
 from graphkit.runtime.planning.plan import PLANNED, Plan, Step, compile_region
 from graphkit.runtime.planning.regions import RegionMaker
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic
-from graphkit.runtime.program import Op, Program, Slot, external_inputs, needed_ops
 from graphkit.runtime.provider_order import ProviderOrder
-from graphkit.types import OptionalType, Tensor, TensorType
+from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs, needed_ops
+from graphkit.types import OptionalType, Tensor, TensorType, static_shape
 
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
 MIN_DEVICE_FLOPS = 20_000_000
+
+
+class UnknownSizesError(Exception):
+    """A user's rule, whose schema this holds, left open some sizes that the stage depends on."""
 
 
 @attrs.define
@@ -37,7 +41,9 @@ class Planner:
 
     def can_fold(self, op: Op) -> bool:
         """Whether planning may compute an op whose inputs it knows."""
-        return op.origin not in self.providers.pins and folding.can_fold(op)
+        if op.schema is None or op.origin in self.providers.pins:
+            return False
+        return can_fold(op.schema, op.attrs, [slot and slot.fact for slot in op.inputs])
 
     def require_providers(self, program: Program) -> None:
         """Raise for a node that can be seen, before any run, to have nothing to run it."""
@@ -70,9 +76,8 @@ class Planner:
             ):
                 inputs = tuple(slot and constants[slot] for slot in op.inputs)
                 if (op, inputs) not in self._folded:
-                    facts = folding.infer(op, inputs)
-                    fits = sum(map(folding.byte_size, facts)) <= limits.MAX_FOLDED_CONSTANT_BYTES
-                    self._folded[op, inputs] = folding.fold(op, inputs, facts) if fits else None
+                    facts, budget = op_facts.infer(op, inputs), limits.MAX_FOLDED_CONSTANT_BYTES
+                    self._folded[op, inputs] = op_facts.fold(op, inputs, facts, budget)
                 results = self._folded[op, inputs]
             if results is None:
                 remaining.append(op)
@@ -86,16 +91,16 @@ class Planner:
         self,
         stage: Stage,
         values: Mapping[Slot, Value],
-        keyed: Sequence[Value],
+        structural: Sequence[Value],
         subgraph: Callable[[Program], Subgraph],
         log: Log,
     ) -> Plan:
-        """The plan for inputs like `values`; `keyed` are the host values of `stage.keyed`."""
+        """The plan for inputs like `values`, of which `structural` are in host memory."""
         facts, on_device = dict(stage.constants), False
         for slot in stage.inputs:
             facts[slot] = _fact_of(slot, values[slot])
             on_device = on_device or is_on_device(values[slot])
-        for slot, value in zip(stage.keyed, keyed, strict=True):
+        for slot, value in zip(stage.structural_inputs, structural, strict=True):
             facts[slot] = constant_fact(Tensor.copy_of(value))
         ops = needed_ops(self._specialize(stage, facts), stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
@@ -118,17 +123,23 @@ class Planner:
         remaining = []
         # Layers repeat their shape arithmetic, so most of it has been done earlier in the plan.
         done: dict[Hashable, list[Fact]] = {}
+        unsized: dict[Slot | None, OpSchema | None] = {}
         for op in stage.ops:
+            for slot in op.inputs if unsized else ():
+                if slot in unsized:
+                    raise UnknownSizesError(unsized[slot])
             inputs = [slot and facts[slot] for slot in op.inputs]
             if op in stage.arithmetic:
                 results, is_folded = self._do_arithmetic(stage, op, inputs, done)
             else:
-                results, is_folded = folding.infer(op, inputs), False
+                results, is_folded = op_facts.infer(op, inputs), False
             if not is_folded:
                 remaining.append(op)
             for index, slot in enumerate(op.outputs):
                 if slot is not None:
                     facts[slot] = results[index]
+                    if op.has_users_rule and static_shape(results[index].type) is None:
+                        unsized[slot] = op.schema
         return remaining
 
     def _do_arithmetic(
@@ -139,18 +150,14 @@ class Planner:
         key = (op.schema, len(op.outputs), is_required, *inputs, *op.attrs.items())
         folded = done.get(key)
         if folded is None:
-            results = folding.infer(op, inputs)
-            if is_required or self._is_worth_folding(results):
-                folded = folding.fold(op, inputs, results)
+            results = op_facts.infer(op, inputs)
+            if is_required or self.optimize or all(fact.computed is not None for fact in results):
+                budget = math.inf if is_required else limits.MAX_FOLDED_SHAPE_BYTES
+                folded = op_facts.fold(op, inputs, results, budget)
             if folded is None:
                 return results, False
             done[key] = folded
         return folded, True
-
-    def _is_worth_folding(self, results: Sequence[Fact]) -> bool:
-        if not self.optimize:
-            return all(fact.computed is not None for fact in results)
-        return sum(map(folding.byte_size, results)) <= limits.MAX_FOLDED_SHAPE_BYTES
 
 
 def _log_plan(log: Log, stage: Stage, facts: Mapping[Slot, Fact], groups: Sequence[Group]) -> None:
@@ -168,7 +175,7 @@ def _log_plan(log: Log, stage: Stage, facts: Mapping[Slot, Fact], groups: Sequen
 def _fact_of(slot: Slot, value: Value) -> Fact:
     if isinstance(value, ARRAYS) and not isinstance(slot.fact.type, OptionalType):
         return Fact(TensorType(value.dtype, value.shape))
-    return folding.shapeless(slot)
+    return op_facts.shapeless(slot)
 
 
 def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
@@ -176,7 +183,7 @@ def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
     for op in ops:
         inputs = [slot and facts[slot].type for slot in op.inputs]
         outputs = [slot and facts[slot].type for slot in op.outputs]
-        total += estimate_flops(op.op_type, op.attrs, inputs, outputs) or 0
+        total += estimate_flops(op.schema, op.attrs, inputs, outputs) or 0
         if total >= MIN_DEVICE_FLOPS:
             return True
     return False

@@ -12,7 +12,7 @@ from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors.assembly import Assembly
 from graphkit.ops import Fact
 from graphkit.providers.control_flow import Subgraph
-from graphkit.runtime.program import Op, Program, Slot
+from graphkit.runtime.snapshots.program import Op, Program, Slot
 
 
 @attrs.frozen

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
-from graphkit.ops import Fact, structural_inputs
+from graphkit.ops import Fact, OpSchema
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
-from graphkit.runtime.program import Op, Slot, external_inputs
+from graphkit.runtime.snapshots.program import Op, Slot, external_inputs, needed_ops
 
 if TYPE_CHECKING:
     from graphkit.runtime.planning.plan import Plan
@@ -23,14 +23,14 @@ _Inputs: TypeAlias = dict[Op, Sequence[Slot | None]]
 """For each op, the inputs whose values must be known while planning."""
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Stage:
     """Ops that are planned together, once for each set of input shapes and structural values."""
 
     ops: Sequence[Op]
     constants: Mapping[Slot, Fact]
     inputs: Sequence[Slot]
-    keyed: Sequence[Slot]
+    structural_inputs: Sequence[Slot]
     """The inputs whose values, and not just shapes, a plan depends on."""
     structural: frozenset[Slot]
     """The values that must be known while planning."""
@@ -38,18 +38,25 @@ class Stage:
     outputs: Sequence[Slot]
     last_read: Sequence[Slot]
     plans: RecentCache[Plan] = attrs.Factory(lambda: RecentCache(limits.PLANS_PER_STAGE))
+    parts: Sequence[Stage] = ()
+    """What runs in its place once it has been split."""
+
+    def split_after(self, operator: OpSchema) -> None:
+        """End a stage after each node of an operator whose rule turns out to leave sizes open."""
+        kept = {*self.outputs, *self.inputs}.difference(self.last_read)
+        self.parts = split_stages(self.ops, self.constants, kept, self.arithmetic, operator)
 
 
 def split_stages(
     ops: Sequence[Op],
     constants: Mapping[Slot, Fact],
-    wanted: Sequence[Slot],
-    can_fold: Callable[[Op], bool],
+    wanted: Iterable[Slot],
+    arithmetic: Set[Op],
+    unsized: OpSchema | None = None,
 ) -> list[Stage]:
     """Each op in the earliest stage at whose start the shapes of its inputs can be known."""
-    arithmetic = shape_arithmetic(ops, constants, can_fold)
     to_know: _Inputs = {op: _structural_inputs(op) for op in ops}
-    levels = _assign_levels(ops, arithmetic, to_know)
+    levels = _assign_levels(ops, arithmetic, to_know, unsized)
     structural = _spread_structural(ops, arithmetic, to_know)
     later = set(wanted)
     stages = []
@@ -64,11 +71,15 @@ def split_stages(
         outputs = [
             slot for op in members for slot in op.outputs if slot is not None and slot in later
         ]
+        to_check = [slot for slot in _sized_on_trust(members) if slot not in later]
         needed = {slot for op in members for slot in to_know[op]}
-        keyed = [slot for slot in inputs if slot in needed]
-        last_read = [slot for slot in inputs if slot not in later]
+        by_value = [slot for slot in inputs if slot in needed]
+        last_read = [slot for slot in inputs if slot not in later] + to_check
+        outputs += to_check
         stages.append(
-            Stage(members, own_constants, inputs, keyed, structural, arithmetic, outputs, last_read)
+            Stage(
+                members, own_constants, inputs, by_value, structural, arithmetic, outputs, last_read
+            )
         )
         later.update(inputs)
     return stages[::-1]
@@ -81,13 +92,27 @@ def shape_arithmetic(
     plannable: set[Slot | None] = {None, *constants}
     arithmetic = set()
     for op in ops:
-        if (op.reads_only_shape or plannable.issuperset(op.inputs)) and can_fold(op):
+        is_known = op.reads_only_shape or plannable.issuperset(op.inputs)
+        if is_known and not op.has_dynamic_shape and can_fold(op):
             arithmetic.add(op)
             plannable.update(op.outputs)
     return arithmetic
 
 
-def _assign_levels(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs) -> dict[int, list[Op]]:
+def _sized_on_trust(ops: Sequence[Op]) -> list[Slot]:
+    """The results of users' operators whose shapes planning reads.
+
+    A rule may be wrong, so these are computed and checked even if nothing else needs them.
+    """
+    if not any(op.has_users_rule for op in ops):
+        return []
+    measured = needed_ops(ops, [s for op in ops if op.reads_only_shape for s in op.inputs if s])
+    return [slot for op in measured if op.has_users_rule for slot in op.outputs if slot]
+
+
+def _assign_levels(
+    ops: Sequence[Op], arithmetic: Set[Op], to_know: _Inputs, unsized: OpSchema | None
+) -> dict[int, list[Op]]:
     shape_known: dict[Slot | None, int] = {}
     value_known: dict[Slot | None, int] = {}
     levels: dict[int, list[Op]] = {}
@@ -98,13 +123,13 @@ def _assign_levels(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs) -> 
         for slot in to_know[op]:
             level = max(level, value_known.get(slot, 0))
         for slot in filter(None, op.outputs):
-            shape_known[slot] = level + op.has_dynamic_shape
+            shape_known[slot] = level + (op.has_dynamic_shape or op.schema is unsized)
             value_known[slot] = level + (op not in arithmetic)
         levels.setdefault(level, []).append(op)
     return levels
 
 
-def _spread_structural(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs) -> frozenset[Slot]:
+def _spread_structural(ops: Sequence[Op], arithmetic: Set[Op], to_know: _Inputs) -> frozenset[Slot]:
     """Add to `to_know` what its values are computed from, and return all of them."""
     structural: set[Slot] = set()
     for op in reversed(ops):
@@ -115,5 +140,5 @@ def _spread_structural(ops: Sequence[Op], arithmetic: set[Op], to_know: _Inputs)
 
 
 def _structural_inputs(op: Op) -> Sequence[Slot | None]:
-    positions = structural_inputs(op.schema)
+    positions = op.schema and op.schema.structural_inputs
     return [op.inputs[index] for index in positions if index < len(op.inputs)] if positions else ()

@@ -10,14 +10,14 @@ import attrs
 
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet
-from graphkit.ir.changes import imports
+from graphkit.ir.doors.unchecked import set_registry
 from graphkit.ops import Registry
 from graphkit.passes.inline_functions import check_expansion
 from graphkit.providers.base import ARRAYS, Value
 from graphkit.runtime.feeds import FeedChecker, Feeds
-from graphkit.runtime.flatten import Flattener, Slots
-from graphkit.runtime.program import Program, Slot
 from graphkit.runtime.provider_order import ProviderOrder
+from graphkit.runtime.snapshots.flatten import Flattener, Slots
+from graphkit.runtime.snapshots.program import Program, Slot
 from graphkit.types import OptionalType, ValueType
 
 # Reading a model infers its types, so threads that make sessions of one model take turns.
@@ -44,12 +44,20 @@ class Snapshot:
 
     program: Program
     opsets: Mapping[str, int]
-    inputs: Mapping[str, Slot]
-    required: Sequence[str]
     outputs: Mapping[str, ValueType | None]
     values: Mapping[str, Slot]
     labels: Sequence[str]
     metadata: ModelMetadata
+    inputs: Mapping[str, Slot] = attrs.field(init=False)
+    required: Sequence[str] = attrs.field(init=False)
+
+    @inputs.default
+    def _name_inputs(self) -> Mapping[str, Slot]:
+        return {slot.name: slot for slot in self.program.inputs}
+
+    @required.default
+    def _list_required(self) -> Sequence[str]:
+        return [slot.name for slot in self.program.inputs if slot not in self.program.defaults]
 
     def input(self, name: str) -> Slot:
         """The input of that name."""
@@ -116,7 +124,7 @@ def take_snapshot(module: Module, providers: ProviderOrder, registry: Registry |
     with _reading:
         if registry is not None and registry is not module.registry:
             module = module.copy()
-            imports.set_registry(module.graph._tree, registry)
+            set_registry(module.graph, registry)
         module.check()
         check_expansion(module)
         graph = module.graph
@@ -126,11 +134,9 @@ def take_snapshot(module: Module, providers: ProviderOrder, registry: Registry |
         program = Flattener(providers).program(graph, slots)
         return Snapshot(
             program,
-            dict(graph._tree.opsets),
-            {slot.name: slot for slot in program.inputs},
-            [slot.name for slot in program.inputs if slot not in program.defaults],
-            {value.name: value.type for value in graph._outputs},
-            {value._name: slot for value, slot in slots.items() if slot and value._graph is graph},
+            {opset.domain: opset.version for opset in graph.opsets},
+            {value.name: value.type for value in graph.outputs},
+            {value.name: slot for value, slot in slots.items() if slot and value.graph is graph},
             [node.label for node in graph.nodes],
             _metadata(module),
         )
@@ -145,5 +151,5 @@ def _metadata(module: Module) -> ModelMetadata:
         description=module.doc,
         graph_description=module.graph.doc,
         version=module.model_version,
-        custom_metadata_map=dict(module._metadata),
+        custom_metadata_map=dict(module.metadata),
     )

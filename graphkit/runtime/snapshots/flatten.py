@@ -11,10 +11,10 @@ import attrs
 from graphkit.edit.function_bodies import function_body
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Node, Outlet
-from graphkit.ir.inference.node_facts import bind_references
+from graphkit.ir.doors.looking import bind_references, call_attributes
 from graphkit.ops import Fact, OpSchema, constant_fact, infer_node
-from graphkit.runtime.program import Op, Program, Slot, external_inputs
 from graphkit.runtime.provider_order import ProviderOrder
+from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs
 from graphkit.types import SparseTensor
 
 Slots = MutableMapping[Outlet, Slot | None]
@@ -35,7 +35,7 @@ class Flattener:
 
     providers: ProviderOrder
     _ops: list[Op] = attrs.Factory(list)
-    _settled: list[str] = attrs.Factory(list)
+    _labels_without_ops: list[str] = attrs.Factory(list)
 
     def program(
         self, graph: Graph, slots: Slots, call: _Call | None = None, has_owner: bool = False
@@ -47,11 +47,11 @@ class Flattener:
             slots[value] = slot = Slot(value.name, Fact(value.type))
             inputs.append(slot)
             if value.initializer is not None:
-                defaults[slot] = constant_fact(value.initializer)
+                defaults[slot] = value.initializer
         inner._add_graph(graph, slots, call)
         outputs = [_result(slots, value) for value in graph.outputs]
         captures = _captures(inputs, inner._ops, outputs) if has_owner else []
-        return Program(inputs, defaults, captures, inner._ops, outputs, inner._settled)
+        return Program(inputs, defaults, captures, inner._ops, outputs, inner._labels_without_ops)
 
     def _add_graph(self, graph: Graph, slots: Slots, call: _Call | None) -> None:
         for value in graph.initializers:
@@ -61,19 +61,19 @@ class Flattener:
             self._add_node(node, slots, call)
 
     def _add_node(self, node: Node, slots: Slots, call: _Call | None) -> None:
-        inputs = [None if value is None else slots[value] for value in node._inputs]
-        attributes = bind_references(node._attrs, call.attributes if call else {})
+        inputs = [None if value is None else slots[value] for value in node.inputs]
+        attributes = bind_references(node.attrs.stored, call.attributes if call else {})
         label = origin = node.label
         if call is not None:
             label, origin = f"{call.label}/{label}", call.origin
         schema = node.schema
-        is_constant = node.op_type == "Constant" and schema is not None and schema.is_standard
+        is_constant = node.is_op("Constant")
         function = node.function if schema is None else None
         if not (function or is_constant) and self.providers.should_expand(node, schema):
             function = function_body(node, attributes, [slot and slot.fact.type for slot in inputs])
         outputs: Sequence[Slot | None]
         if function is not None:
-            inner_call = _Call(label, origin, function._with_defaults(attributes))
+            inner_call = _Call(label, origin, call_attributes(function, attributes))
             inner = self._inline(function, inputs, inner_call)
             # A body leaves undefined the optional outputs that its node does not ask for.
             pairs = zip(node.outputs, function.outputs, strict=False)
@@ -89,8 +89,8 @@ class Flattener:
             )  # fmt: skip
             self._ops.append(op)
         elif call is None:
-            self._settled.append(origin)
-        for value, slot in zip(node._outputs, outputs, strict=False):
+            self._labels_without_ops.append(origin)
+        for value, slot in zip(node.outputs, outputs, strict=False):
             if value is not None:
                 slots[value] = slot
 
@@ -138,10 +138,10 @@ def _output_slots(
         # A fault here is reported when the node is planned, if it ever is.
         with contextlib.suppress(GraphError):
             given = [slot and slot.fact for slot in inputs]
-            facts = infer_node(node.schema, given, attributes, len(node._outputs))
-            pairs = zip(node._outputs, facts, strict=True)
+            facts = infer_node(node.schema, given, attributes, len(node.outputs))
+            pairs = zip(node.outputs, facts, strict=True)
             return [None if value is None else Slot(value.name, fact) for value, fact in pairs]
-    return [None if value is None else Slot(value.name, value.fact) for value in node._outputs]
+    return [None if value is None else Slot(value.name, value.fact) for value in node.outputs]
 
 
 def _densified(schema: OpSchema | None, inputs: list[Slot | None]) -> list[Slot | None]:

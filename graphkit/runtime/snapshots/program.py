@@ -7,7 +7,8 @@ from typing import Any, final
 
 import attrs
 
-from graphkit.ops import DATA_DEPENDENT_OPS, Body, Fact, OpSchema
+from graphkit.ops import Body, Fact, OpSchema, Trait
+from graphkit.types import SparseTensor, Tensor
 
 
 @final
@@ -37,19 +38,19 @@ class Op:
     """False if the session's providers never take this operator."""
 
     @property
-    def is_standard(self) -> bool:
-        """Whether this is ONNX's own operator of the standard domain."""
-        return self.schema is not None and self.schema.is_standard
-
-    @property
     def reads_only_shape(self) -> bool:
         """Whether the result follows from the input's shape alone."""
-        return self.op_type in ("Shape", "Size") and self.is_standard
+        return self.schema is not None and Trait.READS_ONLY_SHAPE in self.schema.traits
 
     @property
     def has_dynamic_shape(self) -> bool:
-        """Whether output shapes may be known only once the node has run."""
-        return not self.is_standard or self.op_type in DATA_DEPENDENT_OPS
+        """Whether output shapes are known only once the node has run."""
+        return self.schema is None or Trait.DATA_DEPENDENT_SHAPE in self.schema.traits
+
+    @property
+    def has_users_rule(self) -> bool:
+        """Whether output shapes come from a user's rule, which may be wrong or leave some open."""
+        return not (self.schema is None or self.schema.is_built_in or self.has_dynamic_shape)
 
 
 @attrs.frozen(eq=False)
@@ -57,13 +58,13 @@ class Program(Body):
     """A main graph or a subgraph."""
 
     inputs: Sequence[Slot]
-    defaults: Mapping[Slot, Fact]
+    defaults: Mapping[Slot, Tensor | SparseTensor]
     """The constant that stands in for an optional input that is not fed."""
     captures: Sequence[Slot]
     ops: Sequence[Op]
     outputs: Sequence[Slot]
-    settled: Sequence[str]
-    """The labels of nodes that leave nothing to run, such as Constant."""
+    labels_without_ops: Sequence[str]
+    """The nodes that leave nothing to run, such as Constant."""
 
 
 def needed_ops(ops: Sequence[Op], wanted: Iterable[Slot]) -> list[Op]:
