@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from graphkit.edit.calls import call_graph
 from graphkit.edit.patch import remove_unused
-from graphkit.formats.binary.name_references import mentioned_values
+from graphkit.formats.binary.name_references import values_named_by_extras
 from graphkit.ir import Module, Outlet
 from graphkit.ir.doors import editing, unchecked
 
@@ -30,7 +30,7 @@ def prepared(module: Module) -> Iterator[list[Outlet]]:
     for root in (module.graph, *module.functions):
         unchecked.resolve(root)
     graph, count = module.graph, len(module.graph.outputs)
-    mentioned = [value for value in mentioned_values(module) if value.graph is graph]
+    mentioned = [value for value in values_named_by_extras(module) if value.graph is graph]
     unchecked.splice_outputs(graph, count, count, mentioned)
     yield mentioned
     unchecked.splice_outputs(graph, count, count + len(mentioned), [])

@@ -112,6 +112,3 @@ def _rename(messages: Iterable[Any], field: str, names: Mapping[str, str]) -> No
     for message in messages:
         if names.get(name := getattr(message, field), name) != name:
             setattr(message, field, names[name])
-
-
-mentioned_values = values_named_by_extras

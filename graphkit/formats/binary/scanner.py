@@ -52,8 +52,9 @@ class _Scanner:
             raise LoadError(f"It {wire.TOO_DEEP}.")
         pieces, first_weight, enters_all = [], len(self.weights), self.enters_every_message
         while size > 0:
-            tag, head, length = self._head()
-            size -= len(head) + length
+            small, tag, head, length = self._next_head(min(size, _LARGE // 4), depth)
+            pieces.append(small)
+            size -= len(small) + len(head) + length
             if size < 0:
                 raise _overrun(-size, depth == 0 and tag >> 3 in descriptor.fields_by_number)
             matters = tag & 7 == wire.DELIMITED and (length >= _LARGE or enters_all)
@@ -71,15 +72,17 @@ class _Scanner:
                 raise LoadError(f"{wire.DAMAGED}: a tensor's contents are stored twice.")
         return b"".join(pieces)
 
-    def _head(self) -> tuple[int, bytes, int]:
-        """Read up to the next field's body. Gives its tag, the bytes read, and the body's size."""
-        ahead = self.file.read(_LONGEST_HEAD)
+    def _next_head(self, most: int, depth: int) -> tuple[bytes, int, bytes, int]:
+        """Read some small fields, then the head of another. Gives its tag and its body's size."""
+        ahead, start = self.file.read(most), 0
         try:
-            tag, body, end = wire.read_head(ahead, 0)
+            tag, body, end = wire.read_head(ahead, start)
+            while end + _LONGEST_HEAD < len(ahead) and not self.enters_every_message:
+                start, (tag, body, end) = end, wire.read_head(ahead, end)
         except IndexError:
-            raise _overrun(1, len(ahead) < _LONGEST_HEAD) from None
+            raise _overrun(1, depth == 0) from None
         self.file.seek(body - len(ahead), io.SEEK_CUR)
-        return tag, ahead[:body], end - body
+        return ahead[:start], tag, ahead[start:body], end - body
 
     def _set_aside(self, number: int, size: int) -> bytes:
         # Each weight gets memory of its own: aligned, freed with it, and safe from the file's fate.

@@ -86,12 +86,13 @@ def _graph_needs(graph: Graph) -> Iterator[int]:
             yield FREE_INITIALIZERS
         if (declared or doc) and isinstance(graph, Function):
             yield _FUNCTION_VALUE_INFO
-    for node in map(stored.node_record, graph.nodes):
-        if node.metadata or node.overload:
-            yield _METADATA if node.metadata else _OVERLOADS
-        if node.extras is not None and wire.NODE.device_configurations in node.extras.kept:
+    fields = stored.node_fields(graph, "attrs", "overload", "metadata", "extras")
+    for attributes, overload, metadata, extras in fields:
+        if metadata or overload:
+            yield _METADATA if metadata else _OVERLOADS
+        if extras is not None and wire.NODE.device_configurations in extras.kept:
             yield _DEVICE_CONFIGURATIONS
-        for attribute in node.attrs.values():
+        for attribute in attributes.values():
             held[id(attribute)] = attribute
     for each in held.values():
         yield from _attribute_needs(each)

@@ -6,6 +6,7 @@ they lie to the file with no copy, and fields that graphkit does not know are pa
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any, BinaryIO, Protocol, TypeAlias
@@ -32,8 +33,6 @@ NODE, ATTRIBUTE = _field_numbers(onnx.NodeProto), _field_numbers(onnx.AttributeP
 TENSOR, SPARSE = _field_numbers(onnx.TensorProto), _field_numbers(onnx.SparseTensorProto)
 VALUE_INFO, ENTRY = _field_numbers(onnx.ValueInfoProto), _field_numbers(onnx.StringStringEntryProto)
 
-_ONE_BYTE = [bytes([number]) for number in range(128)]
-
 
 class Bulk(Protocol):
     """Bytes that are counted while a model is encoded, and fetched only when it is written."""
@@ -52,10 +51,9 @@ Notes: TypeAlias = tuple[str, Mapping[str, str]]
 """A doc string and metadata."""
 
 
+@functools.lru_cache(maxsize=4096)
 def varint(number: int) -> bytes:
     """An integer in base 128; a negative one as its 64-bit complement."""
-    if 0 <= number < 128:
-        return _ONE_BYTE[number]
     number &= 2**64 - 1
     digits = bytearray()
     while number >= 128:
@@ -70,6 +68,7 @@ def integer(number: int, value: int) -> bytes:
     return varint(number << 3) + varint(value)
 
 
+@functools.lru_cache(maxsize=4096)
 def header(number: int, size: int) -> bytes:
     """What comes before the `size` bytes of a string or message field."""
     return varint(number << 3 | DELIMITED) + varint(size)
@@ -82,7 +81,7 @@ def delimited(number: int, body: bytes) -> bytes:
 
 def text(number: int, value: str) -> bytes:
     """A string field."""
-    return delimited(number, encode_text(value))
+    return delimited(number, value.encode("utf-8", "surrogateescape"))
 
 
 def repeated(number: int, messages: Iterable[bytes]) -> bytes:
@@ -129,9 +128,10 @@ def read_notes(message: Any) -> Notes:
 def nested(number: int, chunks: Chunks) -> Chunks:
     """A message field, in one piece unless it holds bulk."""
     try:
-        return [delimited(number, b"".join(chunks))]  # type: ignore[arg-type]
+        body = b"".join(chunks)  # type: ignore[arg-type]
     except TypeError:
         return [header(number, size_of(chunks)), *chunks]
+    return [header(number, len(body)) + body]
 
 
 def assemble(fields: Mapping[int, bytes], parts: Mapping[int, Iterable[Chunks]]) -> Chunks:
@@ -170,9 +170,11 @@ def write(chunks: Chunks, file: BinaryIO) -> None:
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
-    """The integer at a position of a well-formed message, and the position after it."""
+    """The integer at a position of a message, and the position after it."""
     value = shift = 0
     while (byte := data[position]) >= 128:
+        if shift > 56:
+            raise LoadError(f"{DAMAGED}: it is not valid protobuf.")
         value |= (byte & 127) << shift
         shift += 7
         position += 1

@@ -82,12 +82,15 @@ class _Names(dict[Outlet | None, bytes]):
         return self.changed.get(value) or value.name
 
     def __missing__(self, value: Outlet) -> bytes:
-        name = wire.encode_text(self.text(value))
+        name = (self.changed.get(value) or value.name).encode("utf-8", "surrogateescape")
         encoded = self[value] = wire.varint(len(name)) + name
         return encoded
 
     def listed(self, number: int, values: Iterable[Outlet | None]) -> bytes:
-        return wire.varint(number << 3 | wire.DELIMITED).join([b"", *map(self.__getitem__, values)])
+        tag, names = wire.varint(number << 3 | wire.DELIMITED), [b""]
+        for value in values:
+            names.append(self[value])
+        return tag.join(names)
 
 
 class Writer:
@@ -186,8 +189,9 @@ class Writer:
             op_type,
         ]
         for name, value in node.attrs.items():
-            if kept := extras.attributes.get(name):
-                chunks += wire.nested(NODE.attribute, self._attribute(name, value, kept))
+            if name in extras.attributes:
+                attribute = self._attribute(name, value, extras.attributes[name])
+                chunks += wire.nested(NODE.attribute, attribute)
             else:
                 chunks += self._usual_attribute(name, value)
         chunks.append(tail)

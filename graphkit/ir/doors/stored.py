@@ -69,6 +69,11 @@ def node_record(node: Node) -> NodeRecord:
     return tuple.__new__(NodeRecord, _node_fields(node))
 
 
+def node_fields(graph: Graph, *fields: str) -> Iterator[tuple[Any, ...]]:
+    """Two or more fields of each node's record, which is much quicker than making the records."""
+    return map(operator.attrgetter(*(f"_{field}" for field in fields)), graph._nodes)
+
+
 def value_record(value: Outlet) -> ValueRecord:
     """The record of a value."""
     return tuple.__new__(ValueRecord, _value_fields(value))
