@@ -59,7 +59,6 @@ class Patch:
         output = Outlet(unchecked.fresh_name(self.graph, op_type)) if into is None else into
         stored = as_attributes(None, attributes)
         node = editing.add_node(self.graph, self._place, op_type, inputs, output, stored)
-        editing.admit_inputs(node)
         self.added[node] = None
         return output
 
@@ -104,7 +103,7 @@ class Patch:
         copies = [cloner.node(member, graph, node) for member in body.nodes]
         self.added.update(dict.fromkeys(copies))
         for copy in with_nested(copies):
-            editing.admit_inputs(copy)
+            editing.admit(copy, copy.inputs)
         return [cloner.value(result) for result in body.outputs]
 
     # Rebuilding the node
@@ -122,7 +121,7 @@ class Patch:
         while inputs and inputs[-1] is None:
             inputs.pop()
         editing.set_inputs(self.node, inputs)
-        editing.admit_inputs(self.node)
+        editing.admit(self.node, inputs)
         remove_unused(filter(_is_constant, before))
 
     def set_input(self, index: int, operand: Operand) -> None:
@@ -133,6 +132,7 @@ class Patch:
             self.rewire(*(new if at == index else node.input(at) for at in range(count)))
         else:
             editing.set_input(node, index, new)
+            editing.admit(node, [new])
             remove_unused(filter(_is_constant, [old]))
 
     def set(self, **changes: Any) -> None:

@@ -15,7 +15,7 @@ from graphkit.ir.building.clone import Cloner
 from graphkit.ir.changes import check, edits, imports
 from graphkit.ir.changes.edits import fold, remove_value
 from graphkit.ir.core import mutations, naming
-from graphkit.ir.core.mutations import enter, set_attributes, set_inputs, set_operator
+from graphkit.ir.core.mutations import enter, set_attributes, set_input, set_inputs, set_operator
 from graphkit.ir.core.naming import check_visible, enclosing, free_name
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent.emit import place_options
@@ -26,13 +26,13 @@ from graphkit.ir.inference.node_facts import Evaluation
 from graphkit.ir.module import Module
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
-from graphkit.ops import ONNX_DOMAIN, Fact, OpSchema, Registry
+from graphkit.ops import ONNX_DOMAIN, UNKNOWN, Fact, OpSchema, Registry
 from graphkit.ops.rules import BodyInference
 from graphkit.types import ValueType
 
 __all__ = [
     "check_visible", "enclosing", "enter", "fold", "free_name", "place_options", "remove_value",
-    "set_attributes", "set_inputs", "set_operator",
+    "set_attributes", "set_input", "set_inputs", "set_operator",
 ]  # fmt: skip
 
 AnyModule = TypeVar("AnyModule", bound=Module)
@@ -95,13 +95,15 @@ def last_inferred_type(value: Outlet) -> ValueType | None:
     return value._inferred.type
 
 
-def last_known_type(value: Outlet) -> ValueType | None:
-    """What `type` last was."""
-    return value._fact.type
+def last_known(value: Outlet) -> Fact:
+    """What `fact` last was."""
+    return value._fact
 
 
 def infer(node: Node, inputs: Sequence[Fact | None], body: BodyInference) -> Sequence[Fact]:
     """The facts that a node would give for those inputs. Raises GraphError if it would fail."""
+    if not (inputs or node._stale or node._subgraphs or node in node.graph._tree.failed):
+        return [UNKNOWN if value is None else value._inferred for value in node._outputs]
     return Evaluation(node).node(node, inputs, node._attrs, body)
 
 
@@ -133,6 +135,7 @@ def add_node(
     """Insert a standard node. If its output has readers already, they must all come later."""
     node = Node._wired(op_type, ONNX_DOMAIN, "", inputs, [output], attributes)
     _insert_in_order(graph, node, before)
+    admit(node, inputs)
     return node
 
 
@@ -142,7 +145,6 @@ def set_outputs(node: Node, outputs: Sequence[Outlet | None]) -> None:
     mutations.detach_node(node)
     graph._tree.set(node, "_outputs", list(outputs))
     _insert_in_order(graph, node, following)
-    mutations.mark_stale(node)
 
 
 def _insert_in_order(graph: Graph, node: Node, before: Node | None) -> None:
@@ -152,15 +154,9 @@ def _insert_in_order(graph: Graph, node: Node, before: Node | None) -> None:
         graph._tree.set(graph.nodes, "is_sorted", True)
 
 
-def set_input(node: Node, index: int, value: Outlet) -> None:
-    """Rewire one input, in a time that does not grow with the number of them."""
-    mutations.set_input(node, index, value)
-    edits._admit(node.graph, node, value)
-
-
-def admit_inputs(node: Node) -> None:
-    """Keep names and order valid now that a node has new inputs."""
-    for value in node._inputs:
+def admit(node: Node, inputs: Iterable[Outlet | None]) -> None:
+    """Keep names and order valid now that a node has some new inputs."""
+    for value in inputs:
         edits._admit(node.graph, node, value)
 
 
@@ -171,9 +167,7 @@ def redirect(old: Outlet, new: Outlet) -> None:
 
 def replace_output(graph: Graph, old: Outlet, new: Outlet) -> None:
     """Have a graph return a node's result in place of another value."""
-    while graph in old._output_of:
-        index = graph._outputs.index(old)
-        mutations.splice_outputs(graph, index, index + 1, [new])
+    mutations.replace_output(graph, old, new)
     graph._tree.set(new, "_extras", old._extras)
     # Inferring the node again notes the types with which the output's declaration holds.
     if new._producer is not None:
@@ -234,20 +228,14 @@ def building_at(graph: Graph, before: Node | None, added: dict[Node, None]) -> I
     if tree is not main._tree:
         stand_in = main._new_subgraph(graph.name)
         stand_in._op = graph._op
-    count, outer = len(tree.labels), (tree.building, main._tree.building)
-    tree.building, main._tree.building = graph, stand_in
+    count, outer = len(tree.labels), (tree.building, main._tree.building, tree.building_before)
+    tree.building, main._tree.building, tree.building_before = graph, stand_in, before
     try:
         yield
     finally:
-        tree.building, main._tree.building = outer
-    newest = list(
-        itertools.islice(reversed(tree.labels.values()), max(len(tree.labels) - count, 0))
-    )
-    for node in reversed(newest):
-        if node._graph is graph:
-            added[node] = None
-            mutations.move_node(node, before)
-            admit_inputs(node)
+        tree.building, main._tree.building, tree.building_before = outer
+    newest = itertools.islice(reversed(tree.labels.values()), max(len(tree.labels) - count, 0))
+    added.update((node, None) for node in reversed(list(newest)) if node._graph is graph)
 
 
 def assume_opset(graph: Graph, version: int) -> None:

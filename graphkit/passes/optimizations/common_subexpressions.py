@@ -27,8 +27,8 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
     key = (
         node.op_type,
         frozenset(operands) if commutes else tuple(operands),
-        frozenset([(name, _attribute_key(value)) for name, value in attributes.items()]),
-        tuple([value is None for value in node.outputs]),
+        *[(name, _attribute_key(attributes[name])) for name in sorted(attributes)],
+        *[value is None for value in node.outputs],
     )
     earlier = rewriter.earlier(key, node)
     if earlier is None:

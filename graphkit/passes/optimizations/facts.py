@@ -13,7 +13,7 @@ from typing import Any
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Node, Outlet
 from graphkit.ir.doors import editing
-from graphkit.ops import UNKNOWN, Fact, Trait, constant_fact, has_trait
+from graphkit.ops import UNKNOWN, Fact, Trait, has_trait
 from graphkit.types import Dim, Shape, Tensor, TensorType, ValueType, with_shape
 
 # Exporters use these for any unknown size, so two of them need not be equal.
@@ -21,26 +21,19 @@ _PLACEHOLDERS = frozenset(("-1", "*", "none", "null", "unk", "unknown", "dynamic
 _MAX_BROADCAST_SOURCES = 8
 
 
-class Facts:
+class Facts(dict[Outlet, Fact]):
     """The facts of the values of one graph and its subgraphs, filled in from first node to last."""
 
     def __init__(self, variables: Container[Outlet]) -> None:
         self._variables = variables
         """Initializers that do not count as constants."""
-        self._known: dict[Outlet, Fact] = {}
         self._symbols: dict[Hashable, str] = {}
         self._sources: dict[str, frozenset[str]] = {}
         """For each symbol, those that broadcast to it; itself if it is not such a result."""
 
-    def __getitem__(self, value: Outlet) -> Fact:
-        fact = self._known.get(value)
-        if fact is None:
-            fact = self._known[value] = self._source_fact(value)
+    def __missing__(self, value: Outlet) -> Fact:
+        fact = self[value] = self._source_fact(value)
         return fact
-
-    def forget(self, value: Outlet) -> None:
-        """Work a value's fact out again, now that it has become an initializer."""
-        self._known.pop(value, None)
 
     def infer(self, node: Node) -> bool:
         """Work out the facts of a node's outputs. False if the node is wrong."""
@@ -51,14 +44,14 @@ class Facts:
             return False
         for value, fact in zip(node.outputs, results, strict=True):
             if value is not None:
-                self._known[value] = self._proved(node, inputs, value, fact)
+                self[value] = self._proved(node, inputs, value, fact)
         return True
 
     def _source_fact(self, value: Outlet) -> Fact:
         is_fixed = not value.is_input and value not in self._variables
         if is_fixed and isinstance(value.initializer, Tensor):
-            return constant_fact(value.initializer)
-        graph, type_ = value.graph, editing.last_known_type(value)
+            return editing.last_known(value)
+        graph, type_ = value.graph, editing.last_known(value).type
         is_fed = value.is_input and graph.parent is None and not isinstance(graph, Function)
         if not is_fed or not isinstance(type_, TensorType) or type_.shape is None:
             return _shapeless(type_)
@@ -78,8 +71,8 @@ class Facts:
         # A loop's shapes may change with each iteration, and there may be none.
         if not isinstance(type_, TensorType) or (node.subgraphs and node.op_type != "If"):
             return _shapeless(type_ or editing.stated_type(value))
-        if "sparse_value" in node.attrs:
-            return Fact(type_)
+        if fact.tensor is not None:
+            return Fact(type_) if "sparse_value" in node.attrs else fact
         shape = type_.shape
         if shape is None:
             return fact

@@ -258,7 +258,7 @@ class Rewriter:
                 return False
         Patch(node).fold(tensors)
         for value in used:
-            self.facts.forget(value)
+            self.facts.pop(value, None)
             if editing.stated_type(value) is not None and not value.is_output:
                 unchecked.set_declared(value, None)
         return True

@@ -37,10 +37,10 @@ def _measure_earlier(rewriter: Rewriter, node: Node) -> bool:
 @rewrites()
 def _known_contents(rewriter: Rewriter, node: Node) -> bool:
     """Numbers become a constant, and symbols are read from the first value that held them."""
-    result = node.outputs[0] if len(node.outputs) == 1 else None
-    if result is None:
+    outputs = node.outputs
+    if len(outputs) != 1 or outputs[0] is None:
         return False
-    fact = rewriter.facts[result]
+    fact = rewriter.facts[outputs[0]]
     if fact.computed is None or None in fact.computed:
         return False
     if (array := fact.array) is not None:
