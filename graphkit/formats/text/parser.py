@@ -5,16 +5,14 @@ Only `parse_model` reads to the end of its input, so each fragment is parsed ins
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Iterator, Sequence
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from graphkit.errors import LoadError
 from graphkit.formats.binary import wire
-from graphkit.formats.text.workarounds import Rewrite, Token, error_at, tokens
+from graphkit.formats.text.workarounds import Rewrite, error_at, tokens
 
 _POSITION = re.compile(r"\(line: (\d+) column: (\d+)\)\]\nError context: [^\n]*\n(.*)", re.DOTALL)
 _PLAINER_WORDS = {
@@ -22,8 +20,15 @@ _PLAINER_WORDS = {
     r".*TensorProto.*shape.*": "a tensor needs a concrete shape, with a number for each dimension.",
 }
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
-_EMPTY_GRAPH = "g () => () {} "
-_MAX_TRIED_ENDS = 8
+_FRAGMENTS = {
+    "graph": ("", "", "}"),
+    "function": ("g () => () {} ", "", "}"),
+    "nodes": ("g () => () ", "", "}"),
+    "list": ("g () => () {", "\n}", ""),
+    "node": ("g () => () {", "\n}", ")"),
+    "value": ("g () => () { = Op <", "\n> () }", ","),
+}
+"""What goes before and after each kind of fragment to make it a model, and its last sign."""
 
 
 def model(text: str) -> onnx.ModelProto:
@@ -39,51 +44,17 @@ def model(text: str) -> onnx.ModelProto:
     return message
 
 
-def graph(text: str) -> onnx.GraphProto:
-    """One graph."""
-    text = _checked(text)
-    first = next(tokens(text))
-    if first.text == "<":
-        raise error_at(text, first.start, "a graph has no header. To read a model, use gk.parse.")
-    message = _parse_part(text, "graph")
-    _refuse_more(text, len(message.functions), "}", "graph")
-    return message.graph
-
-
-def function(text: str) -> onnx.FunctionProto:
-    """One function."""
-    text = _checked(text)
-    functions = _parse_part(text, "function", _EMPTY_GRAPH).functions
-    _refuse_more(text, len(functions) - 1, "}", "function")
-    return functions[0]
-
-
-def nodes(text: str) -> Sequence[onnx.NodeProto]:
-    """Any number of nodes, with or without braces around them."""
-    text = _checked(text, may_be_empty=True)
+def fragment(text: str, what: str, prefix: str = "") -> onnx.ModelProto:
+    """A model around one of the `_FRAGMENTS`, of which `prefix` is the start."""
+    text = _checked(text, may_be_empty=what == "nodes")
     first = next(tokens(text), None)
-    is_braced = first is not None and first.text.startswith("{")
-    message = _parse(text, "g () => () ") if is_braced else _parse(text, "g () => () {", "\n}")
-    _refuse_more(text, len(message.functions), "}", "nodes")
-    return message.graph.node
-
-
-def node(text: str) -> onnx.NodeProto:
-    """One node."""
-    text = _checked(text)
-    message = _parse_part(text, "node", "g () => () {", "\n}")
-    _refuse_more(text, len(message.functions) + len(message.graph.node) - 1, ")", "node")
-    return message.graph.node[0]
-
-
-def attribute(text: str, prefix: str = "") -> onnx.AttributeProto:
-    """One attribute, or with a prefix such as "name = " its value alone."""
-    text = _checked(text)
-    message = _parse_part(text, "value", "g () => () { = Op <" + prefix, "\n> () }")
-    first, *others = message.graph.node
-    extra = len(message.functions) + len(others) + len(first.attribute) - 1
-    _refuse_more(text, extra, ",", "value")
-    return first.attribute[0]
+    if what == "graph" and first and first.text == "<":
+        raise error_at(text, first.start, "a graph has no header. To read a model, use gk.parse.")
+    if what == "nodes" and not (first and first.text.startswith("{")):
+        what = "list"
+    before, after, last_sign = _FRAGMENTS[what]
+    _refuse_more(text, last_sign, what)
+    return _parse(text, before + prefix, after, what)
 
 
 def _checked(text: str, may_be_empty: bool = False) -> str:
@@ -97,48 +68,35 @@ def _checked(text: str, may_be_empty: bool = False) -> str:
     return text
 
 
-def _parse(text: str, prefix: str = "", suffix: str = "") -> onnx.ModelProto:
+def _parse(text: str, prefix: str = "", suffix: str = "", what: str = "") -> onnx.ModelProto:
     rewrite = Rewrite(text, prefix, suffix)
     try:
         message = onnx.parser.parse_model(rewrite.text)
     except onnx.parser.ParseError as error:
-        raise _syntax_error(rewrite, wire.decode_text(error.args[0])) from None
+        offset, problem = _syntax_error(rewrite, wire.decode_text(error.args[0]))
+        # A tensor's type alone is a whole value, but its contents are not more text.
+        may_be_over = what == "value" and text[offset : offset + 1] not in "{="
+        if may_be_over and _is_whole(text[:offset], prefix, suffix):
+            problem = "there is more text after the value."
+        raise error_at(text, offset, problem) from None
     except DecodeError:
         raise LoadError(f"The text {wire.TOO_DEEP}.") from None
     rewrite.undo(message)
     return message
 
 
-def _parse_part(text: str, what: str, prefix: str = "", suffix: str = "") -> onnx.ModelProto:
-    """Like `_parse`, but words after a whole fragment are reported as that, not as bad syntax."""
+def _is_whole(text: str, prefix: str, suffix: str) -> bool:
     try:
-        return _parse(text, prefix, suffix)
+        return bool(_parse(text, prefix, suffix))
     except LoadError:
-        for start in itertools.islice(_possible_ends(text), _MAX_TRIED_ENDS):
-            try:
-                _parse(text[:start], prefix, suffix)
-            except LoadError:
-                continue
-            raise error_at(text, start, f"there is more text after the {what}.") from None
-        raise
+        return False
 
 
-def _possible_ends(text: str) -> Iterator[int]:
-    """Where a word outside all brackets follows what could be the end of a fragment."""
-    depth, previous = 0, "="
-    for token, following in itertools.pairwise([*tokens(text), Token(";", len(text), len(text))]):
-        is_new_word = depth == 0 and previous not in "=:@," and token.text[0] not in "([{<=:"
-        # What comes before "{" or "=" may be the name of a tensor.
-        if is_new_word and following.text[0] not in "{=":
-            yield token.start
-        depth += (token.text in "([{<") - (token.text in ")]}>")
-        previous = token.text
-
-
-def _syntax_error(rewrite: Rewrite, report: str) -> LoadError:
+def _syntax_error(rewrite: Rewrite, report: str) -> tuple[int, str]:
+    """The place in the source, and the problem."""
     found = _POSITION.search(report)
     if found is None:
-        return LoadError(f"Syntax error: {report[:400]}")
+        raise LoadError(f"Syntax error: {report[:400]}") from None
     *before, line = rewrite.text.split("\n")[: int(found[1])]
     # The parser counts columns in bytes.
     column = len(line.encode()[: int(found[2]) - 1].decode(errors="ignore"))
@@ -146,12 +104,12 @@ def _syntax_error(rewrite: Rewrite, report: str) -> LoadError:
     problem = found[3][:300]
     for wording, plainer in _PLAINER_WORDS.items():
         problem = re.sub(wording, plainer, problem)
-    return rewrite.error_at(offset, problem)
+    return rewrite.source_offset(offset), problem
 
 
 def _refuse_function(text: str) -> None:
     try:
-        function(text)
+        fragment(text, "function")
     except LoadError:
         return
     raise LoadError(
@@ -160,14 +118,13 @@ def _refuse_function(text: str) -> None:
     ) from None
 
 
-def _refuse_more(text: str, extra: int, last_sign: str, what: str) -> None:
-    """Raise if there are `extra` items, pointing after the first outermost `last_sign`."""
-    if not extra:
-        return
+def _refuse_more(text: str, last_sign: str, what: str) -> None:
+    """Raise if anything follows the first outermost `last_sign`, other than a node's attributes."""
     depth, is_over = 0, False
     for token in tokens(text):
-        if is_over and depth <= 0 and token.text != "<":
+        if is_over and depth == 0 and (what, token.text) != ("node", "<"):
             raise error_at(text, token.start, f"there is more text after the {what}.")
         depth += (token.text in "([{<") - (token.text in ")]}>")
-        is_over |= depth <= 0 and token.text[-1] == last_sign
-    raise error_at(text, len(text), f"there is more text after the {what}.")
+        if depth < 0:
+            raise error_at(text, token.start, f"this {token.text!r} closes no bracket.")
+        is_over |= depth == 0 and token.text[-1] == last_sign

@@ -72,12 +72,12 @@ class Rewrite:
             done = end
         self.text = "".join([*pieces, self._whole[done:]])
 
-    def error_at(self, offset: int, problem: str) -> LoadError:
-        """An error for a place in `text`, shown in the source."""
+    def source_offset(self, offset: int) -> int:
+        """Where a place in `text` is in the source."""
         for start, end, replacement in sorted(self._edits):
             if start < offset:
                 offset = max(start, offset - len(replacement) + end - start)
-        return error_at(self._source, offset - len(self._prefix), problem)
+        return max(offset - len(self._prefix), 0)
 
     def _find_edits(self, found: list[Token]) -> None:
         open_: list[str] = []
