@@ -10,7 +10,7 @@ import graphkit as gk
 def layer_norm(x: gk.Outlet, scale: gk.Outlet, bias: gk.Outlet, *, epsilon: float) -> gk.Outlet:
     """Positional arguments match any value; a keyword-only one captures a constant's number."""
     centred = x - x.reduce_mean([-1])
-    variance = (centred**2).reduce_mean([-1])
+    variance = gk.either(centred**2, centred * centred).reduce_mean([-1])
     return centred / (variance + epsilon).sqrt() * scale + bias
 
 

@@ -18,7 +18,7 @@ from graphkit.formats import (
     parse_tensor,
 )
 from graphkit.ir import Function, Graph, Node, Outlet
-from graphkit.ir.matching import Match
+from graphkit.ir.matching import Match, either
 from graphkit.model import Model, compose, load, parse
 from graphkit.ops import ONNX_DOMAIN, Opset, Registry
 from graphkit.pickling import restore_pickled  # noqa: F401  (every pickle names it here)
@@ -98,6 +98,7 @@ __all__ = [
     "compose",
     "devices",
     "diff",
+    "either",
     "generate_feeds",
     "load",
     "parse",

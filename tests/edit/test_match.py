@@ -265,3 +265,96 @@ def test_a_pattern_that_returns_its_argument_gets_no_hint_about_attributes():
     with pytest.raises(gk.GraphError, match="returns the results") as caught:
         gk.Graph().match(lambda x: x)
     assert "capture" not in str(caught.value)
+
+
+def square(x):
+    return gk.either(x * x, x**2)
+
+
+def optional_relu(x):
+    return gk.either(x.relu(), x)
+
+
+TWO = "two = Constant<value_float = 2.0>()"
+
+
+@pytest.mark.parametrize(
+    ("body", "pattern", "sizes"),
+    [
+        ("y = Mul(x, x)", square, [1]),
+        (f"{TWO} y = Pow(x, two)", square, [1]),
+        ("y = Mul(x, w)", square, []),
+        (f"{TWO} s = Pow(x, two) y = Exp(s)", lambda x: square(x).exp(), [2]),
+        ("r = Relu(x) y = Exp(r)", lambda x: optional_relu(x).exp(), [2]),
+        ("r = Neg(x) y = Exp(r)", lambda x: optional_relu(x).exp(), [1]),
+        ("r = Relu(x) e = Exp(r) y = Sub(e, r)", lambda x: optional_relu(x).exp() - x, [2]),
+        ("r = Relu(x) y = Sub(r, x)", lambda x: (r := optional_relu(x)) - r, []),
+        ("r = Relu(x) y = Sub(r, x)", lambda x: optional_relu(x) - optional_relu(x), [2]),
+        ("y = Abs(x)", lambda x: gk.either(-x, gk.either(x.exp(), x.abs())), [1]),
+        ("y = Neg(x) z = Mul(x, x)", lambda x: (-x, square(x)), [2]),
+        ("y = Neg(x) s = Mul(x, x) z = Exp(s)", lambda x: (-x, square(x).exp()), [3]),
+        ("y = Neg(x) z = Sub(x, w)", lambda a, b: (-a, a - gk.either(a.exp(), b)), [2]),
+        ("y = Neg(x) z = Mul(w, w)", lambda x: (-x, square(x)), []),
+    ],
+)
+def test_alternatives(body, pattern, sizes):
+    assert [len(found.nodes) for found in graph_of(body).match(pattern)] == sizes
+
+
+def test_an_argument_of_another_alternative_is_none_and_where_may_choose():
+    def pattern(x, bias, *, alpha):
+        return gk.either(x + bias, x.elu(alpha), x).exp()
+
+    g = graph_of("a = Add(x, w) y = Exp(a)")
+    assert dict(g.match(pattern)[0].arguments) == {"x": g["x"], "bias": g["w"], "alpha": None}
+    assert g.match(pattern, lambda bias: bias is None)[0]["x"] is g["a"]
+
+
+def test_alternatives_are_not_multiplied_out():
+    def pattern(x):
+        for _ in range(40):
+            x = gk.either(x.sin(), x.cos())
+        return x
+
+    g = gk.Graph()
+    y = g.input("x", "float[2]")
+    for index in range(40):
+        y = y.sin() if index % 3 else y.cos()
+    assert [found.outputs for found in g.match(pattern)] == [[y]]
+
+
+def test_alternatives_keep_the_type_that_they_share():
+    g = gk.Graph()
+    y = g.input("x", "float[2,3,4]").relu().mT
+    assert [found.outputs for found in g.match(lambda x: optional_relu(x).mT)] == [[y]]
+
+
+def test_a_rewrite_replaces_each_alternative():
+    model = parse(f"{TWO} a = Mul(x, x) b = Pow(w, two) c = Add(a, b) y = Sqrt(c)")
+    assert model.rewrite(square, lambda x: x.abs()) == 2
+    assert [node.op_type for node in model.graph.nodes] == ["Abs", "Abs", "Add", "Sqrt"]
+
+
+@pytest.mark.parametrize(
+    ("body", "pattern", "reason"),
+    [
+        ("y = Add(x, x)", square, "is Add, where the pattern has Mul or Pow."),
+        ("s = Add(x, x) y = Exp(s)", lambda x: square(x).exp(), "the pattern has Mul or Pow."),
+        ("s = Pow(x, w) y = Exp(s)", lambda x: square(x).exp(), "where the pattern has 2."),
+        ("s = Mul(x, w) y = Exp(s)", lambda x: square(x).exp(), "the pattern's x is already 'x'"),
+    ],
+)
+def test_a_miss_of_every_alternative_is_explained(body, pattern, reason):
+    g = graph_of(body)
+    assert reason in g.explain_miss(pattern, g["y"].producer)
+
+
+def test_misused_alternatives_are_refused():
+    g = graph_of("y = Relu(x)")
+    for pattern in (lambda x: gk.either(), lambda x: gk.either(x.relu(), 2)):
+        with pytest.raises(gk.GraphError, match="one or more of a pattern's values"):
+            g.match(pattern)
+    with pytest.raises(gk.GraphError, match="returns the results"):
+        g.match(optional_relu)
+    with pytest.raises(gk.GraphError, match="cannot build nodes"):
+        gk.either(g["x"], g["y"])

@@ -2,6 +2,19 @@
 
 from graphkit.ir.matching.callbacks import Callback
 from graphkit.ir.matching.match import Match
-from graphkit.ir.matching.pattern import Pattern, explain_miss, match
+from graphkit.ir.matching.operands import Facts, inferred
+from graphkit.ir.matching.pattern import Formula, Pattern, explain_miss, match
+from graphkit.ir.matching.tracing import either, product
 
-__all__ = ["Callback", "Match", "Pattern", "explain_miss", "match"]
+__all__ = [
+    "Callback",
+    "Facts",
+    "Formula",
+    "Match",
+    "Pattern",
+    "either",
+    "explain_miss",
+    "inferred",
+    "match",
+    "product",
+]

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphkit.errors import GraphError, suggest
-from graphkit.ir.core.tree import Atomic, Tree
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
 
 RESERVED_NAMES = ("op", "match")
 """Arguments of these names are given the builder and the `Match`."""
@@ -78,38 +73,6 @@ def parameters_of(function: Callable[..., Any], role: str) -> list[Parameter]:
         raise GraphError(
             f"The {role} is a function such as `lambda x: x.relu()`, not {function!r}."
         ) from None
-
-
-@contextlib.contextmanager
-def building_in(target: Graph, main: Graph) -> Iterator[None]:
-    """Send new nodes to `target`, even from code that closes over the main graph's `op`."""
-    stand_in = target
-    if target._tree is not main._tree:
-        stand_in = main._new_subgraph(target.name)
-        stand_in._op = target._op
-    before = target._tree.building, main._tree.building
-    target._tree.building, main._tree.building = target, stand_in
-    try:
-        yield
-    finally:
-        target._tree.building, main._tree.building = before
-
-
-class UndoError(Exception):
-    """Leaves an `Atomic` block in order to undo it."""
-
-
-@contextlib.contextmanager
-def undone(*trees: Tree) -> Iterator[None]:
-    """A block whose changes are undone however it ends."""
-    with contextlib.suppress(UndoError), Atomic(*trees):
-        yield
-        raise UndoError
-
-
-def main_graph_of(graph: Graph) -> Graph:
-    """The main graph of the model that holds a graph, subgraph or function."""
-    return (graph._tree.host or graph._tree).root
 
 
 def _is_required(parameter: Parameter) -> bool:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from graphkit.errors import GraphError, suggest
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
-    from graphkit.ir.outlet import Outlet
+from graphkit.ir.core.forward import Graph
+from graphkit.ir.node import Node
+from graphkit.ir.outlet import Outlet
 
 
 @attrs.frozen(eq=False, repr=False)

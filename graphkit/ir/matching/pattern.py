@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any
-
-import attrs
+from typing import Any
 
 from graphkit.errors import GraphError
 from graphkit.ir.changes import check
-from graphkit.ir.matching.callbacks import Callback, main_graph_of, parameters_of
-from graphkit.ir.matching.forms import trace_forms
+from graphkit.ir.core.forward import Graph
+from graphkit.ir.matching.callbacks import Callback, parameters_of
 from graphkit.ir.matching.match import Match
-from graphkit.ir.matching.search import Search
-from graphkit.ir.matching.terms import Argument, Capture, Form
+from graphkit.ir.matching.operands import Facts, stated
+from graphkit.ir.matching.search import Search, resembles
+from graphkit.ir.matching.spellings import Speller
+from graphkit.ir.matching.terms import Argument, Capture, Either, Spelling
+from graphkit.ir.matching.tracing import trace
+from graphkit.ir.node import Node
 from graphkit.ops import DEFAULT_OPSET
-
-if TYPE_CHECKING:
-    from graphkit.ir.graph import Graph
-    from graphkit.ir.node import Node
 
 
 class Pattern:
@@ -36,42 +34,58 @@ class Pattern:
         self.names = [formal.name for formal in self._formals]
         self._build = Callback(build, "pattern", self.names)
         self._where = None if where is None else Callback(where, "`where`", self.names)
-        self._forms: dict[int, list[Form]] = {}
+        self._traced: dict[int, list[Spelling]] = {}
 
     def root_operators(self, graph: Graph) -> list[str]:
         """The operators at which a match in a graph can be rooted."""
-        return list(dict.fromkeys(form[0].step.op_type for form in self._forms_for(graph)))
+        return list(Either(first for first, *_ in self._spellings(graph)).operators)
 
-    def matches_at(self, node: Node) -> Iterator[Match]:
+    def matches_at(self, node: Node, facts: Facts = stated) -> Iterator[Match]:
         """Each way in which a node computes the pattern's first output and the condition holds."""
-        for form in self._forms_for(node.graph):
-            if form[0].step.op_type == node.op_type:
-                yield from filter(None, map(self._accept, Search(form, node)))
+        for spelling in self._spellings(node.graph):
+            if resembles(spelling[0], node):
+                yield from filter(self._accepts, Search(spelling, node, self.names, facts))
 
     def explain_miss(self, node: Node) -> str | None:
         """Why the pattern is not rooted at a node; None if it is."""
-        searches = [Search(form, node) for form in self._forms_for(node.graph)]
+        if node.op_type not in (roots := self.root_operators(node.graph)):
+            wanted = " or ".join(roots)
+            return f"Node {node.label!r} is {node.op_type}, where the pattern has {wanted}."
+        searches = [
+            Search(spelling, node, self.names, stated, explains=True)
+            for spelling in self._spellings(node.graph)
+        ]
         found = [each for search in searches for each in search]
-        if any(map(self._accept, found)):
+        if any(map(self._accepts, found)):
             return None
         if found:
             return f"The nodes match, but `where` refuses {dict(found[0].arguments)}."
         return max(searches, key=lambda search: search.progress).reason
 
-    def _accept(self, found: Match) -> Match | None:
-        found = attrs.evolve(found, arguments={name: found[name] for name in self.names})
+    def _accepts(self, found: Match) -> bool:
         if self._where is None:
-            return found
-        values = {**found.arguments, "match": found, "op": found.graph.op}
-        return found if self._where(values) else None
+            return True
+        return bool(self._where({**found.arguments, "match": found, "op": found.graph.op}))
 
-    def _forms_for(self, graph: Graph) -> list[Form]:
+    def _spellings(self, graph: Graph) -> list[Spelling]:
         opset = graph.opset or DEFAULT_OPSET
-        if opset not in self._forms:
-            self._forms[opset] = trace_forms(
-                self._build, self._formals, main_graph_of(graph), opset
-            )
-        return self._forms[opset]
+        if opset not in self._traced:
+            speller = Speller(self._build, self._formals, _main_graph(graph))
+            self._traced[opset] = speller.spellings(opset)
+        return self._traced[opset]
+
+
+class Formula(Pattern):
+    """A pattern of standard operators that the builder spells alike for every opset and type.
+
+    It is traced once, apart from any model, so one object serves all graphs and threads.
+    """
+
+    def _spellings(self, graph: Graph) -> list[Spelling]:
+        if not self._traced:
+            apart = type(_main_graph(graph)._new_subgraph(""))("formula")
+            self._traced[DEFAULT_OPSET] = [trace(self._build, self._formals, apart, DEFAULT_OPSET)]
+        return self._traced[DEFAULT_OPSET]
 
 
 def match(
@@ -100,6 +114,10 @@ def explain_miss(
         raise GraphError(f"Expected a node or the label of one, not {node!r}.")
     check.resolve(root.graph._tree.root)
     return Pattern(pattern, where).explain_miss(root)
+
+
+def _main_graph(graph: Graph) -> Graph:
+    return (graph._tree.host or graph._tree).root
 
 
 def _formal(parameter: Parameter) -> Argument | Capture | None:

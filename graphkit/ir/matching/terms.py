@@ -1,69 +1,92 @@
-"""A traced pattern: steps whose inputs and attributes are terms."""
+"""A traced pattern: steps, whose inputs and attributes are terms that say what they match."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
 
 import attrs
 
+from graphkit.ir.outlet import Outlet
 from graphkit.ops import OpSchema
 from graphkit.types import TensorType
 
-if TYPE_CHECKING:
-    from graphkit.ir.outlet import Outlet
-
-Slot: TypeAlias = int | str
+Key: TypeAlias = int | str
 """An input's position, or the name of an attribute or of an input that once was one."""
 
 
+class _Term:
+    operators: tuple[str, ...] = ()
+    """The operators whose results it matches; none if it is not limited to results."""
+    parts: tuple[Term, ...] = ()
+    """The terms that it is directly made of."""
+
+
 @attrs.frozen
-class Argument:
+class Argument(_Term):
     """Matches any value; if `optional`, an omitted input too."""
 
     name: str
     optional: bool = False
-    guise: TensorType | None = None
-    """The type that it was traced with. A value must have its rank, if any, and a like dtype."""
+    traced_type: TensorType | None = None
+    """A value must have its rank, if it has one, and a like dtype."""
 
 
 @attrs.frozen
-class Capture:
+class Capture(_Term):
     """Matches any attribute or constant, and gives it as a Python value."""
 
     name: str
 
 
 @attrs.frozen(eq=False)
-class Literal:
+class Literal(_Term):
     """Matches an attribute or constant that holds this."""
 
     value: Any
 
 
 @attrs.frozen
-class Exactly:
+class Exactly(_Term):
     """Matches one value of the model, which the pattern closed over."""
 
     value: Outlet
 
 
 @attrs.frozen
-class DtypeOf:
+class DtypeOf(_Term):
     """Matches the code of the dtype of whatever another term matched."""
 
     source: Term
 
 
-@attrs.frozen
-class Result:
+class Result(_Term):
     """Matches an output of a node that matches a step."""
 
-    step: Step
-    index: int
+    def __init__(self, step: Step, index: int) -> None:
+        self.step, self.index = step, index
+        self.operators, self.parts = (step.op_type,), tuple(step.operands.values())
 
 
-Term: TypeAlias = Argument | Capture | Literal | Exactly | DtypeOf | Result
+class Either(_Term):
+    """Matches what one of its parts does: the same one wherever the pattern uses it."""
+
+    def __init__(self, options: Iterable[Term]) -> None:
+        self.parts = tuple(options)
+        if all(part.operators for part in self.parts):
+            self.operators = tuple({op: None for part in self.parts for op in part.operators})
+
+
+class Product(_Term):
+    """Matches a number times its parts, however Mul, Div and Pow group them."""
+
+    def __init__(self, number: float, factors: Iterable[Term]) -> None:
+        self.number, self.parts, self.operators = number, tuple(factors), ("Mul", "Div", "Pow")
+
+
+Term: TypeAlias = Argument | Capture | Literal | Exactly | DtypeOf | Result | Either | Product
+Spelling: TypeAlias = tuple[Term, ...]
+"""The outputs of a pattern, as the builder writes it for one opset and type."""
 
 
 @attrs.frozen(eq=False)
@@ -74,19 +97,13 @@ class Step:
     op_type: str
     overload: str
     schema: OpSchema | None
-    slots: Mapping[Slot, Term]
+    operands: Mapping[Key, Term]
     num_outputs: int
 
 
-Form: TypeAlias = tuple[Result, ...]
-"""The outputs of a pattern as the builder writes it at one opset."""
-
-
-def steps_of(*results: Result) -> list[Step]:
-    """The steps that some results depend on, their own first."""
-    steps = list(dict.fromkeys(result.step for result in results))
-    for step in steps:
-        for term in step.slots.values():
-            if isinstance(term, Result) and term.step not in steps:
-                steps.append(term.step)
-    return steps
+def terms_in(spelling: Spelling) -> list[Term]:
+    """Each term of a spelling once, its outputs first."""
+    terms = list(spelling)
+    for term in terms:
+        terms += [part for part in dict.fromkeys(term.parts) if part not in terms]
+    return terms

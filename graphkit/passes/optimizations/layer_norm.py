@@ -1,17 +1,20 @@
-"""Recognises LayerNormalization, from opset 17: first its core, then its scale, then its bias."""
+"""Fuses LayerNormalization, from opset 17: first its core, then its scale, then its bias."""
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
 
+from graphkit.edit.idioms.norms import norms_at
 from graphkit.ir import Node, Outlet
 from graphkit.passes.optimizations.rewriter import (
     MAX_GROWTH,
     Operand,
     Rewriter,
     either_order,
+    is_read_only_by,
     rewrites,
 )
 from graphkit.types import TensorType, as_dtype, static_shape
@@ -25,59 +28,24 @@ def _core(rewriter: Rewriter, node: Node) -> bool:
     """(x - mean) / sqrt(variance + epsilon)"""
     if node.graph.opset < 17 or rewriter.dtype(node.outputs[0]) not in _DTYPES:
         return False
-    if node.op_type == "Div":
-        root = rewriter.sole_source(node, node.inputs[1], "Sqrt")
-        return root is not None and _fuse_core(rewriter, node, node.inputs[0], root)
-    for centred, factor in either_order(node):
-        inverse = rewriter.sole_source(node, factor, "Reciprocal")
-        root = inverse and rewriter.sole_source(inverse, inverse.inputs[0], "Sqrt")
-        if root is not None:
-            return _fuse_core(rewriter, node, centred, root)
-    return False
-
-
-def _fuse_core(rewriter: Rewriter, node: Node, centred: Outlet, root: Node) -> bool:
-    subtract = rewriter.source(node, centred, "Sub")
-    total = rewriter.sole_source(root, root.inputs[0], "Add")
-    if subtract is None or total is None:
+    norm = next(norms_at(node, rewriter.facts.__getitem__), None)
+    if norm is None or not norm.is_centred:
         return False
-    data = subtract.inputs[0]
-    mean, shape = rewriter.source(node, subtract.inputs[1], "ReduceMean"), rewriter.shape(data)
-    if mean is None or mean.inputs[0] is not data or not shape:
+    if not all(rewriter.source(node, n.outputs[0], n.op_type) for n in norm.match.nodes):
         return False
-    axis = _first_reduced_axis(rewriter, mean, len(shape))
-    for value, other in either_order(total):
-        variance = rewriter.sole_source(total, value, "ReduceMean")
-        epsilon = rewriter.scalar(other, len(shape))
-        if axis is None or variance is None or epsilon is None:
-            continue
-        is_alike = _first_reduced_axis(rewriter, variance, len(shape)) == axis
-        if is_alike and _reads_square(rewriter, variance, centred, len(shape)):
-            scale = _ones(rewriter, node, data, axis)
-            attributes = {"axis": axis, "epsilon": epsilon}
-            return scale is not None and rewriter.become(
-                node, "LayerNormalization", [data, scale], attributes
-            )
-    return False
-
-
-def _first_reduced_axis(rewriter: Rewriter, mean: Node, rank: int) -> int | None:
-    """Counted from the end, if a mean is over all the axes from there on and keeps them."""
-    axes = rewriter.integers(mean, "axes")
-    if axes is None or not mean.attrs.get("keepdims", 1):
-        return None
-    if not axes:
-        return None if mean.attrs.get("noop_with_empty_axes") else -rank
-    from_the_end = sorted({axis % rank - rank for axis in axes})
-    return from_the_end[0] if len(from_the_end) == -from_the_end[0] else None
-
-
-def _reads_square(rewriter: Rewriter, reader: Node, base: Outlet, rank: int) -> bool:
-    square = rewriter.source(reader, reader.inputs[0], "Mul", "Pow")
-    if square is None or square.inputs[0] is not base:
+    axis = norm.axes[0] - len(rewriter.shape(norm.x) or ())
+    if len(norm.axes) != -axis or _shares_variance(norm.match.nodes):
         return False
-    other = square.inputs[1]
-    return other is base if square.op_type == "Mul" else rewriter.scalar(other, rank) == 2
+    scale, attributes = _ones(rewriter, node, norm.x, axis), {"axis": axis, "epsilon": norm.epsilon}
+    return scale is not None and rewriter.become(
+        node, "LayerNormalization", [norm.x, scale], attributes
+    )
+
+
+def _shares_variance(nodes: list[Node]) -> bool:
+    """Whether something else reads the variance or what follows, which would be computed twice."""
+    start = max(index for index, node in enumerate(nodes) if node.op_type == "ReduceMean")
+    return not all(is_read_only_by(a.outputs[0], b) for a, b in itertools.pairwise(nodes[start:]))
 
 
 def _normalized_shape(rewriter: Rewriter, data: Outlet, axis: int) -> tuple[int, ...] | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from graphkit.edit.idioms.norms import centring
 from graphkit.ir import Graph, Node, Outlet
-from graphkit.ir.core import mutations
-from graphkit.ops import RANDOM_OPS
+from graphkit.ir.doors.looking import position
+from graphkit.ops import Trait, has_trait
 
 _WIDE_RANGE_OPS = (
     "ConvInteger", "CumProd", "CumSum", "DFT", "DynamicQuantizeLinear", "Exp", "Expm1",
@@ -14,7 +15,7 @@ _WIDE_RANGE_OPS = (
 """Their results easily leave float16's range, or need more than its three digits."""
 
 _FRAGILE_OPS = (
-    *_WIDE_RANGE_OPS, *sorted(RANDOM_OPS), "AffineGrid", "BitCast", "DequantizeLinear",
+    *_WIDE_RANGE_OPS, "AffineGrid", "BitCast", "DequantizeLinear",
     "Det", "GridSample", "InstanceNormalization", "LRN", "Log", "LogCumSumExp", "LogSoftmax",
     "LpNormalization", "MaxRoiPool", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss",
     "OneHot", "QLinearMatMul", "QuantizeLinear", "ReduceLogSum", "ReduceLogSumExp", "RoiAlign",
@@ -39,22 +40,24 @@ def fragile_nodes(root: Graph) -> set[Node]:
     fragile: set[Node] = set()
     wide: set[Outlet] = set()
     sizes: set[Outlet] = set()
-    for node in sorted(root.all_nodes(), key=mutations.position):
+    for node in sorted(root.all_nodes(), key=position):
         inputs = [value for value in node.inputs if value is not None]
         variables = [value for value in inputs if value.tensor is None]
         outputs = [value for value in node.outputs if value is not None]
-        if node.is_op("Shape", "Size"):
+        if has_trait(node.schema, Trait.READS_ONLY_SHAPE):
             sizes.update(outputs)
         elif variables and sizes.issuperset(variables) and _is_small_arithmetic(node, inputs):
             fragile.add(node)
             sizes.update(outputs)
             continue
         if _is_square(node):
-            fragile.update(_centring(inputs[0]))
+            fragile.update(centring(inputs[0]))
         if node.is_op(*_WIDE_RANGE_OPS) or _is_square(node) or _moves_wide(node, inputs, wide):
             fragile.add(node)
             wide.update(outputs)
-        elif node.is_op(*_FRAGILE_OPS) or _accumulates(node):
+        elif (
+            node.is_op(*_FRAGILE_OPS) or has_trait(node.schema, Trait.RANDOM) or _accumulates(node)
+        ):
             fragile.add(node)
         elif not wide.isdisjoint(inputs) and node.is_op(*_RANGE_KEEPING_OPS, *_RANGE_ENDING_OPS):
             fragile.add(node)
@@ -83,15 +86,6 @@ def _accumulates(node: Node) -> bool:
 
 def _is_square(node: Node) -> bool:
     return node.is_op("Pow") or (node.is_op("Mul") and node.input(0) is node.input(1))
-
-
-def _centring(value: Outlet) -> list[Node]:
-    """The two nodes of `x - mean(x)`, if that is what a value is."""
-    difference = value.producer
-    if difference is None or not difference.is_op("Sub"):
-        return []
-    mean = difference.inputs[1].producer
-    return [mean, difference] if mean is not None and mean.is_op("ReduceMean") else []
 
 
 def _restores_range(node: Node, variables: list[Outlet], wide: set[Outlet]) -> bool:
