@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from graphkit.errors import ConstantNeededError, GraphError, OpsetTooOldError
@@ -35,7 +36,8 @@ from graphkit.ops import (
 from graphkit.types import SparseTensor, Tensor
 
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
-_GRAPH_KINDS = (AttrKind.GRAPH, AttrKind.GRAPHS)
+_LOOSE = (NoneType, AttrRef, *literals.LITERAL_TYPES)
+"""Operands that are omitted, or take their dtype from the others."""
 
 
 class OpBuilder(Operators):
@@ -123,14 +125,6 @@ class OpBuilder(Operators):
         schema = None if function else tree.find_schema(domain, op_type)
         node = Node._wired(op_type, domain, name, [], [], {})
         node._overload = overload
-        if schema is not None and not attributes and ONNX_DOMAIN not in tree.provisional:
-            for operand in operands:
-                if type(operand) is not Outlet or operand._graph is not graph:
-                    break
-            else:
-                # Nothing changes before the check passes, so there is nothing to roll back.
-                node._inputs = list(operands)
-                return self._insert_checked(node, schema, count)
         with Atomic(tree):
             if ONNX_DOMAIN in tree.provisional and domain == ONNX_DOMAIN:
                 tree.set(tree, "provisional", tree.provisional - {ONNX_DOMAIN})
@@ -139,18 +133,17 @@ class OpBuilder(Operators):
                 schema = None if function else tree.find_schema(domain, op_type)
             try:
                 node._inputs = self._operands(schema, operands)
-                node._attrs = (
-                    function._arguments(attributes)
-                    if function
-                    else as_attributes(schema, attributes)
-                )
+                if function:
+                    node._attrs = function._arguments(attributes)
+                elif attributes:
+                    node._attrs = as_attributes(schema, attributes)
             except GraphError as error:
                 is_computed = any(isinstance(value, Outlet) for value in attributes.values())
                 kind = ConstantNeededError if is_computed else type(error)
                 raise kind(f"{_subject(node)}{op_type}: {error}") from None
             while node._inputs and node._inputs[-1] is None:
                 node._inputs.pop()
-            if schema is None or any(kind_of(v) in _GRAPH_KINDS for v in node._attrs.values()):
+            if schema is None or (attributes and any(map(_holds_graphs, node._attrs.values()))):
                 usual = len(function._outputs) if function else _body_outputs(node)
                 return self._insert_then_check(node, count or usual)
             return self._insert_checked(node, schema, count)
@@ -198,8 +191,8 @@ class OpBuilder(Operators):
 
     def _operands(self, schema: OpSchema | None, operands: Sequence[Any]) -> list[Outlet | None]:
         """Outlets for a node's operands. A literal takes the dtype that the operator needs."""
-        values = [None if x is None or _is_loose(x) else self._operand(x) for x in operands]
-        if None not in values:
+        values = [None if isinstance(x, _LOOSE) else self._operand(x) for x in operands]
+        if NoneType not in map(type, values):
             return values
         formals = [
             schema.input_at(i) if schema and schema.inputs else None for i in range(len(values))
@@ -227,7 +220,8 @@ class OpBuilder(Operators):
     def _operand(self, operand: Any, like: Outlet | None = None) -> Outlet:
         """An outlet for an outlet, array or literal; a literal takes the dtype of `like`."""
         if isinstance(operand, Outlet):
-            naming.check_visible(self._graph, operand)
+            if operand._graph is not self._graph:
+                naming.check_visible(self._graph, operand)
             return operand
         if isinstance(operand, AttrRef):
             return self._attribute_value(operand, like)
@@ -243,7 +237,7 @@ class OpBuilder(Operators):
         value = self._emit("Constant", [], {key: reference})
         return value if like is None else self._emit("CastLike", [value, like])
 
-    def _tensor(self, data: Any, like: Outlet | None = None) -> Tensor | SparseTensor:
+    def _tensor(self, data: Any, like: Outlet | None) -> Tensor | SparseTensor:
         return literals.as_tensor(data, None if like is None else like.dtype)
 
     def _constant(self, tensor: Tensor | SparseTensor) -> Outlet:
@@ -262,7 +256,7 @@ class OpBuilder(Operators):
         cloner = Cloner(outside=lambda v: wiring.refer(graph, v if v.is_defined else v._name))
         owned = dict(attributes)
         for name, value in attributes.items():
-            if isinstance(value, AttrRef) or kind_of(value) not in _GRAPH_KINDS:
+            if isinstance(value, AttrRef) or not _holds_graphs(value):
                 continue
             bodies = value if isinstance(value, tuple) else [value]
             if all(body._parent is graph and body._owner is None for body in bodies):
@@ -273,8 +267,8 @@ class OpBuilder(Operators):
         return owned
 
 
-def _is_loose(operand: object) -> bool:
-    return literals.is_literal(operand) or isinstance(operand, AttrRef)
+def _holds_graphs(attribute: object) -> bool:
+    return kind_of(attribute) in (AttrKind.GRAPH, AttrKind.GRAPHS)
 
 
 def _is_too_new(node: Node) -> bool:

@@ -43,7 +43,7 @@ def set_value(value: Outlet, data: Any) -> None:
     if value._tensor is None and (producer is None or not producer.is_op("Constant")):
         raise GraphError(f"Value {value._name!r} is not a constant; use replace_with instead.")
     with checked_edit(value.graph, value.consumers):
-        tensor = value.graph.op._tensor(data, like=value)
+        tensor = value.graph.op._tensor(data, value)
         if producer is not None:
             mutations.set_attributes(producer, {"value": tensor})
             return

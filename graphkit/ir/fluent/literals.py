@@ -24,14 +24,14 @@ from graphkit.types import (
     is_float,
 )
 
-_LITERAL_TYPES = (float, int, list, tuple, str, bytes, complex, range, np.generic)
+LITERAL_TYPES = (float, int, list, tuple, str, bytes, complex, range, np.generic)
 _NATURAL = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT32, "c": np.dtype(np.complex64)}
 _PREFERRED = tuple(map(as_dtype, ("int64", "int32", "float", "double", "float16", "uint8", "bool")))
 
 
 def is_literal(operand: object) -> bool:
     """Whether an operand takes its dtype from its surroundings."""
-    return isinstance(operand, _LITERAL_TYPES)
+    return isinstance(operand, LITERAL_TYPES)
 
 
 def as_tensor(data: Any, dtype: DType | None = None) -> Tensor | SparseTensor:
