@@ -53,15 +53,19 @@ def build_with_onnx_ir(size: int) -> onnx_ir.Model:
 
 
 def building() -> Iterator[Row]:
+    def collected(work: Callable[[], object]) -> Callable[[], object]:
+        """Each side pays for the collections during its work, and for that of its own garbage."""
+        return lambda: (work(), gc.collect())
+
     seconds = compare(
         {
-            "ours": lambda: build(10_000).to_proto(),
-            "theirs": lambda: onnx_ir.to_proto(build_with_onnx_ir(10_000)),
+            "ours": collected(lambda: build(10_000).to_proto()),
+            "theirs": collected(lambda: onnx_ir.to_proto(build_with_onnx_ir(10_000))),
         },
         blocks=9,
     )
-    work = "build 10,000 nodes, type-checked, and export"
-    yield Row(work, 1e3 * seconds["ours"], "onnx-ir", 1e3 * seconds["theirs"], target=1)
+    work = "build 10,000 nodes, type-checked, export and collect"
+    yield Row(work, 1e3 * seconds["ours"], "onnx-ir", 1e3 * seconds["theirs"], target=0.8)
 
 
 def backwards(size: int) -> gk.Model:

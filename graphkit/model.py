@@ -37,7 +37,7 @@ class Model(Module):
     @property
     def ir_version(self) -> int:
         """The IR version that saving would write."""
-        return formats.ir_version_of(self)
+        return formats.ir_version_of(self._borrowed())
 
     @ir_version.setter
     def ir_version(self, version: int) -> None:
@@ -51,7 +51,7 @@ class Model(Module):
         """
         super().check(strict)
         if portable:
-            formats.check_portable(self)
+            formats.check_portable(self._borrowed())
         return self
 
     # Files
@@ -66,15 +66,15 @@ class Model(Module):
         """
         if check:
             self.check()
-        formats.save_module(self, path, external_data)
+        formats.save_module(self._borrowed(), path, external_data)
 
     def to_proto(self) -> onnx.ModelProto:
         """A new `onnx.ModelProto` of the model."""
-        return formats.module_to_proto(self)
+        return formats.module_to_proto(self._borrowed())
 
     def to_text(self) -> str:
         """The model in ONNX text syntax."""
-        return formats.module_to_text(self)
+        return formats.module_to_text(self._borrowed())
 
     def to_python(self, weights: str | os.PathLike[str] | None = None) -> str:
         """Source that defines `build() -> Model`; large arrays go in the .npz file `weights`."""
@@ -162,24 +162,24 @@ class Model(Module):
         `passes` lists the names of built-in passes and functions that edit a model.
         """
         with verified(self, verify):
-            optimize(self, passes, skip)
+            optimize(self._borrowed() if passes is None else self, passes, skip)
         return self
 
     def convert_opset(self, version: int, *, verify: Verify = False) -> Self:
         """Move the model to another version of the standard domain, keeping its meaning."""
         with verified(self, verify):
-            convert_opset(self, version)
+            convert_opset(self._borrowed(), version)
         return self
 
     def set_input_shapes(self, shapes: Mapping[str, Iterable[Dim]]) -> Self:
         """Give inputs new shapes, and infer every other shape again."""
-        set_input_shapes(self, shapes)
+        set_input_shapes(self._borrowed(), shapes)
         return self
 
     def set_batch(self, batch: int | str, *, verify: Verify = False) -> Self:
         """Give the model another batch size, or with a name make it take any."""
         with verified(self, verify):
-            set_batch(self, batch)
+            set_batch(self._borrowed(), batch)
         return self
 
     def to_float16(self, keep_io: bool = True, keep: Keep = (), *, verify: Verify = False) -> Self:
@@ -193,12 +193,12 @@ class Model(Module):
 
     def prune(self) -> Self:
         """Remove the nodes, initializers and functions that no output needs."""
-        prune(self)
+        prune(self._borrowed())
         return self
 
     def inline_functions(self) -> Self:
         """Replace every call of a local function with its body."""
-        inline_functions(self)
+        inline_functions(self._borrowed())
         return self
 
 

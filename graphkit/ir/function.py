@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from graphkit.errors import GraphError, suggest
+from graphkit.ir.building.builder import as_result
 from graphkit.ir.changes import imports
 from graphkit.ir.core import mutations
 from graphkit.ir.core.tree import Atomic, FunctionKey
@@ -105,7 +106,7 @@ class Function(Graph):
             results = builder_for(anchor, inputs)._add(
                 self._name, inputs, attributes, outputs, self._domain, name, self._overload
             )
-        return results[0] if outputs is None and len(results) == 1 else tuple(results)
+        return as_result(results, outputs)
 
     def _specialize(self, arguments: Sequence[Any]) -> None:
         """Fix the dtypes to those of the first call, for an opset that has no CastLike."""

@@ -22,7 +22,7 @@ from graphkit.ir.core.tree import Atomic, Tree
 from graphkit.ir.fluent import literals
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet, OutletList, describe_interface
-from graphkit.ops import ONNX_DOMAIN, Body, Opset, OpsetLike, Registry, opset_versions
+from graphkit.ops import ONNX_DOMAIN, UNKNOWN, Body, Opset, OpsetLike, Registry, opset_versions
 from graphkit.types import Dim, DTypeLike, TypeLike, as_dtype
 
 
@@ -343,6 +343,17 @@ class Graph(Annotated, Body):
 
     def _copy_body(self) -> Self:
         return clone.copy_tree(self, self._blank())
+
+    def _drop_weights(self) -> None:
+        """Let go of every tensor, in a main graph that nothing will use again."""
+        for tree in self._tree.family():
+            for node in tree.labels.values():
+                node._attrs, node._extras = {}, None
+            for graph in tree.root.all_graphs():
+                graph._extras = None
+                for value in (*graph._names.values(), *graph._duplicates):
+                    value._tensor = value._extras = None
+                    value._fact = value._inferred = UNKNOWN
 
     def _blank(self) -> Self:
         return type(self)(self._name)

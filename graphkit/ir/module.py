@@ -11,7 +11,7 @@ import attrs
 from graphkit.errors import GraphError
 from graphkit.ir.changes import check, imports
 from graphkit.ir.core.annotated import Annotated, Recorded
-from graphkit.ir.core.tree import Atomic, Tree
+from graphkit.ir.core.tree import Atomic
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
 from graphkit.ops import Opset, OpsetLike, Registry, opset_versions
@@ -23,6 +23,12 @@ _HEADER = ("_producer_name", "_producer_version", "_domain", "_model_version", "
 class Module(Annotated):
     """A model as data. `gk.Model` adds the verbs."""
 
+    # A graph is full of cycles, since a node or outlet that is kept has to keep all of it. So its
+    # weights would wait for the cycle collector. But until a loaded model hands out its graph or
+    # a function, nothing else can hold any part of them, and it lets the weights go with itself.
+    _is_sole_holder: bool
+    _lender: Module | None
+    """For the result of `_borrowed`, the model that it stands for."""
     _graph: Graph
     _producer_name: str
     _producer_version: str
@@ -51,7 +57,7 @@ class Module(Annotated):
         ir_version: int | None = None,
     ) -> None:
         Annotated.__init__(self)
-        self._graph = Graph()
+        self._graph, self._is_sole_holder, self._lender = Graph(), False, None
         self._producer_name, self._producer_version = producer_name, producer_version
         self._domain, self._model_version, self._ir_version = domain, model_version, ir_version
         self.doc, self.metadata = doc, metadata or {}
@@ -65,6 +71,7 @@ class Module(Annotated):
     @property
     def graph(self) -> Graph:
         """The main graph."""
+        self._is_sole_holder = False
         return self._graph
 
     @property
@@ -80,7 +87,7 @@ class Module(Annotated):
     @property
     def functions(self) -> list[Function]:
         """The local functions."""
-        return list(self._graph._tree.functions.values())
+        return list(self.graph._tree.functions.values())
 
     @property
     def registry(self) -> Registry | None:
@@ -89,7 +96,7 @@ class Module(Annotated):
 
     def all_graphs(self) -> Iterator[Graph]:
         """The main graph, the functions, and every subgraph inside them."""
-        return (graph for root in (self._graph, *self.functions) for graph in root.all_graphs())
+        return (graph for root in (self.graph, *self.functions) for graph in root.all_graphs())
 
     def add_graph(self, graph: Graph) -> Self:
         """Set the main graph. It takes the model's opsets, which must agree with any of its own."""
@@ -99,7 +106,7 @@ class Module(Annotated):
             return self
         if self._graph._names or self._graph._nodes:
             raise GraphError("The model already has a main graph. To join two, use gk.compose.")
-        old, new = self._graph._tree, graph._tree
+        old, new = self.graph._tree, graph._tree
         with Atomic(old, new):
             if not old.opsets:
                 imports.set_opsets(
@@ -113,7 +120,7 @@ class Module(Annotated):
         """Register a local function, and those that it calls."""
         if not isinstance(function, Function):
             raise GraphError(f"add_function takes a gk.Function, not {type(function).__name__}.")
-        imports.add_function(self._graph._tree, function)
+        imports.add_function(self.graph._tree, function)
         return self
 
     def add_opset(self, opset: Opset) -> Self:
@@ -123,7 +130,7 @@ class Module(Annotated):
 
     def edit(self) -> AbstractContextManager[None]:
         """A block of edits that is checked as a whole on exit; any exception undoes it all."""
-        return self._graph.edit()
+        return self.graph.edit()
 
     def check(self, strict: bool = False) -> Self:
         """Resolve names, sort the nodes, and raise GraphError for the first fault.
@@ -140,7 +147,7 @@ class Module(Annotated):
             if key != function.key:
                 fault = "is defined twice" if function.key in functions else "was renamed"
                 raise GraphError(f"Function {function.name!r} {fault}.")
-        for root in (*self.functions, self._graph):
+        for root in (*functions.values(), self._graph):
             try:
                 check.check_graph(root, strict)
             except GraphError as error:
@@ -151,20 +158,34 @@ class Module(Annotated):
 
     def copy(self) -> Self:
         """An independent model with the same names and labels. It shares the read-only weights."""
-        return type(self)._around(self._graph.copy(), self)
+        return type(self)._around(self._graph.copy(), self, self._is_sole_holder)
 
     @classmethod
-    def _around(cls, graph: Graph, like: Module) -> Self:
+    def _around(cls, graph: Graph, like: Module, is_sole_holder: bool = False) -> Self:
         """A model of this class over `graph` as it is, with the header of `like`."""
         module = cls.__new__(cls)
-        module._graph = graph
+        module._graph, module._is_sole_holder, module._lender = graph, is_sole_holder, None
         module._annotate_like(like)
         for field in _HEADER:
             setattr(module, field, getattr(like, field))
         return module
 
-    def _find_tree(self) -> Tree:
-        return self._graph._tree
+    def _borrowed(self) -> Self:
+        """This model, for work that neither keeps a part of it nor shows one to the user's code."""
+        if not self._is_sole_holder:
+            return self
+        stand_in = self._around(self._graph, self)
+        stand_in._lender = self
+        return stand_in
+
+    def _assign(self, field: str, value: object) -> None:
+        Annotated._assign(self, field, value)
+        if self._lender is not None:
+            self._lender._assign(field, value)
+
+    def __del__(self) -> None:
+        if getattr(self, "_is_sole_holder", False):
+            self._graph._drop_weights()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(opset {self.opset}, {self._graph!r})"

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence, Sequence
-from typing import Any, Self, overload
+from typing import Any, Self, TypeAlias, overload
 
 import attrs as attrs_module
 
 from graphkit.errors import GraphError
 from graphkit.ir.changes import edits
 from graphkit.ir.core import mutations
-from graphkit.ir.core.annotated import NO_METADATA, Annotated
+from graphkit.ir.core.annotated import Annotated
 from graphkit.ir.core.forward import Function, Graph
-from graphkit.ir.core.tree import Tree
 from graphkit.ir.inference.propagation import Basis
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import ONNX_DOMAIN, OpSchema, as_attributes, normalize_domain, plain_attribute
+
+_Wiring: TypeAlias = tuple[str, str, str, list[Outlet | None], list[Outlet | None], dict[str, Any]]
+"""A node's operator, domain, name, inputs, outputs and stored attributes."""
 
 
 @attrs_module.define(eq=False, repr=False, init=False)
@@ -64,36 +66,19 @@ class Node(Annotated):
         except GraphError as error:
             raise GraphError(f"Node {name or op_type!r}: {error}") from None
         wiring = _descriptions(inputs, "inputs"), _descriptions(outputs, "outputs")
-        self._fill(op_type, normalize_domain(domain), name or "", *wiring, stored)
+        self._fill((op_type, normalize_domain(domain), name or "", *wiring, stored))
         self._overload = overload
 
     @classmethod
-    def _wired(
-        cls,
-        op_type: str,
-        domain: str,
-        name: str,
-        inputs: list[Outlet | None],
-        outputs: list[Outlet | None],
-        attrs: dict[str, Any],
-    ) -> Self:
+    def _wired(cls, *fields: *_Wiring) -> Self:
         """A node over real outlets and stored attributes, ready for `mutations.insert_node`."""
         node = cls.__new__(cls)
-        node._fill(op_type, domain, name, inputs, outputs, attrs)
+        node._fill(fields)
         return node
 
-    def _fill(
-        self,
-        op_type: str,
-        domain: str,
-        name: str,
-        inputs: list[Outlet | None],
-        outputs: list[Outlet | None],
-        attrs: dict[str, Any],
-    ) -> None:
-        self._doc, self._metadata, self._extras = "", NO_METADATA, None
-        self._op_type, self._domain, self._name = op_type, domain, name
-        self._inputs, self._outputs, self._attrs = inputs, outputs, attrs
+    def _fill(self, fields: _Wiring) -> None:
+        Annotated.__init__(self)
+        self._op_type, self._domain, self._name, self._inputs, self._outputs, self._attrs = fields
         self._overload = self._label = ""
         self._graph = self._previous = self._next = None
         self._pinned_schema = self._basis = None
@@ -216,9 +201,6 @@ class Node(Annotated):
     def remove(self) -> None:
         """Remove the node. Nothing may still read its outputs."""
         edits.remove(self)
-
-    def _find_tree(self) -> Tree | None:
-        return None if self._graph is None else self._graph._tree
 
     def __repr__(self) -> str:
         inputs, outputs = (

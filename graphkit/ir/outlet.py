@@ -10,9 +10,8 @@ import attrs
 from graphkit.errors import GraphError, suggest
 from graphkit.ir.changes import edits
 from graphkit.ir.core import mutations
-from graphkit.ir.core.annotated import NO_METADATA, Annotated
+from graphkit.ir.core.annotated import Annotated
 from graphkit.ir.core.forward import Graph, Node
-from graphkit.ir.core.tree import Tree
 from graphkit.ir.fluent import FluentOutlet
 from graphkit.ir.inference import propagation
 from graphkit.ops import UNKNOWN, Fact
@@ -58,7 +57,7 @@ class Outlet(FluentOutlet, Annotated):
     def __init__(
         self, name: str, type: TypeLike | None = None, shape: Iterable[Dim] | None = None
     ) -> None:
-        self._doc, self._metadata, self._extras = "", NO_METADATA, None
+        Annotated.__init__(self)
         self._name = name
         self._graph = self._producer = self._tensor = self._declared = None
         self._sole_reader = self._several_uses = None
@@ -202,9 +201,6 @@ class Outlet(FluentOutlet, Annotated):
         if self._sole_reader is not None:
             return ((self._sole_reader, self._sole_index),)
         return self._several_uses or ()
-
-    def _find_tree(self) -> Tree | None:
-        return None if self._graph is None else self._graph._tree
 
     def __bool__(self) -> NoReturn:
         raise GraphError(

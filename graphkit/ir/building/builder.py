@@ -72,7 +72,7 @@ class OpBuilder(Operators):
             raise GraphError(f"outputs= is the number of outputs, not {outputs!r}.")
         domain = normalize_domain(domain)
         results = self._target()._add(op_type, inputs, attributes, outputs, domain, name or "")
-        return results[0] if outputs is None and len(results) == 1 else tuple(results)
+        return as_result(results, outputs)
 
     if not TYPE_CHECKING:
 
@@ -265,6 +265,11 @@ class OpBuilder(Operators):
                 imports.absorb(graph._tree, body._tree)
             owned |= cloner.attributes({name: value}, graph)
         return owned
+
+
+def as_result(outlets: list[Outlet], wanted: int | None = None) -> Any:
+    """What a call returns: a tuple, or a lone outlet bare unless a number of them was asked for."""
+    return outlets[0] if wanted is None and len(outlets) == 1 else tuple(outlets)
 
 
 def _holds_graphs(attribute: object) -> bool:

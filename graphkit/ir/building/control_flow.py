@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphkit.errors import GraphError, OpsetTooOldError
+from graphkit.ir.building.builder import as_result
 from graphkit.ir.core import mutations, naming
 from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
@@ -33,7 +34,7 @@ def build_if(
         first.finish(second.results)
         second.finish(first.graph._outputs)
         bodies = {key: body.graph for key, body in branches.items()}
-        return _unwrap(graph.op._add("If", [condition], bodies, None, name=name))
+        return as_result(graph.op._add("If", [condition], bodies, None, name=name))
 
 
 def build_loop(
@@ -57,7 +58,7 @@ def build_loop(
             )
         body.finish(body.graph._inputs[1:])
         _widen_state(body.graph._inputs[2:], body.graph._outputs[1:])
-        return _unwrap(
+        return as_result(
             graph.op._add("Loop", [trips, cond, *initial], {"body": body.graph}, None, name=name)
         )
 
@@ -74,7 +75,7 @@ def build_scan(
         body = _Body(graph, "scan", build, [*(value.type for value in initial), *slices])
         body.finish(body.graph._inputs[: len(initial)])
         attributes = {"body": body.graph, "num_scan_inputs": len(scanned)}
-        return _unwrap(graph.op._add("Scan", [*initial, *scanned], attributes, None, name=name))
+        return as_result(graph.op._add("Scan", [*initial, *scanned], attributes, None, name=name))
 
 
 class _Body:
@@ -141,7 +142,3 @@ def _widen_state(entering: Sequence[Outlet], leaving: Sequence[Outlet]) -> None:
             if old and new and old.signature == new.signature and widen(old, new) != old:
                 mutations.set_declared(before, widen(old, new))
                 changed = True
-
-
-def _unwrap(outputs: list[Outlet]) -> Any:
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Generic, TypeVar
 
 from graphkit.errors import GraphError
+from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Tree
 
 _T = TypeVar("_T")
@@ -61,7 +62,8 @@ class Annotated:
         self._assign("_metadata", dict(entries))
 
     def _find_tree(self) -> Tree | None:
-        raise NotImplementedError
+        graph: Graph | None = getattr(self, "_graph", None)
+        return None if graph is None else graph._tree
 
     def _assign(self, field: str, value: object) -> None:
         tree = self._find_tree()

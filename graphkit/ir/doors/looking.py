@@ -18,22 +18,9 @@ from graphkit.ir.outlet import Outlet, describe_interface
 from graphkit.types import ValueType
 
 __all__ = [
-    "MAX_CALL_DEPTH",
-    "ancestors",
-    "bind_references",
-    "call_attributes",
-    "describe_call",
-    "describe_interface",
-    "domain_of",
-    "failure",
-    "find_node",
-    "holder_in",
-    "infer_all",
-    "inferred_type",
-    "is_literal",
-    "position",
-    "uses",
-]
+    "MAX_CALL_DEPTH", "ancestors", "bind_references", "describe_call", "describe_interface",
+    "failure", "holder_in", "infer_all", "is_literal", "position",
+]  # fmt: skip
 
 
 def uses(value: Outlet) -> Collection[tuple[Node, int]]:

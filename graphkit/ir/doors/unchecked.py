@@ -25,20 +25,9 @@ from graphkit.ir.module import Module
 from graphkit.ops import Registry
 
 __all__ = [
-    "Cloner",
-    "as_class",
-    "fresh_name",
-    "remove_function",
-    "resolve",
-    "set_declared",
-    "set_defaults",
-    "set_initializer",
-    "set_name",
-    "set_opsets",
-    "set_registry",
-    "splice_inputs",
-    "splice_outputs",
-]
+    "Cloner", "fresh_name", "resolve", "set_declared", "set_initializer", "set_name",
+    "splice_inputs", "splice_outputs",
+]  # fmt: skip
 
 _Module = TypeVar("_Module", bound=Module)
 
@@ -64,5 +53,5 @@ def set_defaults(function: Function, defaults: Mapping[str, Any]) -> None:
 
 
 def as_class(module: Module, kind: type[_Module]) -> _Module:
-    """A module's graph and header as a subclass. The module itself is not to be used again."""
-    return kind._around(module._graph, module)
+    """A module that was just read, as a subclass. Nothing else may hold it or any part of it."""
+    return kind._around(module._graph, module, is_sole_holder=True)

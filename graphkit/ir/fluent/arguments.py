@@ -10,10 +10,9 @@ import numpy as np
 
 from graphkit.errors import ConstantNeededError, GraphError
 from graphkit.ir.core.forward import Outlet
-from graphkit.ir.fluent.base import constant, in_pattern, is_outlet, opset_of
+from graphkit.ir.fluent.base import constant, in_pattern, is_outlet
 from graphkit.ir.fluent.emit import emit
-from graphkit.ops import AttrKind, AttrRef
-from graphkit.ops.rules.dims import checked_axis
+from graphkit.ops import AttrKind, AttrRef, checked_axis
 from graphkit.types import INT64, Array, is_integer
 
 Axes: TypeAlias = "int | Sequence[int] | Array | AttrRef"
@@ -47,6 +46,11 @@ def flag(value: Any, name: str) -> Any:
     raise _refusal(f"{name} is True or False", value)
 
 
+def switches(**flags: Any) -> dict[str, Any]:
+    """The attributes for those flags that are set. Older opsets may lack the others."""
+    return {name: flag(value, name) or None for name, value in flags.items()}
+
+
 def _refusal(rule: str, given: Any) -> GraphError:
     return (ConstantNeededError if is_outlet(given) else GraphError)(f"{rule}, not {given!r}.")
 
@@ -74,7 +78,7 @@ def rank_of(x: Outlet, purpose: str) -> int:
     """The rank of a value, where there is no doing without it."""
     if x.shape is None:
         raise GraphError(
-            f"{purpose} needs to know the rank of {x.name!r} at opset {opset_of(x)}. "
+            f"{purpose} needs to know the rank of {x.name!r} at opset {x.graph.opset}. "
             "Declare its shape, or reshape it first."
         )
     return len(x.shape)
@@ -94,7 +98,7 @@ def axis_for(x: Outlet, axis: int | AttrRef) -> int | AttrRef:
 
 
 def _spelled(x: Outlet, axis: int, added: int) -> int:
-    if axis >= 0 or x.shape is None or opset_of(x) >= _FIRST_WITH_NEGATIVE_AXES:
+    if axis >= 0 or x.shape is None or x.graph.opset >= _FIRST_WITH_NEGATIVE_AXES:
         return axis
     return from_front(axis, len(x.shape) + added)
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from graphkit.errors import GraphError
 from graphkit.ir.core.forward import Outlet
+from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent.arguments import flag
 from graphkit.ir.fluent.base import (
     Operand,
@@ -18,9 +21,7 @@ from graphkit.ir.fluent.base import (
     holds_integers,
     is_outlet,
     like,
-    opset_of,
     outlet_like,
-    transaction,
 )
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ops import AttrRef
@@ -29,6 +30,10 @@ from graphkit.types import FLOAT32
 _FIRST_WITH_FLOORED_FLOAT_MOD = 28
 _FIRST_WITH_OPTIONAL_GEMM_BIAS = 11
 _NO_TRANSACTION = contextlib.nullcontext()
+
+
+def _reflected(op_type: str) -> Callable[[Any, Operand], Outlet]:
+    return lambda self, other: _binary(self, op_type, other, reflected=True)
 
 
 class Arithmetic(OutletMixin):
@@ -104,7 +109,7 @@ class Arithmetic(OutletMixin):
     ) -> Outlet:
         """`alpha * self @ weights + beta * bias` for matrices, either of them transposed first."""
         x = self._outlet
-        if bias is None and opset_of(x) < _FIRST_WITH_OPTIONAL_GEMM_BIAS:
+        if bias is None and x.graph.opset < _FIRST_WITH_OPTIONAL_GEMM_BIAS:
             bias = 0
         return emit(
             "Gemm", x, like(weights, x), C=None if bias is None else like(bias, x),
@@ -127,6 +132,11 @@ class Arithmetic(OutletMixin):
     __matmul__ = matmul
     __neg__ = neg
     __abs__ = abs
+    __radd__ = _reflected("Add")
+    __rsub__ = _reflected("Sub")
+    __rmul__ = _reflected("Mul")
+    __rpow__ = _reflected("Pow")
+    __rmatmul__ = _reflected("MatMul")
 
     def __pos__(self) -> Outlet:
         return emit("Identity", self)
@@ -135,24 +145,9 @@ class Arithmetic(OutletMixin):
     def __divmod__(self, other: Operand) -> tuple[Outlet, Outlet]:
         return self.floor_div(other), self.mod(other)
 
-    def __radd__(self, other: Operand) -> Outlet:
-        return _binary(self._outlet, "Add", other, reflected=True)
-
-    def __rsub__(self, other: Operand) -> Outlet:
-        return _binary(self._outlet, "Sub", other, reflected=True)
-
-    def __rmul__(self, other: Operand) -> Outlet:
-        return _binary(self._outlet, "Mul", other, reflected=True)
-
     def __rtruediv__(self, other: Operand) -> Outlet:
         _refuse_integer_division(self._outlet)
         return _binary(self._outlet, "Div", other, reflected=True)
-
-    def __rpow__(self, other: Operand) -> Outlet:
-        return _binary(self._outlet, "Pow", other, reflected=True)
-
-    def __rmatmul__(self, other: Operand) -> Outlet:
-        return _binary(self._outlet, "MatMul", other, reflected=True)
 
     @atomic
     def __rfloordiv__(self, other: Operand) -> Outlet:
@@ -166,7 +161,7 @@ class Arithmetic(OutletMixin):
 def _binary(x: Outlet, op_type: str, other: Operand, reflected: bool = False) -> Outlet:
     # Usually only one node is at stake, and this is the commonest call of all.
     is_one_node = is_outlet(other) or (x.dtype is not None and not isinstance(other, AttrRef))
-    with _NO_TRANSACTION if is_one_node else transaction(x):
+    with _NO_TRANSACTION if is_one_node else Atomic(x.graph._tree):
         other = like(other, x)
         return emit(op_type, other, x) if reflected else emit(op_type, x, other)
 
@@ -208,7 +203,7 @@ def _floor_divide_integers(x: Outlet, divisor: Outlet) -> Outlet:
 
 def _floor_remainder(x: Outlet, divisor: Outlet) -> Outlet:
     integers = holds_integers(x)
-    if (integers and has_operator(x, "Mod")) or opset_of(x) >= _FIRST_WITH_FLOORED_FLOAT_MOD:
+    if (integers and has_operator(x, "Mod")) or x.graph.opset >= _FIRST_WITH_FLOORED_FLOAT_MOD:
         return emit("Mod", x, divisor)
     remainder = _truncated_remainder(x, divisor)
     opposed = _opposed(remainder, divisor)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
@@ -50,19 +50,9 @@ def holds_bools(x: Outlet | Array) -> bool:
     return x.dtype is not None and x.dtype == BOOL
 
 
-def opset_of(x: Outlet) -> int:
-    """The version of the standard domain in a value's graph."""
-    return x.graph.opset
-
-
 def in_pattern(x: Outlet) -> bool:
     """Whether a value stands for any value in a pattern, and so is whatever its operator needs."""
     return x.graph.op._traces_pattern
-
-
-def transaction(x: Outlet) -> Atomic:
-    """A block whose changes to a value's graph are undone if it raises."""
-    return Atomic(x.graph._tree)
 
 
 def atomic(function: _Function) -> _Function:
@@ -86,13 +76,6 @@ def builder_for(x: Outlet, operands: Sequence[Any] = ()) -> OpBuilder:
                 around = around.parent
             graph = graph if around is None else operand.graph
     return graph._op._target()
-
-
-def add_node(
-    x: Outlet, op_type: str, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int
-) -> list[Outlet]:
-    """Add a standard node, exactly as given, to the graph of `x`."""
-    return builder_for(x, inputs)._add(op_type, inputs, attributes, outputs)
 
 
 def constant(x: Outlet, operand: Operand) -> Outlet:

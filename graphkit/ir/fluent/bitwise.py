@@ -12,7 +12,6 @@ from graphkit.ir.fluent.base import (
     atomic,
     constant,
     holds_integers,
-    opset_of,
     outlet_like,
 )
 from graphkit.ir.fluent.emit import emit, has_operator
@@ -104,7 +103,7 @@ def _common_bits(first: Outlet, second: Outlet, bits: int, signed: bool) -> Outl
 
 
 def _shift(x: Outlet, count: Outlet, direction: str) -> Outlet:
-    native = x.dtype is None or x.dtype.kind == "u" or opset_of(x) >= _FIRST_WITH_SIGNED_SHIFTS
+    native = x.dtype is None or x.dtype.kind == "u" or x.graph.opset >= _FIRST_WITH_SIGNED_SHIFTS
     if native and has_operator(x, "BitShift"):
         return emit("BitShift", x, count, direction=direction)
     dtype = _integer_dtype(x)

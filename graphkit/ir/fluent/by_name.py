@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir.core.forward import Outlet
-from graphkit.ir.fluent.base import OutletMixin, builder_for, opset_of
+from graphkit.ir.fluent.base import OutletMixin, builder_for
 from graphkit.ir.fluent.emit import place_options
 from graphkit.ops import ONNX_DOMAIN, standard_names, standard_schema
 
@@ -51,7 +51,7 @@ def _operator_method(x: Outlet, name: str) -> Callable[..., Any]:
 
 def _call(x: Outlet, op_type: str, /, *others: Any, **options: Any) -> Any:
     inputs = [x, *others]
-    schema = standard_schema(ONNX_DOMAIN, op_type, opset_of(x))
+    schema = standard_schema(ONNX_DOMAIN, op_type, x.graph.opset)
     if schema is not None:
         inputs, options = place_options(schema, inputs, options)
     return builder_for(x, inputs)(op_type, *inputs, **options)

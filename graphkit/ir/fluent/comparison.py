@@ -18,10 +18,9 @@ from graphkit.ir.fluent.base import (
     in_pattern,
     is_outlet,
     like,
-    opset_of,
     outlet_like,
 )
-from graphkit.ir.fluent.emit import emit, has_operator
+from graphkit.ir.fluent.emit import emit, has_operator, native_or
 from graphkit.types import BOOL, INT64
 
 _FIRST_WITH_BROADCAST_MAX = 8
@@ -60,7 +59,7 @@ class Comparison(OutletMixin):
     def equal(self, other: Operand) -> Outlet:
         """Where the elements are equal."""
         x = self._outlet
-        if opset_of(x) >= _FIRST_WITH_FLOAT_EQUAL or x.dtype is None or x.dtype == BOOL:
+        if x.graph.opset >= _FIRST_WITH_FLOAT_EQUAL or x.dtype is None or x.dtype == BOOL:
             return emit("Equal", x, like(other, x))
         other = outlet_like(other, x)
         if holds_floats(x):
@@ -74,17 +73,15 @@ class Comparison(OutletMixin):
         """Where the elements differ."""
         return ~self.equal(other)
 
-    @atomic
+    @native_or("IsNaN")
     def is_nan(self) -> Outlet:
         """Where the elements are NaN."""
-        x = self._outlet
-        return emit("IsNaN", x) if has_operator(x, "IsNaN") else ~(x.abs() > -1)
+        return ~(self._outlet.abs() > -1)
 
-    @atomic
+    @native_or("IsInf")
     def is_inf(self) -> Outlet:
         """Where the elements are infinite."""
-        x = self._outlet
-        return emit("IsInf", x) if has_operator(x, "IsInf") else x.abs().equal(math.inf)
+        return self._outlet.abs().equal(math.inf)
 
     @atomic
     def is_finite(self) -> Outlet:
@@ -130,7 +127,7 @@ class Comparison(OutletMixin):
             return emit("Clip", x, min=low, max=high)
         if all(bound.shape == () for bound in bounds):
             first = _FIRST_WITH_CLIP_INPUTS if holds_floats(x) else _FIRST_WITH_INTEGER_MAX
-            if opset_of(x) >= first:
+            if x.graph.opset >= first:
                 return emit("Clip", x, min=low, max=high)
             if x.dtype == np.float32 and not any(map(is_outlet, bounds)):
                 # Left out, these attributes would clip infinities to the largest float.
@@ -179,8 +176,8 @@ def _select(condition: Outlet, first: Outlet, second: Outlet) -> Outlet:
 def _extreme(x: Outlet, other: Outlet, op_type: str) -> Outlet:
     if holds_bools(x):
         return x | other if op_type == "Max" else x & other
-    if opset_of(x) < _FIRST_WITH_INTEGER_MAX and x.dtype is not None and not holds_floats(x):
+    if x.graph.opset < _FIRST_WITH_INTEGER_MAX and x.dtype is not None and not holds_floats(x):
         return (x > other if op_type == "Max" else x < other).where(x, other)
-    if opset_of(x) < _FIRST_WITH_BROADCAST_MAX:
+    if x.graph.opset < _FIRST_WITH_BROADCAST_MAX:
         x, other = x * other**0, other * x**0
     return emit(op_type, x, other)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit.errors import GraphError
 from graphkit.ir.core.forward import Outlet
-from graphkit.ir.fluent.arguments import Axes, as_ints, flag
+from graphkit.ir.fluent.arguments import Axes, as_ints, switches
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, like
 from graphkit.ir.fluent.emit import emit
 from graphkit.ops import AttrRef
@@ -84,7 +84,7 @@ class Convolution(OutletMixin):
     ) -> Outlet:
         """The largest element of each window."""
         window = _pool_window(self._outlet, kernel_shape, strides, pads, dilations, auto_pad)
-        return emit("MaxPool", self, ceil_mode=flag(ceil_mode, "ceil_mode") or None, **window)
+        return emit("MaxPool", self, **switches(ceil_mode=ceil_mode), **window)
 
     def average_pool(
         self,
@@ -99,10 +99,7 @@ class Convolution(OutletMixin):
     ) -> Outlet:
         """The mean of each window, by default of its real elements only."""
         window = _pool_window(self._outlet, kernel_shape, strides, pads, dilations, auto_pad)
-        flags = {
-            "ceil_mode": flag(ceil_mode, "ceil_mode") or None,
-            "count_include_pad": flag(count_include_pad, "count_include_pad") or None,
-        }
+        flags = switches(ceil_mode=ceil_mode, count_include_pad=count_include_pad)
         return emit("AveragePool", self, **flags, **window)
 
     def lp_pool(
@@ -118,7 +115,7 @@ class Convolution(OutletMixin):
     ) -> Outlet:
         """The `p`-norm of each window."""
         window = _pool_window(self._outlet, kernel_shape, strides, pads, dilations, auto_pad)
-        return emit("LpPool", self, p=p, ceil_mode=flag(ceil_mode, "ceil_mode") or None, **window)
+        return emit("LpPool", self, p=p, **switches(ceil_mode=ceil_mode), **window)
 
     def global_max_pool(self) -> Outlet:
         """The largest element of each channel; the spatial axes stay, with size 1."""

@@ -23,21 +23,11 @@ from graphkit.ir.fluent.arguments import (
     size_vector,
     spread,
 )
-from graphkit.ir.fluent.base import (
-    Operand,
-    OutletMixin,
-    atomic,
-    is_outlet,
-    like,
-    opset_of,
-    outlet_like,
-)
-from graphkit.ir.fluent.emit import emit, emit_many, has_operator
+from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, is_outlet, like, outlet_like
+from graphkit.ir.fluent.emit import emit, emit_many, has_operator, takes
 from graphkit.ir.fluent.ranges import positions
 from graphkit.types import INT64
 
-_FIRST_WITH_PAD_INPUTS = 11
-_FIRST_WITH_PAD_AXES = 18
 _FIRST_WITH_NUM_OUTPUTS = 18
 _FIRST_WITH_WRAP = 19
 
@@ -69,7 +59,7 @@ class Layout(OutletMixin):
         if isinstance(sizes, int | np.integer):
             count = int(sizes)
             _check_even_split(x, count, axis)
-            options["num_outputs"] = count if opset_of(x) >= _FIRST_WITH_NUM_OUTPUTS else None
+            options["num_outputs"] = count if x.graph.opset >= _FIRST_WITH_NUM_OUTPUTS else None
         else:
             options["split"] = listed = size_list(x, sizes, "split")
             count = _length(listed, "split")
@@ -103,18 +93,18 @@ class Layout(OutletMixin):
         of every before and then every after.
         """
         x = self._outlet
-        if mode == "wrap" and opset_of(x) < _FIRST_WITH_WRAP:
+        if mode == "wrap" and x.graph.opset < _FIRST_WITH_WRAP:
             raise OpsetTooOldError(f"pad with mode='wrap' needs opset {_FIRST_WITH_WRAP} or later.")
         chosen = None if axes is None else as_ints(axes, "axes")
         widths = _flat_pads(x, pads, chosen)
-        if chosen is not None and opset_of(x) < _FIRST_WITH_PAD_AXES:
+        if chosen is not None and not takes(x, "Pad", "axes"):
             widths, chosen = _on_every_axis(x, widths, chosen), None
         options: dict[str, Any] = {
             "pads": size_list(x, widths, "pad"),
             "mode": mode,
             "axes": chosen,
         }
-        if value is not None and opset_of(x) >= _FIRST_WITH_PAD_INPUTS:
+        if value is not None and takes(x, "Pad", "constant_value"):
             options["constant_value"] = like(value, x)
         elif value is not None:
             fill = like(value, x)

@@ -7,19 +7,9 @@ from collections.abc import Callable
 from graphkit.errors import GraphError
 from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import as_int, axis_for, from_front, rank_of
-from graphkit.ir.fluent.base import (
-    Operand,
-    OutletMixin,
-    atomic,
-    holds_floats,
-    opset_of,
-    outlet_like,
-)
-from graphkit.ir.fluent.emit import emit, has_operator
+from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, holds_floats, outlet_like
+from graphkit.ir.fluent.emit import emit, has_old_meaning, has_operator
 from graphkit.types import FLOAT32
-
-_FIRST_WITH_ONE_AXIS_SOFTMAX = 13
-_FIRST_WITH_CHANNEL_GROUP_NORM = 21
 
 
 class Normalization(OutletMixin):
@@ -90,7 +80,7 @@ class Normalization(OutletMixin):
     ) -> Outlet:
         """Mean 0 and variance 1 in each group of channels, then scaled and shifted by channel."""
         x = self._outlet
-        if opset_of(x) >= _FIRST_WITH_CHANNEL_GROUP_NORM:
+        if not has_old_meaning(x, "GroupNormalization"):
             return emit(
                 "GroupNormalization", x, scale, bias, num_groups=num_groups, epsilon=epsilon
             )
@@ -116,7 +106,7 @@ class Normalization(OutletMixin):
 @atomic
 def _along_one_axis(x: Outlet, op_type: str, axis: int) -> Outlet:
     # Older opsets flatten from the axis on, which is the same only for the last one.
-    if opset_of(x) >= _FIRST_WITH_ONE_AXIS_SOFTMAX or as_int(axis, "axis") == -1:
+    if not has_old_meaning(x, op_type) or as_int(axis, "axis") == -1:
         return emit(op_type, x, axis=axis_for(x, axis))
     if x.shape is None and op_type != "Hardmax":
         shifted = x - x.reduce_max(axis)

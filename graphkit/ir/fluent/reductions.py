@@ -15,19 +15,11 @@ from graphkit.ir.fluent.arguments import (
     rank_of,
     size_list,
 )
-from graphkit.ir.fluent.base import (
-    OutletMixin,
-    atomic,
-    holds_bools,
-    holds_floats,
-    is_outlet,
-    opset_of,
-)
-from graphkit.ir.fluent.emit import emit, emit_many, has_operator
+from graphkit.ir.fluent.base import OutletMixin, atomic, holds_bools, holds_floats, is_outlet
+from graphkit.ir.fluent.emit import emit, emit_many, has_operator, takes
 from graphkit.ir.fluent.ranges import positions
 from graphkit.types import BOOL, INT64
 
-_FIRST_WITH_K_INPUT = 10
 _FIRST_WITH_SMALLEST = 11
 _FRACTIONAL = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean")
 
@@ -169,10 +161,10 @@ class Reductions(OutletMixin):
     def top_k(self, k: Size, axis: int = -1, largest: bool = True) -> tuple[Outlet, Outlet]:
         """The `k` largest or smallest elements along an axis, in order, and their indices."""
         x, largest = self._outlet, flag(largest, "largest")
-        if not largest and opset_of(x) < _FIRST_WITH_SMALLEST:
+        if not largest and x.graph.opset < _FIRST_WITH_SMALLEST:
             values, indices = (-x if holds_floats(x) else ~x).top_k(k, axis)
             return (-values if holds_floats(x) else ~values), indices
-        count = k if opset_of(x) < _FIRST_WITH_K_INPUT else size_list(x, [k], "top_k")
+        count = k if not takes(x, "TopK", "k") else size_list(x, [k], "top_k")
         options = {"k": count, "axis": axis_for(x, axis), "largest": largest}
         if largest is True:
             del options["largest"]

@@ -18,7 +18,7 @@ from graphkit.ir.fluent.arguments import (
     rank_of,
     size_vector,
 )
-from graphkit.ir.fluent.base import OutletMixin, atomic, is_outlet, opset_of
+from graphkit.ir.fluent.base import OutletMixin, atomic, is_outlet
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ir.fluent.ranges import positions
 from graphkit.types import FLOAT32, INT64
@@ -56,14 +56,14 @@ class Resizing(OutletMixin):
         targets = None if sizes is None else size_vector(x, sizes, "resize")
         count = len(factors or ()) if targets is None else (targets.shape or (None,))[0]
         chosen = _resized_axes(axes, count, rank)
-        if opset_of(x) < _FIRST_WITH_HALF_PIXEL:
+        if x.graph.opset < _FIRST_WITH_HALF_PIXEL:
             return _resize_early(x, chosen, factors, targets, mode, attributes)
         # Runtimes are surest of a value for every axis, but then a policy would cover them all.
-        if "keep_aspect_ratio_policy" in attributes and opset_of(x) >= _FIRST_WITH_AXES:
+        if "keep_aspect_ratio_policy" in attributes and x.graph.opset >= _FIRST_WITH_AXES:
             return emit(
                 "Resize", x, scales=factors, sizes=targets, axes=chosen, mode=mode, **attributes
             )
-        omitted = None if opset_of(x) >= _FIRST_WITH_OMITTED_INPUTS else _NOTHING
+        omitted = None if x.graph.opset >= _FIRST_WITH_OMITTED_INPUTS else _NOTHING
         options = {"roi": omitted, "scales": omitted, "mode": mode, **attributes}
         if factors is not None:
             options["scales"] = _every_scale(factors, chosen, rank)

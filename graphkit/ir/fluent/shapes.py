@@ -20,7 +20,7 @@ from graphkit.ir.fluent.arguments import (
     size_vector,
     spread,
 )
-from graphkit.ir.fluent.base import OutletMixin, atomic, constant, in_pattern, is_outlet, opset_of
+from graphkit.ir.fluent.base import OutletMixin, atomic, constant, in_pattern, is_outlet
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ops import AttrRef
 from graphkit.types import BOOL, Array, DTypeLike, as_dtype, dtype_code
@@ -50,7 +50,7 @@ class Shapes(OutletMixin):
     @atomic
     def shape_of(self, start: int | None = None, end: int | None = None) -> Outlet:
         """The shape at run time, or its part `[start:end]`, as an int64 vector."""
-        if (start is None and end is None) or opset_of(self._outlet) >= _FIRST_WITH_SHAPE_RANGE:
+        if (start is None and end is None) or self._outlet.graph.opset >= _FIRST_WITH_SHAPE_RANGE:
             return emit("Shape", self, start=start, end=end)
         return emit("Shape", self)[start:end]
 

@@ -10,7 +10,7 @@ import attrs
 from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import as_int, as_int64, axis_for, size_list
-from graphkit.ir.fluent.base import is_outlet, opset_of, outlet_like
+from graphkit.ir.fluent.base import is_outlet, outlet_like
 from graphkit.ir.fluent.emit import emit
 from graphkit.ir.fluent.ranges import positions
 
@@ -42,7 +42,7 @@ def sliced(x: Outlet, slices: Mapping[int, slice]) -> Outlet:
         if span != _Span(0, _LAST):
             spans[axis] = span
     x = _apply(x, spans)
-    if opset_of(x) >= _FIRST_WITH_STEPS:
+    if x.graph.opset >= _FIRST_WITH_STEPS:
         return _apply(x, {axis: _Span(-1, _FIRST, step) for axis, step in strides.items()})
     for axis, step in strides.items():
         size = x.dim(axis)
@@ -52,7 +52,7 @@ def sliced(x: Outlet, slices: Mapping[int, slice]) -> Outlet:
 
 
 def _strides_separately(x: Outlet, start: Bound, step: int) -> bool:
-    if opset_of(x) < _FIRST_WITH_STEPS:
+    if x.graph.opset < _FIRST_WITH_STEPS:
         return step != 1
     # Walking backwards from before the first element, ONNX takes it and Python does not.
     return step < 0 and not (isinstance(start, int) and start >= -1)
@@ -83,7 +83,7 @@ def _bound(x: Outlet, bound: Any) -> Bound | None:
         return max(_FIRST, min(_LAST, as_int(bound, "A slice")))
     if bound.shape is not None and any(isinstance(d, int) and d != 1 for d in bound.shape):
         raise GraphError(f"A slice's bound is one number, but {bound.name!r} is {bound.type}.")
-    if bound.value is not None and opset_of(x) < _FIRST_WITH_STEPS:
+    if bound.value is not None and x.graph.opset < _FIRST_WITH_STEPS:
         return as_int(bound.value.item(), "A slice")
     return as_int64(bound if bound.shape == () else bound.reshape([]))
 
@@ -100,7 +100,7 @@ def _after(bound: Bound) -> Bound:
 
 
 def _apply(x: Outlet, spans: Mapping[int, _Span]) -> Outlet:
-    if opset_of(x) < _FIRST_WITH_STEPS:
+    if x.graph.opset < _FIRST_WITH_STEPS:
         fixed = {axis: span for axis, span in spans.items() if _is_fixed(span)}
         for axis, span in spans.items():
             x = x if axis in fixed else _gathered(x, axis, span)

@@ -8,7 +8,7 @@ from typing import Literal
 from graphkit.errors import GraphError
 from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, holds_integers, like
-from graphkit.ir.fluent.emit import emit, has_operator
+from graphkit.ir.fluent.emit import emit, has_operator, native_or
 
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE = 0.3275911
@@ -80,76 +80,58 @@ class Unary(OutletMixin):
         """`self / (1 + abs(self))`."""
         return emit("Softsign", self)
 
-    @atomic
+    @native_or("Sinh")
     def sinh(self) -> Outlet:
         """The hyperbolic sine."""
         x = self._outlet
-        if has_operator(x, "Sinh"):
-            return emit("Sinh", x)
         return x.tanh() * x.cosh()
 
-    @atomic
+    @native_or("Cosh")
     def cosh(self) -> Outlet:
         """The hyperbolic cosine."""
         x = self._outlet
-        if has_operator(x, "Cosh"):
-            return emit("Cosh", x)
         return (x.exp() + (-x).exp()) * 0.5
 
-    @atomic
+    @native_or("Asinh")
     def asinh(self) -> Outlet:
         """The inverse hyperbolic sine."""
         x = self._outlet
-        if has_operator(x, "Asinh"):
-            return emit("Asinh", x)
         return x.sign() * (x.abs() + (x * x + 1).sqrt()).log()
 
-    @atomic
+    @native_or("Acosh")
     def acosh(self) -> Outlet:
         """The inverse hyperbolic cosine."""
         x = self._outlet
-        if has_operator(x, "Acosh"):
-            return emit("Acosh", x)
         return (x + (x - 1).sqrt() * (x + 1).sqrt()).log()
 
-    @atomic
+    @native_or("Atanh")
     def atanh(self) -> Outlet:
         """The inverse hyperbolic tangent."""
         x = self._outlet
-        if has_operator(x, "Atanh"):
-            return emit("Atanh", x)
         return ((1 + x) / (1 - x)).log() * 0.5
 
-    @atomic
+    @native_or("Expm1")
     def expm1(self) -> Outlet:
         """`exp(self) - 1`, accurate near 0."""
         x = self._outlet
-        if has_operator(x, "Expm1"):
-            return emit("Expm1", x)
         return (x * 0.5).tanh() * (x.exp() + 1)
 
-    @atomic
+    @native_or("Log1p")
     def log1p(self) -> Outlet:
         """`log(1 + self)`, accurate near 0."""
         x = self._outlet
-        if has_operator(x, "Log1p"):
-            return emit("Log1p", x)
         return (x.abs() < 0.5).where((x / (x + 2)).atanh() * 2, (x + 1).log())
 
-    @atomic
+    @native_or("HardSwish")
     def hard_swish(self) -> Outlet:
         """`self * clip(self / 6 + 0.5, 0, 1)`."""
         x = self._outlet
-        if has_operator(x, "HardSwish"):
-            return emit("HardSwish", x)
         return x * x.hard_sigmoid(1 / 6, 0.5)
 
-    @atomic
+    @native_or("Mish")
     def mish(self) -> Outlet:
         """`self * tanh(softplus(self))`."""
         x = self._outlet
-        if has_operator(x, "Mish"):
-            return emit("Mish", x)
         return x * x.softplus().tanh()
 
     @atomic
@@ -157,24 +139,20 @@ class Unary(OutletMixin):
         """`1 / sqrt(self)`."""
         return self.sqrt().reciprocal()
 
-    @atomic
+    @native_or("Erf")
     def erf(self) -> Outlet:
         """The error function. Before opset 9 it is an approximation, good to about 1e-6."""
         x = self._outlet
-        if has_operator(x, "Erf"):
-            return emit("Erf", x)
         step = (x.abs() * _ERF_SCALE + 1).reciprocal()
         series = step * _ERF_COEFFICIENTS[0]
         for coefficient in _ERF_COEFFICIENTS[1:]:
             series = (series + coefficient) * step
         return x.sign() * (1 - series * (-(x * x)).exp())
 
-    @atomic
+    @native_or("Sign")
     def sign(self) -> Outlet:
         """-1, 0 or 1."""
         x = self._outlet
-        if has_operator(x, "Sign"):
-            return emit("Sign", x)
         sign = (x > 0).cast_like(x) - (x < 0).cast_like(x)
         return sign if holds_integers(x) else x.is_nan().where(x, sign)
 
