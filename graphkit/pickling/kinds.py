@@ -63,9 +63,9 @@ def register(registry: Registry, kernel: Any, opencl: object, **arguments: Any) 
     return registry
 
 
-def public_class(name: str) -> Any:
-    """A class by its public name. Some are in layers above, or not yet imported."""
-    return getattr(sys.modules["graphkit"], name)
+def public_class(cls: str | type) -> Any:
+    """A class, which may be given by its public name: some are above, or not yet imported."""
+    return getattr(sys.modules["graphkit"], cls) if isinstance(cls, str) else cls
 
 
 def _class_of(value: object) -> str | type:
@@ -74,14 +74,8 @@ def _class_of(value: object) -> str | type:
     return cls.__name__ if getattr(sys.modules["graphkit"], cls.__name__, None) is cls else cls
 
 
-def _class(cls: str | type) -> Any:
-    return public_class(cls) if isinstance(cls, str) else cls
-
-
 def _arguments_of(value: Any) -> dict[str, Any]:
-    return {
-        field.name: getattr(value, field.name) for field in attrs.fields(type(value)) if field.init
-    }
+    return attrs.asdict(value, recurse=False, filter=lambda field, _: field.init)
 
 
 def _packed(value: object) -> object:
@@ -160,8 +154,8 @@ _BY_CONSTRUCTOR = {
     "session node": Op,
 }
 KINDS = {kind: Kind(cls, cls) for kind, cls in _BY_CONSTRUCTOR.items()} | {
-    "model": Kind(None, lambda cls, **fields: unpack_module(_class(cls), **fields)),
-    "session": Kind(None, lambda cls: object.__new__(_class(cls))),
+    "model": Kind(None, lambda cls, **fields: unpack_module(public_class(cls), **fields)),
+    "session": Kind(None, lambda cls: object.__new__(public_class(cls))),
     "tensor": Kind(Tensor, _tensor, _tensor_fields),
     "attribute type": Kind(AttrKind, AttrKind, lambda kind: {"value": int(kind)}),
     "attribute list": Kind(AttrList, AttrList, lambda v: {"items": list(v), "kind": v.kind}),

@@ -2,7 +2,7 @@
 
 Those names are entered in `sys.modules`. An object of an old class turns into today's as soon as
 its fields arrive, through the stored format of `kinds`. Classes that are still where they were
-need no entry until they move.
+need no entry until they move. No real module may take one of the old names.
 """
 
 from __future__ import annotations
@@ -110,52 +110,38 @@ def _device_class(name: str) -> Any:
     return public_class(name)
 
 
-_OLD_NAMES: dict[str, dict[str, object]] = {
-    "formats.pickling": dict.fromkeys(("_Value", "_Node", "_Graph", "_Signature", "_Root"), _Tuple)
-    | {"_restore_module": _model},
-    "formats.extras": {
-        "Entry": _becomes("entry in file"),
-        "ValueExtras": _becomes("value in file"),
-        "ForeignInfo": _becomes("foreign value in file"),
-        "NodeExtras": _becomes("node in file"),
-        "GraphExtras": _becomes("graph in file"),
-        "ModelExtras": _becomes("model in file"),
-    },
-    "formats.tensors": {
-        "Stored": _becomes("tensor in file"),
-        "StoredSparse": _becomes("sparse tensor in file"),
-    },
-    "formats.external": {"Unresolved": _becomes("missing data")},
-    "schema.attributes": {
-        "AttrKind": AttrKind,
-        "AttrList": AttrList,
-        "AttrRef": _becomes("attribute reference"),
-    },
-    "schema.facts": {"Fact": _Plain},
-    "schema.op_schema": {
-        "OpSchema": _becomes("operator", _declaration),
-        "Parameter": _Plain,
-        "AttributeSpec": _Plain,
-        "_load_standard": _standard_operator,
-    },
-    "schema.opset": {"Opset": Opset},
-    "schema.registry": {"Registry": _Registry},
-    "runtime.options": {
-        "SessionOptions": _becomes("session options"),
-        "RunOptions": _becomes("run options"),
-    },
-    "runtime.program": {
-        "Slot": _becomes("session value", _value),
-        "Op": _becomes("session node"),
-        "Program": _becomes("session graph", _graph),
-    },
-    "runtime.snapshot": {
-        "Snapshot": _becomes("session snapshot", _snapshot),
-        "ModelMetadata": _becomes("session metadata"),
-    },
-    "providers.opencl.discovery": {"__getattr__": _device_class},
+_OLD_NAMES = {
+    "formats.external.Unresolved": _becomes("missing data"),
+    "formats.extras.Entry": _becomes("entry in file"),
+    "formats.extras.ForeignInfo": _becomes("foreign value in file"),
+    "formats.extras.GraphExtras": _becomes("graph in file"),
+    "formats.extras.ModelExtras": _becomes("model in file"),
+    "formats.extras.NodeExtras": _becomes("node in file"),
+    "formats.extras.ValueExtras": _becomes("value in file"),
+    "formats.pickling._restore_module": _model,
+    **{f"formats.pickling._{n}": _Tuple for n in ("Graph", "Node", "Root", "Signature", "Value")},
+    "formats.tensors.Stored": _becomes("tensor in file"),
+    "formats.tensors.StoredSparse": _becomes("sparse tensor in file"),
+    "providers.opencl.discovery.__getattr__": _device_class,
+    "runtime.options.RunOptions": _becomes("run options"),
+    "runtime.options.SessionOptions": _becomes("session options"),
+    "runtime.program.Op": _becomes("session node"),
+    "runtime.program.Program": _becomes("session graph", _graph),
+    "runtime.program.Slot": _becomes("session value", _value),
+    "runtime.snapshot.ModelMetadata": _becomes("session metadata"),
+    "runtime.snapshot.Snapshot": _becomes("session snapshot", _snapshot),
+    "schema.attributes.AttrKind": AttrKind,
+    "schema.attributes.AttrList": AttrList,
+    "schema.attributes.AttrRef": _becomes("attribute reference"),
+    "schema.facts.Fact": _Plain,
+    "schema.op_schema.AttributeSpec": _Plain,
+    "schema.op_schema.OpSchema": _becomes("operator", _declaration),
+    "schema.op_schema.Parameter": _Plain,
+    "schema.op_schema._load_standard": _standard_operator,
+    "schema.opset.Opset": Opset,
+    "schema.registry.Registry": _Registry,
 }
 
-for _module, _names in _OLD_NAMES.items():
-    _path = f"graphkit.{_module}"
-    vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_names)
+for _path, _successor in _OLD_NAMES.items():
+    _module, _, _name = f"graphkit.{_path}".rpartition(".")
+    setattr(sys.modules.setdefault(_module, ModuleType(_module)), _name, _successor)

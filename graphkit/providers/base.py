@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from graphkit.errors import GraphkitError, RunError
-from graphkit.types import Array, DType
+from graphkit.types import STRING, Array, DType, TensorType, ValueType, shapes_conflict
 
 if TYPE_CHECKING:
     from graphkit.ir import Graph, Node
@@ -122,3 +122,25 @@ def blame(label: str, op_type: str, error: BaseException) -> RunError:
     is_message = isinstance(error, ValueError | IndexError | GraphkitError) and str(error)
     cause = str(error) if is_message else f"{type(error).__name__}: {error}"
     return RunError(f"Node {label!r} ({op_type}) failed: {cause}").at(label)
+
+
+def checked_results(results: Sequence[Value], types: Sequence[ValueType | None]) -> list[Value]:
+    """A user's results with scalars made arrays; ValueError if not of the planned types."""
+    if not isinstance(results, list | tuple):
+        raise ValueError(f"it must return a list of results, not a {type(results).__name__}")
+    if len(results) != len(types):
+        raise ValueError(f"it returned {len(results)} results where {len(types)} were expected")
+    return [_checked(index, *pair) for index, pair in enumerate(zip(results, types, strict=True))]
+
+
+def _checked(index: int, result: Value, type_: ValueType | None) -> Value:
+    if not isinstance(type_, TensorType):
+        return np.asarray(result) if isinstance(result, np.generic) else result
+    array = result if isinstance(result, DeviceArray) else np.asarray(result)
+    if isinstance(array, np.ndarray) and array.dtype.kind in "UT":
+        array = array.astype(STRING)
+    if array.dtype != type_.dtype or shapes_conflict(array.shape, type_.shape):
+        raise ValueError(
+            f"result {index} should be {type_}, but is {array.dtype}{list(array.shape)}"
+        )
+    return array

@@ -107,13 +107,7 @@ class _Interpreter(Executable):
                 for index in step.dead:
                     registers[index] = None
                 if recorder is not None:
+                    where = {"op_type": step.op_type, "provider": self._provider_name}
                     elapsed = time.perf_counter_ns() - start
-                    recorder.record(
-                        "kernel",
-                        step.label,
-                        start,
-                        elapsed,
-                        op_type=step.op_type,
-                        provider=self._provider_name,
-                    )
+                    recorder.record("kernel", step.label, start, elapsed, **where)
         return [registers[index] for index in self._results]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from graphkit.ir import Node
 from graphkit.ops import bind_kernel
+from graphkit.providers.base import checked_results
 from graphkit.providers.control_flow import is_control_flow
 from graphkit.providers.host import HostProvider, NodeFunction
-from graphkit.providers.results import checked_results
 
 
 class NumpyProvider(HostProvider):

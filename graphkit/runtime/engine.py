@@ -16,9 +16,8 @@ from graphkit.ir.doors.looking import describe_interface
 from graphkit.ops import Registry
 from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device, to_host
 from graphkit.runtime.binding import Destination, HostArray, IOBinding
-from graphkit.runtime.context import Placement, SessionContext
+from graphkit.runtime.context import Log, SessionContext, merged
 from graphkit.runtime.feeds import FeedChecker, Feeds
-from graphkit.runtime.logs import Log
 from graphkit.runtime.profiling import Profiler
 from graphkit.runtime.provider_order import ProviderList, ProviderOrder
 from graphkit.runtime.results import Buffer, ResultCopier, check_buffer
@@ -50,39 +49,34 @@ class Engine:
             raise GraphError(
                 f"options must be a gk.SessionOptions, not {options!r}. Providers go in providers=."
             )
-        self._options = (
-            attrs.evolve(options, pin=dict(options.pin)) if options else SessionOptions()
-        )
-        self._listed = providers
-        self._providers = ProviderOrder(providers, self._options)
-        self._start(take_snapshot(module, self._providers, registry))
+        options = attrs.evolve(options, pin=dict(options.pin)) if options else SessionOptions()
+        order = ProviderOrder(providers, options)
+        self._start(take_snapshot(module, order, registry), order)
         self._runner.planner.require_providers(self._snapshot.program)
         if self._options.profile:
             origin = loading_since_ns or start
             self._profiler = profiler = Profiler(self._options.profile_prefix, origin)
             profiler.record("session", "model_loading", origin, start - origin)
-            profiler.record(
-                "session", "session_initialization", start, time.perf_counter_ns() - start
-            )
+            elapsed = time.perf_counter_ns() - start
+            profiler.record("session", "session_initialization", start, elapsed)
         if self._log.verbosity:
             size = len(self._snapshot.labels)
             self._log.say(1, f"Session made: {size} nodes, providers {self.providers}.")
 
-    def _start(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def _start(self, snapshot: Snapshot, providers: ProviderOrder) -> None:
+        self._snapshot, self._providers, self._options = snapshot, providers, providers.options
         self._runner = Runner(self._providers, snapshot.opsets, self._options.optimize)
-        self._placement = Placement({})
+        self._placements: Mapping[int, Mapping[str, str]] = {}
         self._log = Log(self._options.log_id, "", self._options.verbosity)
         self._profiler = None
 
     def __getstate__(self) -> tuple[Snapshot, SessionOptions, ProviderList | None]:
         # Stored pickles hold this very triple.
-        return self._snapshot, self._options, self._listed
+        return self._snapshot, self._options, self._providers.listed
 
     def __setstate__(self, state: tuple[Snapshot, SessionOptions, ProviderList | None]) -> None:
-        snapshot, self._options, self._listed = state
-        self._providers = ProviderOrder(self._listed, self._options)
-        self._start(snapshot)
+        snapshot, options, listed = state
+        self._start(snapshot, ProviderOrder(listed, options))
 
     def _snapshot_(self) -> Snapshot:
         """The hook through which an `IOBinding` checks names and types."""
@@ -134,7 +128,7 @@ class Engine:
     @property
     def placement(self) -> dict[str, str]:
         """For the latest run, each node's provider by label; "plan" if planning computed it."""
-        return self._placement.copy()
+        return merged(self._placements)
 
     def run(
         self,
@@ -227,7 +221,7 @@ class Engine:
             self._providers.drop_opencl(error)
             self._runner = Runner(self._providers, self._snapshot.opsets, self._options.optimize)
             results = self._execute(fed, destinations, context)
-        self._placement = context.placed
+        self._placements = context.placements
         elapsed = time.perf_counter_ns() - start
         if context.recorder is not None:
             context.recorder.record("run", "model_run", start, elapsed, tag=context.log.tag)

@@ -13,7 +13,7 @@ from graphkit.providers.base import Provider
 from graphkit.providers.control_flow import is_control_flow
 from graphkit.providers.numpy import NumpyProvider
 from graphkit.providers.reference import ReferenceProvider
-from graphkit.runtime.logs import LOGGER
+from graphkit.runtime.context import LOGGER
 from graphkit.runtime.settings import SessionOptions
 
 if TYPE_CHECKING:
@@ -33,21 +33,24 @@ class ProviderOrder:
     """The providers in order of priority. By default OpenCL starts only when it is worth it."""
 
     def __init__(self, listed: ProviderList | None, options: SessionOptions) -> None:
-        self._options = options
+        self.listed, self.options = listed, options
         self._opencl: OpenCLProvider | None = None
         self._known: set[OpSchema] = set()
-        self.pins = {label: _name_of(provider) for label, provider in options.pin.items()}
-        self._is_default = self._may_add_opencl = listed is None
+        self.pins = {k: v.name if isinstance(v, Provider) else v for k, v in options.pin.items()}
+        """The name of the one provider for some nodes, by label."""
+        self._may_add_opencl = listed is None
         self._wants_opencl = options.device not in (None, "cpu") or OPENCL in self.pins.values()
         if listed is None:
-            pinned = [
-                provider for provider in options.pin.values() if isinstance(provider, Provider)
-            ]
+            pinned = [each for each in options.pin.values() if isinstance(each, Provider)]
             listed = [*dict.fromkeys(pinned), *_HOST_PROVIDERS]
             if self._wants_opencl:
                 self.opencl()
-        entries = _as_list(listed)
-        self._listed = list(map(self._make, entries))
+        entries = [listed] if isinstance(listed, (str, Provider)) else listed
+        self._providers = list(map(self._make, entries))
+        if not self._providers:
+            raise GraphError(
+                "The list of providers is empty; leave it out to get the default ones."
+            )
         for label, name in self.pins.items():
             if name not in self.names:
                 raise GraphError(
@@ -58,7 +61,7 @@ class ProviderOrder:
     @property
     def names(self) -> list[str]:
         """The providers that may run nodes."""
-        return [OPENCL] * self._may_add_opencl + [provider.name for provider in self._listed]
+        return [OPENCL] * self._may_add_opencl + [provider.name for provider in self._providers]
 
     @property
     def device(self) -> DeviceInfo | None:
@@ -68,8 +71,8 @@ class ProviderOrder:
     def for_work(self, is_worth_a_device: bool) -> list[Provider]:
         """The providers to offer some work to."""
         if self._may_add_opencl and (is_worth_a_device or self._wants_opencl):
-            return [self.opencl(), *self._listed]
-        return self._listed
+            return [self.opencl(), *self._providers]
+        return self._providers
 
     def opencl(self) -> OpenCLProvider:
         """The session's OpenCL provider, started now if need be; DeviceError if none works."""
@@ -77,12 +80,12 @@ class ProviderOrder:
             # Sessions that stay on the host need not pay for importing it.
             from graphkit.providers.opencl import OpenCLProvider
 
-            self._opencl = OpenCLProvider(self._options.device, self._options.arena)
+            self._opencl = OpenCLProvider(self.options.device, self.options.arena)
         return self._opencl
 
     def drop_opencl(self, error: DeviceError) -> None:
         """Carry on with the host providers alone, or raise `error` if OpenCL was asked for."""
-        if not self._is_default or OPENCL in self.pins.values():
+        if self.listed is not None or OPENCL in self.pins.values():
             raise error
         self._may_add_opencl = False
         _warn_once(f"Running on numpy instead of OpenCL. {error}")
@@ -97,7 +100,7 @@ class ProviderOrder:
         """Whether any provider might take a node of this schema."""
         if schema is not None and schema in self._known:
             return True
-        for provider in self._listed:
+        for provider in self._providers:
             if provider.knows(node):
                 if schema is not None:
                     self._known.add(schema)
@@ -113,17 +116,6 @@ class ProviderOrder:
             f"{entry!r} is not a provider; give {', '.join(map(repr, _NAMES))} "
             f"or a gk.Provider object.{suggest(str(entry), _NAMES)}"
         )
-
-
-def _name_of(provider: str | Provider) -> str:
-    return provider.name if isinstance(provider, Provider) else provider
-
-
-def _as_list(listed: ProviderList) -> ProviderList:
-    entries = [listed] if isinstance(listed, (str, Provider)) else list(listed)
-    if not entries:
-        raise GraphError("The list of providers is empty; leave it out to get the default ones.")
-    return entries
 
 
 @functools.lru_cache(maxsize=64)

@@ -15,8 +15,7 @@ from graphkit.providers.base import DeviceArray, RunContext, Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
-from graphkit.runtime.context import SessionContext, note_placement
-from graphkit.runtime.logs import Log
+from graphkit.runtime.context import Log, SessionContext, note_placement
 from graphkit.runtime.planning.plan import PLANNED, Plan, download
 from graphkit.runtime.planning.planner import Planner, UnknownSizesError
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic, split_stages

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -86,20 +85,14 @@ def fill_gaps(trusted: ValueType | None, hint: ValueType | None) -> ValueType | 
         return trusted or hint
     if trusted == hint or types_conflict(trusted, hint):
         return trusted
-    return _combine(trusted, hint, _fill_shape)
+    return with_shape(trusted, _fill_shape(shape_of(trusted), shape_of(hint)))
 
 
 def widen(first: ValueType, second: ValueType) -> ValueType:
     """The narrowest type that covers two types of one signature."""
-    return first if first == second else _combine(first, second, _widen_shape)
-
-
-def _combine(
-    first: ValueType,
-    second: ValueType,
-    combine: Callable[[Shape | None, Shape | None], Shape | None],
-) -> ValueType:
-    return with_shape(first, combine(shape_of(first), shape_of(second)))
+    if first == second:
+        return first
+    return with_shape(first, _widen_shape(shape_of(first), shape_of(second)))
 
 
 def _fill_shape(trusted: Shape | None, hint: Shape | None) -> Shape | None:

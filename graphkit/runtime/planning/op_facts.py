@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from graphkit.ops import UNKNOWN, Fact, constant_fact, fold_node, infer_node
 from graphkit.providers.base import blame
 from graphkit.runtime import limits
 from graphkit.runtime.snapshots.program import Op, Slot
-from graphkit.types import Tensor, static_shape, with_shape
+from graphkit.types import Tensor, TensorType, static_shape, with_shape
 
 
 def infer(op: Op, inputs: Sequence[Fact | None]) -> list[Fact]:
@@ -27,7 +28,9 @@ def infer(op: Op, inputs: Sequence[Fact | None]) -> list[Fact]:
     for index, fact in enumerate(facts):
         if fact.type is None:
             fact = shapeless(op.outputs[index])
-        elif _byte_size(fact) > limits.max_tensor_bytes():
+        elif (
+            isinstance(fact.type, TensorType) and _byte_size(fact.type) > limits.max_tensor_bytes()
+        ):
             raise RunError(
                 f"Node {op.label!r} ({op.op_type}) would make a {fact.type} tensor, over the limit "
                 f"of {limits.max_tensor_bytes() >> 20:,} MiB for one allocation on this machine."
@@ -54,6 +57,6 @@ def fold(
     return None if results is None else [constant_fact(Tensor.wrap(r.view())) for r in results]
 
 
-def _byte_size(fact: Fact) -> int:
-    shape, dtype = static_shape(fact.type), fact.dtype
-    return 0 if shape is None or dtype is None else math.prod(shape) * dtype.itemsize
+@functools.lru_cache(maxsize=1024)
+def _byte_size(type_: TensorType) -> int:
+    return math.prod(static_shape(type_) or [0]) * type_.dtype.itemsize

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 
 import attrs
 
@@ -10,7 +11,7 @@ from graphkit.errors import GraphError
 from graphkit.ir.doors.looking import describe_call
 from graphkit.providers.base import Provider
 from graphkit.runtime.planning.regions import RegionMaker
-from graphkit.runtime.snapshots.program import Op, Slot
+from graphkit.runtime.snapshots.program import Op
 
 
 @attrs.define(eq=False)
@@ -75,43 +76,27 @@ def _in_running_order(ops: Sequence[Op], groups: Mapping[Op, Group]) -> list[Gro
     unit_of = {
         op: position[op] if groups[op].provider.divisible else leaders[groups[op]] for op in ops
     }
-    waiting, followers = _dependencies(ops, unit_of)
-    ready = [unit for unit, count in waiting.items() if not count]
-    ordered = []
+    source = {slot: unit_of[op] for op in ops for slot in op.outputs if slot}
+    order: TopologicalSorter[int] = TopologicalSorter()
+    for op, unit in unit_of.items():
+        order.add(unit, *{source[slot] for slot in op.inputs if slot in source} - {unit})
+    try:
+        order.prepare()
+    except CycleError as cycle:
+        stuck = next(groups[ops[u]] for u in cycle.args[1] if not groups[ops[u]].provider.divisible)
+        raise GraphError(
+            f"Provider {stuck.provider.name!r} claimed {[op.label for op in stuck.ops]} as one "
+            "group, but other nodes must run between them."
+        ) from None
+    ready, ordered = list(order.get_ready()), []
     while ready:
         group = groups[ops[min(ready)]]
         run = [unit for unit in ready if groups[ops[unit]] is group]
         ready = [unit for unit in ready if groups[ops[unit]] is not group]
         for unit in run:  # grows as units become ready
-            del waiting[unit]
-            for follower in followers[unit]:
-                waiting[follower] -= 1
-                if not waiting[follower]:
-                    (run if groups[ops[follower]] is group else ready).append(follower)
+            order.done(unit)
+            for follower in order.get_ready():
+                (run if groups[ops[follower]] is group else ready).append(follower)
         members = [ops[unit] for unit in run] if group.provider.divisible else group.ops
         ordered.append(Group(group.provider, sorted(members, key=position.__getitem__)))
-    if waiting:
-        stuck = next(groups[ops[u]] for u in waiting if not groups[ops[u]].provider.divisible)
-        raise GraphError(
-            f"Provider {stuck.provider.name!r} claimed {[op.label for op in stuck.ops]} as one "
-            "group, but other nodes must run between them."
-        )
     return ordered
-
-
-def _dependencies(
-    ops: Sequence[Op], unit_of: Mapping[Op, int]
-) -> tuple[dict[int, int], dict[int, list[int]]]:
-    """For each unit, how many results it waits for and which units wait for it."""
-    source: dict[Slot | None, int] = {
-        s: unit_of[op] for op in ops for s in op.outputs if s is not None
-    }
-    waiting = dict.fromkeys(unit_of.values(), 0)
-    followers: dict[int, list[int]] = {unit: [] for unit in waiting}
-    for op in ops:
-        unit = unit_of[op]
-        for slot in op.inputs:
-            if source.get(slot, unit) != unit:
-                waiting[unit] += 1
-                followers[source[slot]].append(unit)
-    return waiting, followers

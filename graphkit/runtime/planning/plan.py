@@ -9,8 +9,15 @@ from typing import Any
 import attrs
 
 from graphkit.errors import GraphkitError
-from graphkit.providers.base import Executable, Provider, RunContext, Value, blame, is_on_device
-from graphkit.providers.results import checked_results
+from graphkit.providers.base import (
+    Executable,
+    Provider,
+    RunContext,
+    Value,
+    blame,
+    checked_results,
+    is_on_device,
+)
 from graphkit.runtime.context import note_placement
 from graphkit.runtime.planning.regions import Region
 from graphkit.runtime.snapshots.program import Slot

@@ -12,7 +12,7 @@ from graphkit.ops import Fact, OpSchema, can_fold, constant_fact, estimate_flops
 from graphkit.providers.base import ARRAYS, Value, is_on_device
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
-from graphkit.runtime.logs import Log
+from graphkit.runtime.context import Log
 from graphkit.runtime.planning import op_facts
 from graphkit.runtime.planning.partition import Group, partition
 from graphkit.runtime.planning.plan import PLANNED, Plan, Step, compile_region
@@ -24,6 +24,7 @@ from graphkit.types import OptionalType, Tensor, TensorType, static_shape
 
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
 MIN_DEVICE_FLOPS = 20_000_000
+_Done = dict[Hashable, list[Fact]]
 
 
 class UnknownSizesError(Exception):
@@ -37,7 +38,7 @@ class Planner:
     providers: ProviderOrder
     opsets: Mapping[str, int]
     optimize: bool
-    _folded: dict[tuple[Op, tuple[Fact | None, ...]], list[Fact] | None] = attrs.Factory(dict)
+    _constants: _Done = attrs.Factory(dict)
 
     def can_fold(self, op: Op) -> bool:
         """Whether planning may compute an op whose inputs it knows."""
@@ -66,25 +67,16 @@ class Planner:
 
         Results are kept for the session, so that a provider uploads each just once.
         """
-        remaining = []
+        remaining, budget = [], limits.MAX_FOLDED_CONSTANT_BYTES
         for op in ops:
-            results = None
-            if (
-                self.optimize
-                and all(map(constants.__contains__, filter(None, op.inputs)))
-                and self.can_fold(op)
-            ):
-                inputs = tuple(slot and constants[slot] for slot in op.inputs)
-                if (op, inputs) not in self._folded:
-                    facts, budget = op_facts.infer(op, inputs), limits.MAX_FOLDED_CONSTANT_BYTES
-                    self._folded[op, inputs] = op_facts.fold(op, inputs, facts, budget)
-                results = self._folded[op, inputs]
-            if results is None:
-                remaining.append(op)
-            else:
-                constants.update(
-                    (s, fact) for s, fact in zip(op.outputs, results, strict=True) if s
-                )
+            is_known = self.optimize and all(map(constants.__contains__, filter(None, op.inputs)))
+            if is_known and self.can_fold(op):
+                inputs = [slot and constants[slot] for slot in op.inputs]
+                results = self._fold(op, inputs, budget, self._constants)
+                if all(fact.tensor for fact in results):
+                    constants.update((s, f) for s, f in zip(op.outputs, results, strict=True) if s)
+                    continue
+            remaining.append(op)
         return remaining
 
     def plan(
@@ -113,16 +105,15 @@ class Planner:
             for slot in stage.outputs
             if facts[slot].tensor and (array := facts[slot].array) is not None
         }
-        plan = Plan(_compile(maker, groups, {*stage.inputs, *stage.outputs}), known, placement)
         if log.verbosity:
             _log_plan(log, stage, facts, groups)
-        return plan
+        return Plan(_compile(maker, groups, {*stage.inputs, *stage.outputs}), known, placement)
 
     def _specialize(self, stage: Stage, facts: dict[Slot, Fact]) -> list[Op]:
         """Add every value's concrete fact, and return the ops that planning does not compute."""
         remaining = []
         # Layers repeat their shape arithmetic, so most of it has been done earlier in the plan.
-        done: dict[Hashable, list[Fact]] = {}
+        done: _Done = {}
         unsized: dict[Slot | None, OpSchema | None] = {}
         for op in stage.ops:
             for slot in op.inputs if unsized else ():
@@ -130,10 +121,12 @@ class Planner:
                     raise UnknownSizesError(unsized[slot])
             inputs = [slot and facts[slot] for slot in op.inputs]
             if op in stage.arithmetic:
-                results, is_folded = self._do_arithmetic(stage, op, inputs, done)
+                is_required = not op.has_provider or not stage.structural.isdisjoint(op.outputs)
+                budget = math.inf if is_required else limits.MAX_FOLDED_SHAPE_BYTES
+                results = self._fold(op, inputs, budget, done)
             else:
-                results, is_folded = op_facts.infer(op, inputs), False
-            if not is_folded:
+                results = op_facts.infer(op, inputs)
+            if op not in stage.arithmetic or not all(fact.tensor for fact in results):
                 remaining.append(op)
             for index, slot in enumerate(op.outputs):
                 if slot is not None:
@@ -142,22 +135,16 @@ class Planner:
                         unsized[slot] = op.schema
         return remaining
 
-    def _do_arithmetic(
-        self, stage: Stage, op: Op, inputs: list[Fact | None], done: dict[Hashable, list[Fact]]
-    ) -> tuple[list[Fact], bool]:
-        """An op's output facts, and whether they are constants that planning has computed."""
-        is_required = not op.has_provider or not stage.structural.isdisjoint(op.outputs)
-        key = (op.schema, len(op.outputs), is_required, *inputs, *op.attrs.items())
-        folded = done.get(key)
-        if folded is None:
-            results = op_facts.infer(op, inputs)
-            if is_required or self.optimize or all(fact.computed is not None for fact in results):
-                budget = math.inf if is_required else limits.MAX_FOLDED_SHAPE_BYTES
-                folded = op_facts.fold(op, inputs, results, budget)
-            if folded is None:
-                return results, False
-            done[key] = folded
-        return folded, True
+    def _fold(self, op: Op, inputs: list[Fact | None], budget: float, done: _Done) -> list[Fact]:
+        """An op's output facts: constants, if it is computed within a budget of bytes."""
+        key = (op.schema, len(op.outputs), budget, *inputs, *op.attrs.items())
+        facts = done.get(key)
+        if facts is None:
+            facts = op_facts.infer(op, inputs)
+            if self.optimize or budget == math.inf or all(f.computed is not None for f in facts):
+                facts = op_facts.fold(op, inputs, facts, budget) or facts
+            done[key] = facts
+        return facts
 
 
 def _log_plan(log: Log, stage: Stage, facts: Mapping[Slot, Fact], groups: Sequence[Group]) -> None:

@@ -7,17 +7,15 @@ is computed from more than shapes. Most models are one stage.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import attrs
 
 from graphkit.ops import Fact, OpSchema
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
+from graphkit.runtime.planning.plan import Plan
 from graphkit.runtime.snapshots.program import Op, Slot, external_inputs, needed_ops
-
-if TYPE_CHECKING:
-    from graphkit.runtime.planning.plan import Plan
 
 _Inputs: TypeAlias = dict[Op, Sequence[Slot | None]]
 """For each op, the inputs whose values must be known while planning."""
@@ -62,25 +60,15 @@ def split_stages(
     stages = []
     for level in sorted(levels, reverse=True):
         members = levels[level]
-        inputs, own_constants = [], {}
-        for slot in external_inputs(members):
-            if slot in constants:
-                own_constants[slot] = constants[slot]
-            else:
-                inputs.append(slot)
-        outputs = [
-            slot for op in members for slot in op.outputs if slot is not None and slot in later
-        ]
+        read = external_inputs(members)
+        inputs = [slot for slot in read if slot not in constants]
+        own = {slot: constants[slot] for slot in read if slot in constants}
         to_check = [slot for slot in _sized_on_trust(members) if slot not in later]
+        outputs = [s for op in members for s in op.outputs if s and s in later] + to_check
         needed = {slot for op in members for slot in to_know[op]}
         by_value = [slot for slot in inputs if slot in needed]
-        last_read = [slot for slot in inputs if slot not in later] + to_check
-        outputs += to_check
-        stages.append(
-            Stage(
-                members, own_constants, inputs, by_value, structural, arithmetic, outputs, last_read
-            )
-        )
+        done = [slot for slot in inputs if slot not in later] + to_check
+        stages.append(Stage(members, own, inputs, by_value, structural, arithmetic, outputs, done))
         later.update(inputs)
     return stages[::-1]
 

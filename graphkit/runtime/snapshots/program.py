@@ -20,7 +20,7 @@ class Slot:
     fact: Fact
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Op:
     """A node. A graph attribute is a `Program`, whose captures follow the node's own inputs."""
 
@@ -36,21 +36,17 @@ class Op:
     has_bodies: bool
     has_provider: bool
     """False if the session's providers never take this operator."""
+    reads_only_shape: bool = attrs.field(init=False)
+    has_dynamic_shape: bool = attrs.field(init=False)
+    """Whether output shapes are known only once the node has run."""
+    has_users_rule: bool = attrs.field(init=False)
+    """Whether they come from a user's rule, which may be wrong or leave some open."""
 
-    @property
-    def reads_only_shape(self) -> bool:
-        """Whether the result follows from the input's shape alone."""
-        return self.schema is not None and Trait.READS_ONLY_SHAPE in self.schema.traits
-
-    @property
-    def has_dynamic_shape(self) -> bool:
-        """Whether output shapes are known only once the node has run."""
-        return self.schema is None or Trait.DATA_DEPENDENT_SHAPE in self.schema.traits
-
-    @property
-    def has_users_rule(self) -> bool:
-        """Whether output shapes come from a user's rule, which may be wrong or leave some open."""
-        return not (self.schema is None or self.schema.is_built_in or self.has_dynamic_shape)
+    def __attrs_post_init__(self) -> None:
+        schema = self.schema
+        self.reads_only_shape = schema is not None and Trait.READS_ONLY_SHAPE in schema.traits
+        self.has_dynamic_shape = schema is None or Trait.DATA_DEPENDENT_SHAPE in schema.traits
+        self.has_users_rule = not (schema is None or schema.is_built_in or self.has_dynamic_shape)
 
 
 @attrs.frozen(eq=False)
