@@ -1,17 +1,12 @@
 """One record for each operator: signature, type and shape rule, numpy kernel, cost and traits."""
 
-from graphkit.ops import kernels, rules  # noqa: F401  (importing defines the operators)
+from graphkit.ops import ml, standard  # noqa: F401  (importing defines the operators)
 from graphkit.ops.arguments import array_argument, input_named, integers_argument
-from graphkit.ops.binding import Kernel, bind_kernel
-from graphkit.ops.cost import estimate_flops
+from graphkit.ops.binding import bind_kernel
 from graphkit.ops.facts import UNKNOWN, Fact, constant_fact
 from graphkit.ops.folding import can_fold, draws_random_numbers, fold_node
 from graphkit.ops.infer import infer_node
-from graphkit.ops.kernels.nn.resize import AxisTable, resize_tables, upsample_tables
-from graphkit.ops.kernels.support import as_scalar, check_choice, checked_axes
 from graphkit.ops.registry import Registry
-from graphkit.ops.rules.dims import checked_axis, show
-from graphkit.ops.rules.table import BodyInference
 from graphkit.ops.schema.attribute_proto import ATTRIBUTE_FIELDS, write_attribute
 from graphkit.ops.schema.attributes import (
     ITEM_KINDS,
@@ -23,6 +18,14 @@ from graphkit.ops.schema.attributes import (
     as_attribute,
     kind_of,
     plain_attribute,
+)
+from graphkit.ops.schema.catalog import (
+    defined_domains,
+    explain_unknown,
+    knows_every_operator,
+    newest_version,
+    standard_names,
+    standard_schema,
 )
 from graphkit.ops.schema.op_schema import AttributeSpec, OpSchema, Parameter, has_trait
 from graphkit.ops.schema.opset import (
@@ -36,28 +39,21 @@ from graphkit.ops.schema.opset import (
     opset_versions,
 )
 from graphkit.ops.schema.signature import as_attributes
-from graphkit.ops.schema.standard import (
-    defined_domains,
-    explain_unknown,
-    knows_every_operator,
-    newest_version,
-    standard_names,
-    standard_schema,
-)
 from graphkit.ops.schema.traits import Trait
-from graphkit.ops.traits import CONTROL_FLOW_OPS, DATA_DEPENDENT_OPS, RANDOM_OPS, structural_inputs
-from graphkit.ops.windows import Window, sliding_windows, transposed_windows
+from graphkit.ops.standard.nn.resize_tables import AxisTable, resize_tables, upsample_tables
+from graphkit.ops.support.arrays import as_scalar, check_choice
+from graphkit.ops.support.call import BodyInference
+from graphkit.ops.support.costs import estimate_flops
+from graphkit.ops.support.dims import checked_axes, checked_axis, show
+from graphkit.ops.support.windows import Window, sliding_windows, transposed_windows
 
 __all__ = [
     "ATTRIBUTE_FIELDS",
-    "CONTROL_FLOW_OPS",
-    "DATA_DEPENDENT_OPS",
     "DEFAULT_OPSET",
     "ITEM_KINDS",
     "LIST_KINDS",
     "ML_DOMAIN",
     "ONNX_DOMAIN",
-    "RANDOM_OPS",
     "UNKNOWN",
     "AttrKind",
     "AttrList",
@@ -67,7 +63,6 @@ __all__ = [
     "Body",
     "BodyInference",
     "Fact",
-    "Kernel",
     "OpSchema",
     "Opset",
     "OpsetLike",
@@ -106,7 +101,6 @@ __all__ = [
     "sliding_windows",
     "standard_names",
     "standard_schema",
-    "structural_inputs",
     "transposed_windows",
     "upsample_tables",
     "write_attribute",

@@ -36,11 +36,6 @@ def input_named(node: Applied, name: str) -> Any:
     return None if index is None else node.input(index)
 
 
-def attribute_named(node: Applied, name: str) -> Any:
-    """The attribute that gives an argument, or its default; None if there is neither."""
-    return node.attrs.get(name, node.schema.defaults.get(name) if node.schema else None)
-
-
 def array_argument(
     node: Applied, name: str, default: Any = None, contents: _Contents = _value_of
 ) -> Array | None:
@@ -51,8 +46,9 @@ def array_argument(
     source = input_named(node, name)
     if source is not None:
         return contents(source)
-    value = attribute_named(node, name)
-    value = default if value is None else value
+    value = node.attrs.get(
+        name, node.schema.defaults.get(name, default) if node.schema else default
+    )
     return None if value is None else np.asarray(value)
 
 

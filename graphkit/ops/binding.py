@@ -2,10 +2,10 @@
 
 A kernel takes the node's inputs by position (None for an omitted one) and its attributes by
 keyword, with the schema's defaults filled in. So a parameter named after an attribute that became
-an input receives either form. A built-in kernel that has a keyword `num_outputs` is also told how
-many outputs the node has. It returns one value, or a tuple for several. Tensors are arrays,
-sequences lists, and an empty optional is None. It never changes an input, though it may return
-a view of one, and it reports bad values with ValueError or IndexError.
+an input receives either form. A built-in kernel is also told the node's `num_outputs` and the
+`result_dtype` of the first, if it has those keywords. It returns one value, or a tuple for several.
+Tensors are arrays, sequences lists, and an empty optional is None. It never changes an input,
+though it may return a view of one, and it reports bad values with ValueError or IndexError.
 """
 
 from __future__ import annotations
@@ -17,12 +17,17 @@ import numpy as np
 
 from graphkit.ops.schema.attributes import plain_attribute
 from graphkit.ops.schema.op_schema import OpSchema
+from graphkit.ops.schema.signature import check_choices
+from graphkit.types import DType
 
 Kernel: TypeAlias = Callable[..., Any]
 
 
 def bind_kernel(
-    schema: OpSchema, attributes: Mapping[str, Any], num_outputs: int
+    schema: OpSchema,
+    attributes: Mapping[str, Any],
+    num_outputs: int,
+    result_dtype: DType | None = None,
 ) -> Callable[..., list[Any]]:
     """An operator's kernel with a node's stored attributes fixed, from inputs to outputs."""
     kernel = schema.kernel
@@ -34,8 +39,13 @@ def bind_kernel(
             # consumed_inputs was a hint about memory in the first opsets.
             if name in schema.attributes and name != "consumed_inputs"
         }
-        if _counts_outputs(kernel):
+        check_choices(schema, attributes)
+        code = getattr(kernel, "__code__", None)
+        wanted = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+        if "num_outputs" in wanted:
             keywords["num_outputs"] = num_outputs
+        if "result_dtype" in wanted:
+            keywords["result_dtype"] = result_dtype
     else:
         keywords = dict.fromkeys(schema.attributes) | schema.with_defaults(attributes)
         kernel = _guarded(kernel, returns_several=schema.max_outputs > 1)
@@ -50,13 +60,6 @@ def bind_kernel(
         return [np.asarray(x) if isinstance(x, np.generic) else x for x in results[:num_outputs]]
 
     return run
-
-
-def _counts_outputs(kernel: Kernel) -> bool:
-    code = getattr(kernel, "__code__", None)
-    if code is None:
-        return False
-    return "num_outputs" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def _guarded(kernel: Kernel, returns_several: bool) -> Kernel:

@@ -7,16 +7,7 @@ import math
 import attrs
 import numpy as np
 
-from graphkit.types import (
-    Array,
-    Dim,
-    DType,
-    Shape,
-    SparseTensor,
-    Tensor,
-    ValueType,
-    static_shape,
-)
+from graphkit.types import Array, Dim, DType, Shape, SparseTensor, Tensor, ValueType, static_shape
 
 MAX_TRACKED_ELEMENTS = 64
 

@@ -15,8 +15,6 @@ from graphkit.ops.schema.traits import Trait
 from graphkit.types import Array, TensorType, shapes_conflict, static_shape
 
 _Facts = Sequence[Fact | None]
-# These give at most an index on each axis for each element of their input.
-_BOUNDED_BY_INPUT = frozenset(("Compress", "NonZero", "Unique"))
 
 
 def draws_random_numbers(schema: OpSchema, attributes: Mapping[str, Any], inputs: _Facts) -> bool:
@@ -32,9 +30,9 @@ def draws_random_numbers(schema: OpSchema, attributes: Mapping[str, Any], inputs
 
 def can_fold(schema: OpSchema, attributes: Mapping[str, Any], inputs: _Facts) -> bool:
     """Whether a node may be computed ahead of time. A user's kernel may keep state, so never is."""
-    # No shape tells how long joined strings are, so no budget could hold them.
-    is_ours = schema.is_built_in and schema.kernel is not None and schema.name != "StringConcat"
-    return is_ours and not draws_random_numbers(schema, attributes, inputs)
+    if not schema.is_built_in or schema.kernel is None or Trait.GROWS_STRINGS in schema.traits:
+        return False
+    return not draws_random_numbers(schema, attributes, inputs)
 
 
 def fold_node(
@@ -65,10 +63,10 @@ def fold_node(
 
 
 def _largest_size(schema: OpSchema, inputs: _Facts, outputs: _Facts) -> int | None:
-    total = 0
+    total, is_bounded = 0, Trait.BOUNDED_BY_INPUT in schema.traits
     for fact in filter(None, outputs):
         shape = static_shape(fact.type)
-        if shape is None and schema.name in _BOUNDED_BY_INPUT and inputs[0] and inputs[0].tensor:
+        if shape is None and is_bounded and inputs[0] and inputs[0].tensor:
             data = inputs[0].tensor.shape
             shape = (max(len(data), 1), *data)
         if shape is None or not isinstance(fact.type, TensorType):

@@ -9,12 +9,18 @@ from typing import Any
 from graphkit.errors import GraphError
 from graphkit.ops.facts import UNKNOWN, Fact
 from graphkit.ops.onnx_inference import infer_with_onnx
-from graphkit.ops.rules.table import BodyInference, Call
 from graphkit.ops.schema.attributes import AttrKind, AttrRef, kind_of
 from graphkit.ops.schema.declared import parse_signature
 from graphkit.ops.schema.op_schema import OpSchema, Parameter
-from graphkit.ops.schema.signature import bind_types, check_arity, check_attributes, describe_types
+from graphkit.ops.schema.signature import (
+    bind_types,
+    check_arity,
+    check_attributes,
+    check_choices,
+    describe_types,
+)
 from graphkit.ops.schema.traits import Trait
+from graphkit.ops.support.call import BodyInference, Call
 from graphkit.types import FLOAT32, ValueType, with_shape
 
 # Models repeat the same few layers, so most nodes have been seen before.
@@ -109,6 +115,8 @@ def _apply_rule(
     for fact in inputs:
         if fact is not None and fact.type is None and Trait.INFERS_UNTYPED not in schema.traits:
             return ()
+    if schema.choices:
+        check_choices(schema, attributes)
     if schema.rule is not None:
         filled = {**schema.defaults, **attributes} if attributes else schema.defaults
         results = schema.rule(Call(schema, inputs, filled, num_outputs, infer_body))

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from attrs import evolve
 
 from graphkit.errors import GraphError
-from graphkit.ops.rules.table import Call
 from graphkit.ops.schema.declared import declared_schema, version_at
 from graphkit.ops.schema.op_schema import OpSchema
 from graphkit.ops.schema.opset import describe_domain
 from graphkit.ops.schema.traits import Trait
+from graphkit.ops.support.call import Call
 from graphkit.types import ValueType, as_type
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])

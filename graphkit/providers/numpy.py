@@ -21,7 +21,8 @@ class NumpyProvider(HostProvider):
     def bind(self, node: Node) -> NodeFunction:
         schema, outputs = node.schema, node.outputs
         assert schema is not None
-        kernel = bind_kernel(schema, node.attrs.stored, len(outputs))
+        dtype = outputs[0].dtype if outputs and outputs[0] is not None else None
+        kernel = bind_kernel(schema, node.attrs.stored, len(outputs), dtype)
         if schema.is_built_in:
             return kernel
         types = [None if value is None else value.type for value in outputs]

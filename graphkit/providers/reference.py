@@ -9,13 +9,11 @@ import numpy as np
 import onnx
 
 from graphkit.ir import Node
-from graphkit.ops import Body
-from graphkit.ops.kernels import bind_kernel
-from graphkit.ops.kernels.ml import MISSING_FROM_REFERENCE
-from graphkit.ops.schema.attribute_proto import write_attribute
+from graphkit.ops import Body, write_attribute
 from graphkit.providers.base import Value
 from graphkit.providers.control_flow import is_control_flow
 from graphkit.providers.host import HostProvider, NodeFunction
+from graphkit.providers.numpy import NumpyProvider
 from graphkit.types import TensorType, ValueType
 from graphkit.types.proto import type_to_proto
 
@@ -31,8 +29,10 @@ class ReferenceProvider(HostProvider):
         return node.schema is not None and node.schema.onnx is not None
 
     def bind(self, node: Node) -> NodeFunction:
-        own = MISSING_FROM_REFERENCE.get(node.op_type)
-        evaluate = bind_kernel(own, node.attrs.with_defaults(), 1) if own else _evaluator(node)
+        # Outside the standard domain, onnx lacks operators, and cannot run others on one map.
+        if node.domain and node.schema is not None and node.schema.kernel is not None:
+            return NumpyProvider().bind(node)
+        evaluate = _evaluator(node)
         types = [None if value is None else value.type for value in node.outputs]
         return lambda *inputs: list(map(_conform, evaluate(*inputs), types))
 

@@ -26,8 +26,7 @@ from graphkit.ir.inference.node_facts import Evaluation
 from graphkit.ir.module import Module
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
-from graphkit.ops import ONNX_DOMAIN, UNKNOWN, Fact, OpSchema, Registry
-from graphkit.ops.rules import BodyInference
+from graphkit.ops import ONNX_DOMAIN, UNKNOWN, BodyInference, Fact, OpSchema, Registry
 from graphkit.types import ValueType
 
 __all__ = [

@@ -25,7 +25,7 @@ from graphkit.ir.fluent.arguments import (
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, constant, holds_bools, is_outlet
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ir.fluent.slicing import sliced
-from graphkit.ops.rules.dims import show
+from graphkit.ops import show
 from graphkit.types import INT64, Array, shapes_conflict
 
 

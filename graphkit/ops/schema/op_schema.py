@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import attrs
@@ -67,6 +67,8 @@ class OpSchema:
     cost: Callable[..., int | None] | None = None
     """Counts a node's arithmetic, where that is not one operation for each element."""
     traits: Trait = Trait.DATA_DEPENDENT_SHAPE
+    choices: Mapping[str, Collection[object]] = attrs.field(factory=dict)
+    """The values that some attributes may have."""
     structural_inputs: tuple[int, ...] = ()
     """The positions of inputs whose values decide the output shapes or the loop structure."""
     became_inputs: Mapping[str, int] = attrs.field(factory=dict)

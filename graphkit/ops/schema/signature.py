@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from graphkit.errors import GraphError, suggest
+from graphkit.ops.errors import OperandError
 from graphkit.ops.facts import Fact, constant_fact
 from graphkit.ops.schema.attributes import as_attribute, describe_kind, kind_of
 from graphkit.ops.schema.op_schema import UNBOUNDED, OpSchema
@@ -53,6 +54,14 @@ def check_attributes(schema: OpSchema, attributes: Mapping[str, Any]) -> None:
     for name in schema.required_attributes:
         if name not in attributes:
             raise GraphError(f"it needs the attribute {name!r}.")
+
+
+def check_choices(schema: OpSchema, attributes: Mapping[str, Any]) -> None:
+    """Raise if an attribute is set to anything but one of its choices."""
+    for name, choices in schema.choices.items():
+        if name in attributes and attributes[name] not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise OperandError(f"{name} is {attributes[name]!r}, but must be one of {listed}.")
 
 
 def bind_types(schema: OpSchema, inputs: list[Fact | None]) -> dict[str, str]:

@@ -29,6 +29,10 @@ class Trait(enum.Flag):
     """It runs the graphs that it holds."""
     DATA_DEPENDENT_SHAPE = enum.auto()
     """Its output shapes are known only once it has run."""
+    BOUNDED_BY_INPUT = enum.auto()
+    """Whatever the data, it gives at most an index on each axis for each element of its input."""
+    GROWS_STRINGS = enum.auto()
+    """Its strings are longer than its inputs', so no shape tells the size of its result."""
     READS_ONLY_SHAPE = enum.auto()
     """Its result depends on its input's shape, and not on the elements."""
     DEQUANTIZES = enum.auto()

@@ -1,0 +1,1 @@
+"""What the rules, kernels and costs of every family share."""
