@@ -31,13 +31,19 @@ def restored(release, name):
     return pickle.loads(STORED[release][0][name, 5])
 
 
+def on_host(seen):
+    """A session places its nodes anew, and an operator may since have gained a numpy kernel."""
+    placed = seen.get("placement", {}).items()
+    return seen | {"placement": {k: "numpy" if v == "reference" else v for k, v in placed}}
+
+
 @pytest.mark.parametrize("name", pickled.makers())
 def test_a_pickle_shows_what_it_did_and_pickles_again(release, name):
     pickles, seen = STORED[release]
     _, feeds = pickled.makers()[name]
     values = [pickle.loads(data) for (sample, _), data in pickles.items() if sample == name]
     for value in [*values, pickle.loads(pickle.dumps(values[0]))]:
-        np.testing.assert_equal(pickled.observe(value, feeds), seen[name])
+        np.testing.assert_equal(on_host(pickled.observe(value, feeds)), on_host(seen[name]))
 
 
 @pytest.mark.parametrize("name", ["registered", "registered in a subclass"])

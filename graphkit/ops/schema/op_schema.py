@@ -117,4 +117,5 @@ class OpSchema:
 
 def has_trait(schema: OpSchema | None, traits: Trait) -> bool:
     """Whether an operator is known, and has any of these traits."""
-    return schema is not None and bool(schema.traits & traits)
+    # `&` on the flags themselves would look up a member, and matching asks this of every node.
+    return schema is not None and schema.traits._value_ & traits._value_ != 0
