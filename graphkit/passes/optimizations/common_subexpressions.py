@@ -18,8 +18,7 @@ _MAX_COMPARED_ELEMENTS = 256
 @rewrites()
 def _merge(rewriter: Rewriter, node: Node) -> bool:
     schema = node.schema
-    if schema is None or not rewriter.is_deterministic(node):
-        return False
+    assert schema is not None
     attributes = {**schema.defaults, **node.attrs.stored}
     operands = [_operand_key(rewriter, value) for value in node.inputs]
     # Before opset 7 only the second operand broadcasts.
@@ -37,7 +36,7 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
     # A constant that is an output would only turn into a copy, to be folded again.
     if node.op_type == "Constant" and node.outputs[0].is_output:
         return False
-    return rewriter.forward(node, *earlier.outputs)
+    return rewriter.is_deterministic(node) and rewriter.forward(node, *earlier.outputs)
 
 
 def _operand_key(rewriter: Rewriter, value: Outlet | None) -> Hashable:

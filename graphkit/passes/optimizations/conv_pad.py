@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
+from graphkit.ops import array_argument
 from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 
 
@@ -11,8 +12,10 @@ def _absorb_pad(rewriter: Rewriter, node: Node) -> bool:
     pad = rewriter.source(node, node.inputs[0], "Pad")
     if pad is None or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return False
-    is_constant = pad.attrs.get("mode", "constant") == "constant"
-    amounts = _amounts(rewriter, pad) if is_constant and rewriter.is_zero(pad, "value") else None
+    fill = array_argument(pad, "value", 0, rewriter.array)
+    if fill is None or fill.any() or pad.attrs.get("mode", "constant") != "constant":
+        return False
+    amounts = _amounts(rewriter, pad)
     if not amounts or min(amounts) < 0:
         return False
     before, after = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]

@@ -35,9 +35,13 @@ class Facts(dict[Outlet, Fact]):
         fact = self[value] = self._source_fact(value)
         return fact
 
+    def of_inputs(self, node: Node) -> list[Fact | None]:
+        """The facts of a node's inputs, with None for an omitted one."""
+        return [None if value is None else self[value] for value in node.inputs]
+
     def infer(self, node: Node) -> bool:
         """Work out the facts of a node's outputs. False if the node is wrong."""
-        inputs = [None if value is None else self[value] for value in node.inputs]
+        inputs = self.of_inputs(node)
         try:
             results = editing.infer(node, inputs, self._body_types)
         except GraphError:

@@ -19,8 +19,8 @@ from graphkit.ops import (
     AttrRef,
     OpSchema,
     Trait,
-    array_argument,
     as_attributes,
+    draws_random_numbers,
     has_trait,
     integers_argument,
 )
@@ -62,21 +62,19 @@ class Rewriter:
     """Applies some rewrites, within one budget for the growth of the model's constants."""
 
     def __init__(self, chosen: Sequence[Rewrite], variables: Container[Outlet]) -> None:
-        self._rewrites, self._variables = chosen, variables
+        self.facts = Facts(variables)
+        self._rewrites = chosen
         self._by_operator: dict[OpSchema, list[Apply]] = {}
         self._budget = MAX_TOTAL_GROWTH
-        self._reset()
-
-    def _reset(self) -> None:
-        self.facts = Facts(self._variables)
         self._changed = False
         self._pending: list[Node] = []
         self._matchable: set[Node] = set()
+        """The nodes that have facts, are standard and hold no graph or attribute reference."""
         self._seen: dict[Hashable, Node] = {}
 
     def sweep(self, root: Graph) -> bool:
         """Go once through a main graph or function and its subgraphs. True if anything changed."""
-        self._reset()
+        self._changed, self._seen = False, {}
         self._sweep(root)
         return self._changed
 
@@ -97,24 +95,25 @@ class Rewriter:
         if schema is None or not schema.is_standard:
             self.facts.infer(node)
             return False
-        # With control flow rewrites come first, so that no time goes on a branch never taken.
-        is_sound = bool(node.subgraphs) or self.facts.infer(node)
-        if is_sound and AttrRef not in map(type, node.attrs.stored.values()):
-            if not node.subgraphs:
-                self._matchable.add(node)
-            for apply in self._rewrites_for(schema):
-                if apply(self, node):
-                    return True
+        # Until something changes, a node's facts from the last sweep are the best there are.
+        if not self._changed and node in self._matchable:
+            return self._try_rewrites(node, schema)
+        is_plain = AttrRef not in map(type, node.attrs.stored.values())
         if node.subgraphs:
+            # Rewrites come first, so that no time goes on a branch that is never taken.
+            if is_plain and self._try_rewrites(node, schema):
+                return True
             for subgraph in node.subgraphs:
                 self._sweep(subgraph)
-            self.facts.infer(node)
-        return False
+        if not self.facts.infer(node) or not is_plain or node.subgraphs:
+            return False
+        self._matchable.add(node)
+        return self._try_rewrites(node, schema)
 
-    def _rewrites_for(self, schema: OpSchema) -> list[Apply]:
+    def _try_rewrites(self, node: Node, schema: OpSchema) -> bool:
         if schema not in self._by_operator:
             self._by_operator[schema] = [r.apply for r in self._rewrites if r.covers(schema)]
-        return self._by_operator[schema]
+        return any(apply(self, node) for apply in self._by_operator[schema])
 
     # Questions
 
@@ -146,18 +145,10 @@ class Rewriter:
         """An argument that lists integers, if it is the same on every run; empty if omitted."""
         return integers_argument(node, name, self.array)
 
-    def is_zero(self, node: Node, name: str) -> bool:
-        """Whether an argument is omitted, or a single 0 on every run."""
-        array = array_argument(node, name, 0, self.array)
-        return array is not None and array.size == 1 and array.item() == 0
-
     def is_deterministic(self, node: Node) -> bool:
         """Whether a node draws no random numbers."""
-        schema = node.schema
-        if schema is not None and Trait.RANDOM_IN_TRAINING in schema.traits:
-            is_test = node.attrs.with_defaults().get("is_test", True)
-            return bool(is_test) and self.is_zero(node, "training_mode")
-        return schema is not None and Trait.RANDOM not in schema.traits
+        schema, inputs = node.schema, self.facts.of_inputs(node)
+        return schema is not None and not draws_random_numbers(schema, node.attrs.stored, inputs)
 
     def source(
         self, reader: Node, value: Outlet | None, *op_types: str, trait: Trait | None = None
