@@ -169,7 +169,7 @@ class Patch:
             if editing.is_live(other):
                 node.name = editing.free_node_name(self.graph, other.name)
             else:
-                editing.pass_node_name(other, node)
+                editing.set_node_name(node, other.name, other.label)
         _merge_notes(node, other, overrule)
 
     # Replacing the node

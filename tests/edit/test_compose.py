@@ -100,3 +100,17 @@ def test_other_domains_agree_where_their_operators_do():
 def test_a_bad_request_is_refused(second, connect, message):
     with pytest.raises(gk.GraphError, match=message):
         gk.compose(relu(), second, connect)
+
+
+def test_the_registries_of_both_models_are_joined():
+    def adding(name, amount):
+        registry = gk.Registry()
+        signature = {"domain": "my.ops", "inputs": {"x": "float"}, "outputs": {"y": "float"}}
+        registry.op(name, **signature)(lambda x: x + amount)
+        g = gk.Graph(registry=registry)
+        g.output(g.op(name, g.input("x", "float[1]"), domain="my.ops"), "y")
+        return gk.Model(g)
+
+    both = gk.compose(adding("One", 1), adding("Ten", 10))
+    y = both.into_session(providers=["numpy"]).run([np.zeros(1, np.float32)])["y"]
+    assert y.tolist() == [11]

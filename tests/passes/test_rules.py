@@ -364,3 +364,16 @@ def test_gelu_needs_its_opset_and_constants_that_add_no_axes():
     body = f"{GELU_CONSTANTS}; a = Div(x, root); {ERF}; h = Mul(x, g); y = Mul(h, half)"
     check("float[8] x", body, "Div Erf Add Mul Mul", 19)
     check("float[8] x", body.replace("float half", "float[1,1] half"), "Div Erf Add Mul Mul")
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("a = Transpose(x); b = Cos(a); y = Transpose(b)", "Cos"),
+        ("a = Transpose(x); b = Max(a, a); y = Transpose(b)", "Transpose Max Transpose"),
+        ("a = Max(x, w); b = Max(w, x); y = Add(a, b)", "Max Add"),
+        ("a = Sum(x, x, w); b = Sum(x, w, w); y = Add(a, b)", "Sum Sum Add"),
+    ],
+)
+def test_an_operators_traits_decide_what_applies(body, left):
+    check("float[N,3] x, float[N,3] w", body, left)

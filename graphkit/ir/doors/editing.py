@@ -15,7 +15,14 @@ from graphkit.ir.building.clone import Cloner
 from graphkit.ir.changes import check, edits, imports
 from graphkit.ir.changes.edits import fold, remove_value
 from graphkit.ir.core import mutations, naming
-from graphkit.ir.core.mutations import enter, set_attributes, set_input, set_inputs, set_operator
+from graphkit.ir.core.mutations import (
+    enter,
+    set_attributes,
+    set_input,
+    set_inputs,
+    set_node_name,
+    set_operator,
+)
 from graphkit.ir.core.naming import check_visible, enclosing, free_name
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent.emit import place_options
@@ -31,7 +38,7 @@ from graphkit.types import ValueType
 
 __all__ = [
     "check_visible", "enclosing", "enter", "fold", "free_name", "place_options", "remove_value",
-    "set_attributes", "set_input", "set_inputs", "set_operator",
+    "set_attributes", "set_input", "set_inputs", "set_node_name", "set_operator",
 ]  # fmt: skip
 
 AnyModule = TypeVar("AnyModule", bound=Module)
@@ -182,11 +189,6 @@ def pass_name(old: Outlet, new: Outlet) -> None:
         mutations.set_name(new, name)
         for reader, _ in new._uses:
             naming.unshadow(reader.graph, new)
-
-
-def pass_node_name(removed: Node, node: Node) -> None:
-    """Give a node the name and label of one that was removed."""
-    mutations.set_node_name(node, removed._name, removed._label)
 
 
 def free_node_name(graph: Graph, name: str) -> str:

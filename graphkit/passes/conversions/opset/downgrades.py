@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from graphkit.ir import Function
+from graphkit.ops import as_attributes, standard_schema
 from graphkit.passes.conversions.opset.adapters import (
     OLD_HAMMING_COEFFICIENTS,
     REDUCTIONS_BESIDES_SUM,
@@ -69,18 +70,26 @@ def _mask_of_numbers(patch: OpsetPatch) -> None:
         patch.follow("Cast", index=1, to=np.bool_)
 
 
-@downgrade(10, "Slice")
-def _bounds_to_attributes(patch: OpsetPatch) -> None:
-    starts, ends, axes, steps = (patch.integers(index) for index in range(1, 5))
-    if any(step != 1 for step in steps):
-        raise ObstacleError("it has steps other than 1")
-    patch.become("Slice", patch.node.input(0), starts=starts, ends=ends, axes=axes or None)
-
-
+@downgrade(9, "Upsample")
 @downgrade(10, "TopK")
-def _count_to_attribute(patch: OpsetPatch) -> None:
-    patch.set(k=patch.integers(1)[0])
-    patch.set_input(1, None)
+@downgrade(11, "Pad")
+@downgrade(13, "Split")
+def _inputs_to_attributes(patch: OpsetPatch) -> None:
+    schema = patch.schema
+    old = standard_schema(schema.domain, schema.name, schema.since_version - 1)
+    assert old is not None
+    for name, index in schema.became_inputs.items():
+        array = patch.constant(index) if name in old.attributes else None
+        if array is not None and (array.size or old.attributes[name].required):
+            patch.set(**as_attributes(old, {name: array}))
+    patch.rewire(patch.node.input(0))
+
+
+@downgrade(10, "Slice")
+def _unit_steps_only(patch: OpsetPatch) -> None:
+    if any(step != 1 for step in patch.integers(4)):
+        raise ObstacleError("it has steps other than 1")
+    _inputs_to_attributes(patch)
 
 
 @downgrade(11, *_TAKE_NEGATIVE_AXES_FROM_11)
@@ -119,13 +128,6 @@ def _limits_to_attributes(patch: OpsetPatch) -> None:
 def _state_zero_bias(patch: OpsetPatch) -> None:
     if patch.node.input(2) is None:
         patch.set_input(2, np.zeros(1, patch.dtype()))
-
-
-@downgrade(11, "Pad")
-def _pads_to_attributes(patch: OpsetPatch) -> None:
-    value = patch.constant(2)
-    patch.set(pads=patch.integers(1), value=None if value is None else float(value.item()))
-    patch.rewire(patch.node.input(0))
 
 
 @downgrade(11, "ScatterElements")
@@ -199,12 +201,6 @@ def _axes_to_attribute(patch: OpsetPatch) -> None:
         patch.become("Identity", patch.node.input(0))
         return
     patch.set(axes=axes or None)
-    patch.set_input(1, None)
-
-
-@downgrade(13, "Split")
-def _sizes_to_attribute(patch: OpsetPatch) -> None:
-    patch.set(split=patch.integers(1) or None)
     patch.set_input(1, None)
 
 

@@ -21,12 +21,6 @@ def _scale_every_axis(patch: OpsetPatch) -> None:
     patch.set(scales=scales, mode=patch.attr("mode").removeprefix("bi"))
 
 
-@downgrade(9, "Upsample")
-def _scales_to_attribute(patch: OpsetPatch) -> None:
-    patch.set(scales=np.asarray(patch.constant(1)).tolist())
-    patch.set_input(1, None)
-
-
 @upgrade(10, "Upsample")
 def _upsample_to_resize(patch: OpsetPatch) -> None:
     patch.become("Resize", *patch.node.inputs, **patch.node.attrs)
