@@ -8,8 +8,7 @@ import pytest
 
 import graphkit as gk
 from graphkit.analysis.drawing import draw, notebook_bundle
-from tests.analysis.graphviz import require_dot
-from tests.support import cases
+from tests.support import cases, require_program
 
 
 def chain(length=3, name="x"):
@@ -25,7 +24,7 @@ class Picture:
     """What Graphviz made of a drawing. A box goes by its second line: a node's label."""
 
     def __init__(self, drawing):
-        require_dot()
+        require_program("dot")
         done = subprocess.run(["dot", "-Tjson"], input=drawing.dot.encode(), capture_output=True)
         assert (done.returncode, done.stderr) == (0, b"")
         layout = json.loads(done.stdout)
@@ -115,7 +114,7 @@ def test_a_neighbourhood_ends_in_stubs():
 
 @pytest.mark.parametrize("name", ["<b>x</b>", "a&amp;b&c;", r"\N\G\l" + "\\", '"]]>{|}', "名前"])
 def test_names_stay_text(name):
-    require_dot()
+    require_program("dot")
     svg = ElementTree.fromstring(draw(chain(name=name)).render())
     assert name in [element.text for element in svg.findall(".//{*}text")]
 
@@ -133,7 +132,7 @@ def test_awkward_models_are_drawn_unchanged(name):
     ("suffix", "start"), [("PNG", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<")]
 )
 def test_the_suffix_picks_the_format(tmp_path, suffix, start):
-    require_dot()
+    require_program("dot")
     draw(chain(), tmp_path / f"model.{suffix}")
     assert (tmp_path / f"model.{suffix}").read_bytes().startswith(start)
 
@@ -154,7 +153,7 @@ def test_without_graphviz(tmp_path, monkeypatch, missing):
 
 
 def test_a_notebook_gets_a_picture_only_of_a_small_model():
-    require_dot()
+    require_program("dot")
     assert "image/svg+xml" in notebook_bundle(chain())
     assert "image/svg+xml" in notebook_bundle(gk.Model())
     assert set(notebook_bundle(chain(100))) == {"text/plain", "text/html"}

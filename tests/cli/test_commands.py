@@ -8,14 +8,13 @@ import pytest
 
 import graphkit as gk
 from graphkit.providers.opencl.tuning import Tuning
-from tests.analysis.graphviz import require_dot
-from tests.support import ROOT, require_opencl
+from tests.support import ROOT, require_opencl, require_program
 
 A, B = np.full((2, 32), 5, np.float32), np.ones((2, 32), np.float32)
 
 
 def test_the_manuals_commands_work(cli):
-    require_dot()
+    require_program("dot")
     page = (ROOT / "docs" / "cli.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     lines = re.findall(r"^\$ graphkit (.*)", page, re.MULTILINE)

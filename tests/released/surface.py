@@ -15,8 +15,9 @@ from graphkit.passes import DEFAULT_PASSES
 from graphkit.testing import strategies
 
 _PROTOCOL_NOISE = {
-    "__annotations__", "__class_getitem__", "__getstate__", "__init__", "__init_subclass__",
-    "__new__", "__reduce__", "__reduce_ex__", "__setattr__", "__setstate__", "__subclasshook__",
+    "__annotations__", "__attrs_init__", "__class_getitem__", "__getstate__", "__init__",
+    "__init_subclass__", "__new__", "__reduce__", "__reduce_ex__", "__setattr__", "__setstate__",
+    "__subclasshook__",
 }  # fmt: skip
 
 
