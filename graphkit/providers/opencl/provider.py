@@ -120,9 +120,9 @@ class OpenCLProvider(Provider):
 
 
 def _lowerings_for(node: Node) -> Collection[Lowering]:
-    if node.schema is not None and node.schema.opencl:
-        return [CUSTOM_LOWERING]
-    return registered_for(node, LOWERINGS)
+    if built_in := registered_for(node, LOWERINGS):
+        return built_in
+    return [CUSTOM_LOWERING] if node.schema and node.schema.opencl else ()
 
 
 def _results(ctx: Context, region: Graph) -> list[Result]:

@@ -14,12 +14,7 @@ from graphkit.providers.opencl.lowering.epilogues import (
     following_nodes,
     loaded_by,
 )
-from graphkit.providers.opencl.lowering.nodes import (
-    dtype_of,
-    input_of,
-    output_of,
-    shape_of,
-)
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import Fusion, fuses
 from graphkit.providers.opencl.ops.attention import has_kernel, launch_attention
 

@@ -79,8 +79,9 @@ def fuses(
 
 def registered_for(node: Node, table: _Table[_Entry]) -> Collection[_Entry]:
     """A table's entries for a node, highest priority first. A user's namesake has none."""
-    entries = table.get((node.domain, node.op_type))
-    return entries.values() if entries and node.schema and node.schema.is_built_in else ()
+    schema = node.schema
+    entries = table.get((schema.domain, schema.name)) if schema and schema.is_built_in else None
+    return entries.values() if entries else ()
 
 
 def _add(
