@@ -22,8 +22,6 @@ from graphkit.types import BOOL, Array, TensorType, is_float, shapes_conflict
 BROADCASTING = Trait.ELEMENTWISE | Trait.BROADCASTS
 _COMMUTING = BROADCASTING | Trait.COMMUTATIVE
 
-_define_unary = functools.partial(define, rule=same_type, traits=Trait.ELEMENTWISE)
-
 
 def _infer_unary(elements: ElementRule, call: Call) -> Inferred:
     return _with_values(call, call.tensor(0), elements)
@@ -35,15 +33,14 @@ def _with_values(call: Call, type_: TensorType, elements: ElementRule | None) ->
     return mapped(type_, call.inputs, elements)
 
 
-_define_unary("Abs", kernel=np.absolute, rule=functools.partial(_infer_unary, values.absolute))
-_define_unary("Neg", kernel=np.negative, rule=functools.partial(_infer_unary, values.negative))
-_define_unary("Not", kernel=np.logical_not, rule=functools.partial(_infer_unary, values.negation))
-
-
 def _infer_predicate(call: Call) -> Inferred:
     return TensorType(BOOL, call.tensor(0).shape)
 
 
+_define_unary = functools.partial(define, rule=same_type, traits=Trait.ELEMENTWISE)
+_define_unary("Abs", kernel=np.absolute, rule=functools.partial(_infer_unary, values.absolute))
+_define_unary("Neg", kernel=np.negative, rule=functools.partial(_infer_unary, values.negative))
+_define_unary("Not", kernel=np.logical_not, rule=functools.partial(_infer_unary, values.negation))
 _define_unary("IsNaN", kernel=np.isnan, rule=_infer_predicate)
 _define_unary("BitwiseNot", kernel=np.invert)
 _define_unary("Sign", kernel=np.sign)

@@ -231,7 +231,8 @@ def _codebook(name: str) -> Array:
     node = make_node("DequantizePacked", ["x"], ["y"], format=f"gguf:{name}", shape=[count * width])
     (decoded,) = ReferenceEvaluator(node).run(None, {"x": blocks.ravel()})
     raised = 0.125 if name == "iq1_s" else 0
-    return np.asarray(decoded - raised, np.float32).reshape(count, width)
+    table: Array = np.asarray(decoded).reshape(count, width) - raised
+    return table
 
 
 def _signed(name: str, rows: Array, sign_bytes: Array) -> Array:

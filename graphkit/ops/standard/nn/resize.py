@@ -43,7 +43,7 @@ def _resized(call: Call, old: Shape) -> Shape:
         return _scaled(old, (1.0, 1.0, call.attrs["height_scale"], call.attrs["width_scale"]))
     if "scales" in call.attrs:
         return _scaled(old, call.attrs["scales"])
-    scales_at = 2 if call.schema.since_version >= 11 else 1
+    scales_at = call.schema.positions["scales"]
     scale_count, size_count = _count(call, scales_at), _count(call, 3)
     if (scale_count and size_count) or scale_count == size_count == 0:
         raise ValueError("it needs either scales or sizes, and not both")
