@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphkit.ir.matching.terms import Key
+from graphkit.ir.matching.terms import Key, Literal, Step, Term
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import Fact, OpSchema, Trait, constant_fact, has_trait, plain_attribute
@@ -65,18 +65,22 @@ class Operands:
 
     def __init__(self, node: Node, facts: Facts = stated) -> None:
         self.node, self.schema, self.facts = node, node.schema, facts
-        self._family = _family(self.schema)
+
+    @property
+    def _family(self) -> str:
+        return _family(self.schema)
 
     def given(self) -> dict[Key, Any]:
         """The inputs, as outlets, and the attributes, as plain values, that the node sets."""
-        became_inputs = self.schema.became_inputs if self.schema else {}
-        names = {index: name for name, index in became_inputs.items()}
-        empty_is_unset = self._family in ("Reduce", "Resize")
-        given: dict[Key, Any] = {
-            names.get(index, index): value
-            for index, value in enumerate(self.node._inputs)
-            if value is not None and not (empty_is_unset and index and self._shape(index) == (0,))
-        }
+        given: dict[Key, Any] = {i: x for i, x in enumerate(self.node._inputs) if x is not None}
+        if self.schema and (self.schema.became_inputs or self.schema.name == "Resize"):
+            names = {index: name for name, index in self.schema.became_inputs.items()}
+            may_be_empty = self._family in ("Reduce", "Resize")
+            given = {
+                names.get(index, index): value
+                for index, value in enumerate(self.node._inputs)
+                if value is not None and not (may_be_empty and index and self._length(index) == 0)
+            }
         for name, value in self.node._attrs.items():
             if not name.startswith("__"):
                 given[name] = plain_attribute(value)
@@ -93,12 +97,21 @@ class Operands:
             return plain_attribute(self.node.function.attrs.get(key))
         return self._implied(key) if self._family else None
 
-    def is_moot(self, key: Key) -> bool:
-        """Whether an attribute has no bearing on what this node computes."""
-        return key == "noop_with_empty_axes" and bool(self._length(1))
+    def wanted_by(self, step: Step, given: Mapping[Key, Any]) -> Mapping[Key, Term]:
+        """A step's terms, and the defaults of what it leaves out where the node may differ."""
+        keys = [*given]
+        if self.schema is not step.schema and self.schema and step.schema:
+            keys += [*self.schema.defaults, *step.schema.defaults]
+        wanted = step.operands
+        for key in keys:
+            if key not in wanted and not (key == "noop_with_empty_axes" and self._length(1)):
+                wanted = {**wanted, key: Literal(self.unset(key, step.schema, self.schema))}
+        return wanted
 
     def means_the_same(self, other: OpSchema) -> bool:
         """Whether the node computes what another version of its operator would."""
+        if self.schema and self.schema.traits is other.traits:
+            return True
         if has_trait(self.schema, Trait.OLD_MEANING) == has_trait(other, Trait.OLD_MEANING):
             return True
         if other.name not in _SOFTMAXES:

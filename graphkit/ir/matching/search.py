@@ -18,10 +18,9 @@ from graphkit.ir.matching.products import factorings
 from graphkit.ir.matching.terms import Argument, Either, Key, Literal, Product, Result, Step, Term
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
-from graphkit.ops import AttrRef, Trait, has_trait
+from graphkit.ops import AttrRef
 from graphkit.types import INT64, Tensor, dtype_code, is_integer
 
-_RANDOM = Trait.RANDOM | Trait.RANDOM_IN_TRAINING
 _MAX_PERMUTED_OPERANDS = 5
 _MAX_COMPARED_ELEMENTS = 1024
 """Larger constants count as one argument only if they are one value."""
@@ -34,21 +33,17 @@ _Goal: TypeAlias = "tuple[Term, Node] | tuple[Either, Operands, Key, Any]"
 class _Attempt:
     """A partial match."""
 
-    goals: list[_Goal] = attrs.Factory(list)
-    pairs: dict[tuple[Step | Product | None, Node], None] = attrs.Factory(dict)
+    goals: list[_Goal]
+    pairs: dict[tuple[Step | Product | None, Node], None]
     """A step may pair with several nodes, where the model computes one thing twice."""
-    arguments: dict[str, Any] = attrs.Factory(dict)
-    chosen: dict[Either, Term] = attrs.Factory(dict)
+    arguments: dict[str, Any]
+    chosen: dict[Either, Term]
     casts: tuple[tuple[Node, Term], ...] = ()
     """Cast nodes, each with the term whose dtype it has to give. That may be matched later."""
 
-    def branches(self, count: int) -> list[_Attempt]:
-        """So many attempts that go on from this one, which is itself the first."""
-        return [self, *(self._copy() for _ in range(count - 1))] if count > 1 else [self] * count
-
-    def _copy(self) -> _Attempt:
-        copies = self.goals.copy(), self.pairs.copy(), self.arguments.copy(), self.chosen.copy()
-        return _Attempt(*copies, self.casts)
+    def branch(self, *goals: _Goal) -> _Attempt:
+        copies = self.pairs.copy(), self.arguments.copy(), self.chosen.copy()
+        return _Attempt([*self.goals, *goals], *copies, self.casts)
 
     def node_of(self, term: Term | None) -> Node | None:
         """The node whose result a term has matched, if any yet."""
@@ -84,13 +79,13 @@ class Search:
     reason: str = ""
 
     def __iter__(self) -> Iterator[Match]:
-        attempts = self._start(_Attempt(), self.spelling[0], [self.root])[::-1]
+        attempts = [_Attempt([(self.spelling[0], self.root)], {}, {}, {})]
         while attempts:
             attempt = attempts.pop()
             if attempt.goals:
-                attempts += self._pursue(attempt, attempt.goals.pop())[::-1]
-            elif unplaced := [term for term in self.spelling if attempt.node_of(term) is None]:
-                attempts += self._place(attempt, unplaced)[::-1]
+                attempts += reversed(self._pursue(attempt, attempt.goals.pop()))
+            elif unplaced := [term for term in self.spelling[1:] if attempt.node_of(term) is None]:
+                attempts += reversed(self._place(attempt, unplaced))
             elif (found := self._finish(attempt)) is not None:
                 yield found
 
@@ -100,91 +95,68 @@ class Search:
             self.progress, self.reason = progress, reason
         return []
 
-    def _start(self, attempt: _Attempt, output: Term, nodes: list[Node]) -> list[_Attempt]:
-        """The ways to look for one of the pattern's outputs at some nodes."""
-        nodes = [node for node in nodes if node._op_type in output.operators]
-        branches = attempt.branches(len(nodes))
-        for branch, node in zip(branches, nodes, strict=True):
-            branch.goals.append((output, node))
-        return branches
-
     def _pursue(self, attempt: _Attempt, goal: _Goal) -> list[_Attempt]:
         """The ways to go on from one goal, the preferred first."""
         if len(goal) == 4:
             branches = self._choose(attempt, goal[0], _producer(goal[3]))
             return [branch for branch, term in branches if self._bind(branch, term, *goal[1:])]
         term, node = goal
+        if node._op_type not in term.operators:
+            return []
         if isinstance(term, Result):
             return self._pair(attempt, term.step, node)
         if isinstance(term, Product):
             return self._factorise(attempt, term, Operands(node, self.facts))
         branches = self._choose(attempt, term, node) if isinstance(term, Either) else []
-        return [each for branch, term in branches for each in self._start(branch, term, [node])]
+        return [each for branch, term in branches for each in self._pursue(branch, (term, node))]
 
     def _choose(
         self, attempt: _Attempt, either: Either, node: Node | None
     ) -> list[tuple[_Attempt, Term]]:
         """Each option that is still open, with an attempt that has chosen it."""
-        options = [attempt.chosen[either]] if either in attempt.chosen else either.parts
-        if not self.explains:
-            options = [option for option in options if resembles(option, node)]
-        branches = list(zip(attempt.branches(len(options)), options, strict=True))
-        for branch, option in branches:
-            branch.chosen[either] = option
+        if either in attempt.chosen:
+            return [(attempt, attempt.chosen[either])]
+        branches = []
+        for option in either.parts:
+            if self.explains or resembles(option, node):
+                branches.append((attempt.branch(), option))
+                branches[-1][0].chosen[either] = option
         return branches
 
     def _pair(self, attempt: _Attempt, step: Step, node: Node) -> list[_Attempt]:
+        """Match a step's terms against a node's operands, in each order that means the same."""
         if (step, node) in attempt.pairs:
             return [attempt]
         operands = Operands(node, self.facts)
         if problem := _operator_problem(attempt, step, operands):
             return self._miss(attempt, f"Node {node.label!r} {problem}.")
         attempt.pairs[step, node] = None
-        given, orders = operands.given(), _orders(operands)
-        return [
-            branch
-            for branch, order in zip(attempt.branches(len(orders)), orders, strict=True)
-            if self._bind_operands(branch, step, operands, given, order)
-        ]
+        given, branches = operands.given(), []
+        wanted = operands.wanted_by(step, given)
+        # Before opset 7 only the second operand could be broadcast.
+        can_swap = step.commutes and not node._attrs and len(given) <= _MAX_PERMUTED_OPERANDS
+        for order in _permutations(len(given) if can_swap else 0):
+            branch = attempt.branch() if can_swap else attempt
+            for key, term in wanted.items():
+                position = order.get(key, key)
+                found = given.get(position)
+                if found is None and not (isinstance(term, Argument) and term.optional):
+                    found = operands.unset(key, operands.schema, step.schema)
+                if not self._bind(branch, term, operands, position, found):
+                    break
+            else:
+                branches.append(branch)
+        return branches
 
     def _factorise(self, attempt: _Attempt, product: Product, operands: Operands) -> list[_Attempt]:
-        node = operands.node
-        ways = [
-            (order, nodes)
-            for factors, nodes in factorings(product, node.outputs[0], self.facts)
-            for order in dict.fromkeys(itertools.permutations(factors))
-        ]
-        branches = []
-        for branch, (order, nodes) in zip(attempt.branches(len(ways)), ways, strict=True):
-            branch.pairs |= dict.fromkeys([(product, node), *((None, each) for each in nodes)])
-            factors = zip(product.parts, order, strict=True)
-            if all(self._bind(branch, term, operands, "a factor", x) for term, x in factors):
-                branches.append(branch)
+        node, branches = operands.node, []
+        for factors, nodes in factorings(product, node.outputs[0], self.facts):
+            for order in dict.fromkeys(itertools.permutations(factors)):
+                branch, pairs = attempt.branch(), zip(product.parts, order, strict=True)
+                branch.pairs |= dict.fromkeys([(product, node), *((None, n) for n in nodes)])
+                if all(self._bind(branch, term, operands, "a factor", x) for term, x in pairs):
+                    branches.append(branch)
         return branches or self._miss(attempt, f"Node {node.label!r} gives another product.")
-
-    def _bind_operands(
-        self,
-        attempt: _Attempt,
-        step: Step,
-        operands: Operands,
-        given: Mapping[Key, Any],
-        order: Mapping[Key, Key],
-    ) -> bool:
-        """Match a step's terms against a node's operands, those that neither sets included."""
-        schema, keys = operands.schema, [*step.operands, *given]
-        if schema is not step.schema and schema is not None and step.schema is not None:
-            keys += [*schema.defaults, *step.schema.defaults]
-        for key in dict.fromkeys(keys):
-            term, position = step.operands.get(key), order.get(key, key)
-            if term is None and operands.is_moot(key):
-                continue
-            term = term or Literal(operands.unset(key, step.schema, schema))
-            found = given.get(position)
-            if found is None and not (isinstance(term, Argument) and term.optional):
-                found = operands.unset(key, schema, step.schema)
-            if not self._bind(attempt, term, operands, position, found):
-                return False
-        return True
 
     def _bind(
         self, attempt: _Attempt, term: Term, operands: Operands, key: Key, found: Any
@@ -202,10 +174,10 @@ class Search:
             if (candidates := _candidates(output, attempt)) is not None:
                 makers = {value._producer for value in candidates[1]}
                 nodes = [node for node in makers if node and node.graph is self.root.graph]
-                wanted = " or ".join(output.operators)
-                return self._start(
-                    attempt, output, sorted(nodes, key=mutations.position)
-                ) or self._miss(attempt, f"No {wanted} reads the values that matched.")
+                if not nodes:
+                    wanted = " or ".join(output.operators)
+                    return self._miss(attempt, f"No {wanted} reads the values that matched.")
+                return [attempt.branch((output, n)) for n in sorted(nodes, key=mutations.position)]
         return self._miss(attempt, "The pattern's outputs share no argument or operator.")
 
     def _finish(self, attempt: _Attempt) -> Match | None:
@@ -220,7 +192,7 @@ class Search:
 
 def _operator_problem(attempt: _Attempt, step: Step, operands: Operands) -> str | None:
     node, schema = operands.node, operands.schema
-    if (node._domain, node._overload) != (step.domain, step.overload):
+    if node._domain != step.domain or node._overload != step.overload:
         found, wanted = (".".join(filter(None, (x.domain, x.op_type))) for x in (node, step))
         return f"is {found}, where the pattern has {wanted}"
     if step.schema is not None and schema is not step.schema:
@@ -230,7 +202,7 @@ def _operator_problem(attempt: _Attempt, step: Step, operands: Operands) -> str 
             return f"has opset {node.graph.opset}'s meaning of {step.op_type}, unlike the pattern"
     if step.op_type in ("Split", "BatchNormalization") and len(node._outputs) != step.num_outputs:
         return f"has {len(node._outputs)} outputs, where the pattern has {step.num_outputs}"
-    may_differ = schema is None or has_trait(schema, _RANDOM)
+    may_differ = schema is None or step.is_random
     if may_differ and any(step is s or node is n for s, n in attempt.pairs):
         return "may give a new result each time, and the pattern calls it another number of times"
     return None
@@ -249,16 +221,9 @@ def _last_problem(attempt: _Attempt, outputs: list[Outlet], count: int) -> str |
     return None
 
 
-def _orders(operands: Operands) -> Sequence[Mapping[Key, Key]]:
-    """For each order of a node's inputs that means the same, where each input then comes from."""
-    node, commutes = operands.node, has_trait(operands.schema, Trait.COMMUTATIVE)
-    # Before opset 7 only the second operand could be broadcast.
-    can_swap = commutes and not node._attrs and len(node._inputs) <= _MAX_PERMUTED_OPERANDS
-    return _permutations(len(node._inputs) if can_swap else 0)
-
-
 @functools.cache
 def _permutations(count: int) -> Sequence[Mapping[Key, Key]]:
+    """For each order of so many inputs, where each of them then comes from."""
     return [dict(enumerate(order)) for order in itertools.permutations(range(count))]
 
 
@@ -267,12 +232,9 @@ def resembles(term: Term, node: Node | None) -> bool:
     if not term.operators or node is None or node._op_type not in term.operators:
         return not term.operators
     if isinstance(term, Either):
-        return any(resembles(option, node) for option in term.parts)
+        return any(map(resembles, term.parts, itertools.repeat(node)))
     sources = {x._producer._op_type for x in node._inputs if x is not None and x._producer}
-    for part in term.parts if isinstance(term, Result) else ():
-        if part.operators and sources.isdisjoint(part.operators):
-            return False
-    return True
+    return not isinstance(term, Result) or not any(map(sources.isdisjoint, term.sources))
 
 
 def _binds(attempt: _Attempt, term: Term, operands: Operands, key: Key, found: Any) -> bool:

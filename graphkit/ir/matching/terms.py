@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
 
 from graphkit.ir.outlet import Outlet
-from graphkit.ops import OpSchema
+from graphkit.ops import OpSchema, Trait, has_trait
 from graphkit.types import TensorType
 
 Key: TypeAlias = int | str
@@ -66,6 +67,7 @@ class Result(_Term):
     def __init__(self, step: Step, index: int) -> None:
         self.step, self.index = step, index
         self.operators, self.parts = (step.op_type,), tuple(step.operands.values())
+        self.sources = [part.operators for part in self.parts if part.operators]
 
 
 class Either(_Term):
@@ -99,6 +101,16 @@ class Step:
     schema: OpSchema | None
     operands: Mapping[Key, Term]
     num_outputs: int
+
+    @functools.cached_property
+    def commutes(self) -> bool:
+        """Whether its inputs may come in any order."""
+        return has_trait(self.schema, Trait.COMMUTATIVE)
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        """Whether two nodes with the same inputs may differ."""
+        return has_trait(self.schema, Trait.RANDOM | Trait.RANDOM_IN_TRAINING)
 
 
 def terms_in(spelling: Spelling) -> list[Term]:
