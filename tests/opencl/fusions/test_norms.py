@@ -1,6 +1,7 @@
 import numpy as np
 
-from tests.opencl.support import Cases, launches
+import graphkit as gk
+from tests.opencl.support import Cases, assert_close, launches, opencl_session, sample
 
 
 def spelled_out(cases, x, mean_axes=(-1,), variance_axes=(-1,), power=2, keepdims=1):
@@ -32,3 +33,16 @@ def test_lookalikes_of_normalization_keep_their_meaning():
     cases.add(normalized)
     cases.add(normalized.producer.inputs[1])
     cases.check()
+
+
+def test_an_epsilon_that_follows_from_the_shape_is_read_again_for_each():
+    g = gk.Graph()
+    x = g.input("x", "float[N,6]")
+    epsilon = x.shape_of()[0].cast("float")
+    g.output((x / ((x * x).reduce_mean([-1]) + epsilon).sqrt()).rename("y"))
+    session = opencl_session(gk.Model(g))
+    for rows in (2, 40, 3):
+        data = sample((rows, 6))
+        expected = data / np.sqrt((data * data).mean(-1, keepdims=True) + np.float32(rows))
+        assert_close(session.run({"x": data})["y"], expected)
+        assert session.placement[g["y"].producer.label] == "opencl"

@@ -8,7 +8,7 @@ from graphkit.edit.idioms.attention import Attention, Run, attention_from, scali
 from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply
-from graphkit.providers.opencl.lowering.context import Lowering
+from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.epilogues import (
     chain_expression,
     following_nodes,
@@ -22,7 +22,7 @@ _LEAST_FACTOR = 2**-10
 
 
 @fuses("MatMul")
-def _find_attention(product: Node, ctx: Lowering) -> Fusion | None:
+def _find_attention(product: Node, ctx: Context) -> Fusion | None:
     q, k, logits = input_of(product), input_of(product, 1), output_of(product)
     if k.tensor is not None or min(len(shape_of(q)), len(shape_of(k))) < 2:
         return None
@@ -43,7 +43,7 @@ def _find_attention(product: Node, ctx: Lowering) -> Fusion | None:
         x.producer: None for x, bare in [(q, queries), (k, keys)] if x.producer and x is not bare
     }
 
-    def emit(ctx: Lowering) -> None:
+    def emit(ctx: Context) -> None:
         value = result(dtype_of(logits))
         if scalings:
             value = apply("Mul", value, scalar(q_factor * k_factor, value.dtype))
@@ -56,12 +56,12 @@ def _find_attention(product: Node, ctx: Lowering) -> Fusion | None:
     return Fusion([*scalings, *found.nodes], emit)
 
 
-def _scoring_nodes(ctx: Lowering, scores: Outlet, earlier: list[Run]) -> list[Node]:
+def _scoring_nodes(ctx: Context, scores: Outlet, earlier: list[Run]) -> list[Node]:
     tensors = sum(len(loaded_by(start, run)) for start, run in earlier)
     return following_nodes(ctx, scores, lambda outlet: True, tensors)
 
 
-def _unscaled(ctx: Lowering, value: Outlet) -> tuple[Outlet, float]:
+def _unscaled(ctx: Context, value: Outlet) -> tuple[Outlet, float]:
     """Queries or keys as a value times a factor that the kernel can apply to the scores."""
     is_free = value.producer and not ctx.is_taken(value.producer) and ctx.sole_consumer(value)
     scaled = scaling(value) if is_free else None

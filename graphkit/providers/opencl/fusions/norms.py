@@ -2,24 +2,64 @@
 
 from __future__ import annotations
 
-import functools
+from typing import Any
 
-from graphkit.edit.idioms.norms import Norm, norms_at
+import attrs
+
+from graphkit.edit.idioms.norms import norms_at
 from graphkit.ir import Node
-from graphkit.providers.opencl.lowering.context import Lowering
-from graphkit.providers.opencl.lowering.nodes import dtype_of, shape_of
+from graphkit.ir.doors.looking import find_node
+from graphkit.providers.opencl.lowering.context import Context
+from graphkit.providers.opencl.lowering.nodes import (
+    dtype_of,
+    given_inputs,
+    input_of,
+    output_of,
+    shape_of,
+)
 from graphkit.providers.opencl.lowering.registry import Fusion, fuses
 from graphkit.providers.opencl.ops.rows import normalize
 
 
+@attrs.define
+class _Finding:
+    """The norm that ends at a node, if any. Searching costs more than checking that it stands."""
+
+    labels: list[str] = attrs.Factory(list)
+    wiring: list[Any] | None = None
+    """None until the first search."""
+    settings: tuple[list[int], float, bool] | None = None
+
+    def nodes_at(self, last: Node) -> list[Node]:
+        """The norm's nodes in this shape's region."""
+        nodes = [node for label in self.labels if (node := find_node(last.graph, label))]
+        if _wiring(nodes) != self.wiring:
+            norm = next((norm for norm in norms_at(last) if norm.match.is_isolated), None)
+            nodes = norm.match.nodes if norm else []
+            self.labels, self.wiring = [node.label for node in nodes], _wiring(nodes)
+            self.settings = (norm.axes, norm.epsilon, norm.is_centred) if norm else None
+        return nodes
+
+
 @fuses("Div", "Mul")
-def _find_normalization(node: Node, ctx: Lowering) -> Fusion | None:
-    for norm in norms_at(node):
-        if norm.match.is_isolated and dtype_of(norm.x).kind == "f" and 0 not in shape_of(norm.x):
-            return Fusion(norm.match.nodes, functools.partial(_emit, norm))
-    return None
+def _find_normalization(last: Node, ctx: Context) -> Fusion | None:
+    # A run that feeds or fetches other values has another region, with other norms to fuse.
+    region = len(ctx.position), len(last.graph.outputs)
+    key = "norm", region, last.label, len(shape_of(output_of(last)))
+    finding = ctx.first_choice(key, _Finding())
+    nodes = finding.nodes_at(last)
+    if finding.settings is None or dtype_of(x := input_of(nodes[0])).kind != "f":
+        return None
+    axes, epsilon, center = finding.settings
+
+    def emit(ctx: Context) -> None:
+        normalize(ctx, ctx.view(x), axes, epsilon, output_of(last), center=center)
+
+    return None if 0 in shape_of(x) else Fusion(nodes, emit)
 
 
-def _emit(norm: Norm, ctx: Lowering) -> None:
-    result = norm.match.outputs[0]
-    normalize(ctx, ctx.view(norm.x), norm.axes, norm.epsilon, result, center=norm.is_centred)
+def _wiring(nodes: list[Node]) -> list[Any]:
+    """All that a search reads. A constant that follows from shapes is a new tensor each time."""
+    values = [value for node in nodes for value in (*given_inputs(node), output_of(node))]
+    operators = [(node.op_type, dict(node.attrs.stored)) for node in nodes]
+    return [*operators, *((value.name, value.tensor) for value in values)]

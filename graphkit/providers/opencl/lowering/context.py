@@ -316,9 +316,6 @@ class Context:
             self.launch(source, args, blocks_in(size, group), (group,))
 
 
-Lowering = Context
-
-
 def _failure(label: str, op_type: str, problem: str) -> RunError:
     return blame(label, op_type, ValueError(f"{problem}."))
 

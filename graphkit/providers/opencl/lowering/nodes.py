@@ -45,20 +45,6 @@ def given_outputs(node: Node) -> list[Outlet]:
     return [outlet for outlet in node.outputs if outlet is not None]
 
 
-def is_op(node: Node | None, *op_types: str) -> bool:
-    """Whether a node is one of these standard operators."""
-    return node is not None and node.is_op(*op_types)
-
-
-def integers(node: Node, attribute: str, index: int) -> list[int] | None:
-    """A list that older opsets give as an attribute and newer ones as a constant input."""
-    outlet = node.input(index)
-    listed = node.attrs.get(attribute) if outlet is None else outlet.value
-    if listed is None:
-        return None
-    return [int(number) for number in (listed if outlet is None else listed.reshape(-1))]
-
-
 def has_constant_structure(node: Node, target: Target) -> bool:
     """Whether the inputs that decide the node's shapes and loops are constants."""
     assert node.schema is not None
