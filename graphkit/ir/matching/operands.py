@@ -54,6 +54,8 @@ def stated(value: Outlet) -> Fact:
 def contents(fact: Fact, size: int | None = None) -> Array | None:
     """What a value holds, unless its size alone rules it out: weights are read lazily."""
     tensor = fact.tensor
+    if tensor is None and fact.computed is None:
+        return None
     if tensor is not None and size not in (None, math.prod(tensor.shape)):
         return None
     array = tensor.as_dense_tensor().numpy() if isinstance(tensor, SparseTensor) else fact.array
@@ -117,7 +119,7 @@ class Operands:
         if other.name not in _SOFTMAXES:
             return False
         # Old versions work over all the axes from `axis` on.
-        axis, shape = self.node.attrs.with_defaults()["axis"], self._shape(0)
+        axis, shape = self.node._attrs.get("axis", self.unset("axis", self.schema)), self._shape(0)
         if shape is None or not isinstance(axis, int):
             return bool(axis == -1)
         return all(size == 1 for size in shape[axis:][1:])
@@ -125,7 +127,8 @@ class Operands:
     def holds(self, key: Key, found: Any, wanted: Any) -> bool:
         """Whether an attribute or array equals `wanted`, once rounded to the dtype found."""
         # Flags, axes and exponents are usually written just as the pattern has them.
-        if type(wanted) in (int, list) and np.asarray(found).tolist() == wanted:
+        plain = list if key == "axes" else int
+        if type(wanted) is plain and np.asarray(found).tolist() == wanted:
             return True
         if not isinstance(found, np.ndarray | int | float | list | tuple) or wanted is None:
             return type(found) is type(wanted) and bool(found == wanted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -11,9 +12,14 @@ from graphkit.ir.matching.operands import Facts, contents
 from graphkit.ir.matching.terms import Product
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
-from graphkit.types import FLOAT32, is_float
+from graphkit.types import FLOAT32, DType, is_float
 
 _MAX_NODES = 4
+
+
+@functools.cache
+def _rounding(dtype: DType) -> float:
+    return 2 * float(np.spacing(dtype.type(1)))
 
 
 def factorings(
@@ -26,14 +32,13 @@ def factorings(
     dtype = facts(value).dtype or FLOAT32
     if not is_float(dtype):
         return
-    tolerance = 2 * float(np.spacing(dtype.type(1)))
 
     def read(
         pending: list[Outlet], number: float, rank: int, factors: list[Outlet], nodes: list[Node]
     ) -> Iterator[tuple[list[Outlet], list[Node]]]:
         wanted = len(product.parts) - len(factors)
         if not pending:
-            is_close = not wanted and math.isclose(number, product.number, rel_tol=tolerance)
+            is_close = not wanted and math.isclose(number, product.number, rel_tol=_rounding(dtype))
             if is_close and any(len(facts(factor).shape or ()) >= rank for factor in factors):
                 yield factors, nodes
             return
