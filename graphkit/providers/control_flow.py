@@ -15,7 +15,7 @@ import numpy as np
 
 from graphkit.errors import RunError
 from graphkit.ir import Graph, Node
-from graphkit.ops import Body, Trait
+from graphkit.ops import Body, Trait, has_trait
 from graphkit.providers.base import Executable, RunContext, Value, blame, to_host
 from graphkit.types import Array, TensorType, ValueType
 
@@ -35,7 +35,7 @@ class Subgraph(Body, ABC):
 
 def is_control_flow(node: Node) -> bool:
     """Whether `compile_control_flow` runs this node."""
-    return (schema := node.schema) is not None and Trait.CONTROL_FLOW in schema.traits
+    return node.op_type in _RUNNERS and has_trait(node.schema, Trait.CONTROL_FLOW)
 
 
 def compile_control_flow(region: Graph) -> Executable:
