@@ -1,7 +1,8 @@
 """Models and sessions with every kind of part that a pickle holds.
 
 `python -m tests.released.pickled FILE PROTOCOL...` stores them for a release, with what that
-release saw in each. Stored pickles name the functions and classes here, so keep their names.
+release saw in each. `format-1` holds the first pickles of the versioned format. Stored pickles name
+the functions and classes here, so keep their names.
 """
 
 import lzma

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, final
 
-import attrs
+from attrs import define, field, frozen
 
 from graphkit.ops import Body, Fact, OpSchema, Trait
 from graphkit.types import SparseTensor, Tensor
 
 
 @final
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Slot:
     """A value. Its fact holds for every run, so dimensions may be symbolic."""
 
@@ -20,7 +20,7 @@ class Slot:
     fact: Fact
 
 
-@attrs.define(eq=False)
+@define(eq=False)
 class Op:
     """A node. A graph attribute is a `Program`, whose captures follow the node's own inputs."""
 
@@ -36,10 +36,10 @@ class Op:
     has_bodies: bool
     has_provider: bool
     """False if the session's providers never take this operator."""
-    reads_only_shape: bool = attrs.field(init=False)
-    has_dynamic_shape: bool = attrs.field(init=False)
+    reads_only_shape: bool = field(init=False)
+    has_dynamic_shape: bool = field(init=False)
     """Whether output shapes are known only once the node has run."""
-    has_users_rule: bool = attrs.field(init=False)
+    has_users_rule: bool = field(init=False)
     """Whether they come from a user's rule, which may be wrong or leave some open."""
 
     def __attrs_post_init__(self) -> None:
@@ -49,7 +49,7 @@ class Op:
         self.has_users_rule = not (schema is None or schema.is_built_in or self.has_dynamic_shape)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Program(Body):
     """A main graph or a subgraph."""
 
