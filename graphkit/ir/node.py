@@ -14,7 +14,14 @@ from graphkit.ir.core.annotated import Annotated
 from graphkit.ir.core.forward import Function, Graph
 from graphkit.ir.inference.propagation import Basis
 from graphkit.ir.outlet import Outlet
-from graphkit.ops import ONNX_DOMAIN, OpSchema, as_attributes, normalize_domain, plain_attribute
+from graphkit.ops import (
+    ONNX_DOMAIN,
+    OpSchema,
+    as_attributes,
+    normalize_domain,
+    plain_attribute,
+    standard_schema,
+)
 
 _Wiring: TypeAlias = tuple[str, str, str, list[Outlet | None], list[Outlet | None], dict[str, Any]]
 """A node's operator, domain, name, inputs, outputs and stored attributes."""
@@ -180,9 +187,9 @@ class Node(Annotated):
         if self._pinned_schema is not None or self._graph is None:
             return self._pinned_schema
         tree = self._graph._tree
-        if (tree.functions or tree.host) and self.function is not None:
-            return None
-        return tree.find_schema(self._domain, self._op_type)
+        if tree.functions or tree.host or tree.registry:
+            return None if self.function else tree.find_schema(self._domain, self._op_type)
+        return standard_schema(self._domain, self._op_type, tree.opsets.get(self._domain, 0))
 
     def is_op(self, *op_types: str) -> bool:
         """Whether this is one of these standard operators, and not a namesake from elsewhere."""

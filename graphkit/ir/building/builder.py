@@ -22,6 +22,7 @@ from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import (
     ONNX_DOMAIN,
+    UNKNOWN,
     AttrKind,
     AttrRef,
     Fact,
@@ -160,25 +161,24 @@ class OpBuilder(Operators):
                 f"{_subject(node)}{describe_call(node._op_type, inputs)}: {error}"
             ) from None
         node._stale = False
-        outputs = self._insert(node, count)
-        for value, fact in zip(outputs, facts, strict=True):
-            value._inferred = value._fact = fact
-        return outputs
+        return self._insert(node, facts)
 
     def _insert_then_check(self, node: Node, count: int) -> list[Outlet]:
         """For calls, subgraphs and unknown operators, which are inferred in place."""
         node._attrs = self._own_subgraphs(node._attrs)
-        outputs = self._insert(node, count)
+        outputs = self._insert(node, [UNKNOWN] * count)
         inner = [n for graph in mutations.nested_graphs(*node._subgraphs) for n in graph._nodes]
         for member in (*inner, node):
             if message := failure(member):
                 raise (OpsetTooOldError if _is_too_new(member) else GraphError)(message)
         return outputs
 
-    def _insert(self, node: Node, count: int) -> list[Outlet]:
-        graph = self._graph
-        outputs = [Outlet(naming.fresh_name(graph, node._op_type)) for _ in range(count)]
-        node._outputs = list(outputs)
+    def _insert(self, node: Node, facts: Sequence[Fact]) -> list[Outlet]:
+        graph, outputs = self._graph, []
+        for fact in facts:
+            outputs.append(value := Outlet(naming.fresh_name(graph, node._op_type)))
+            value._inferred = value._fact = fact
+        node._outputs += outputs
         before = graph._tree.building_before
         if before is not None and before._graph is not graph:
             before = None
@@ -191,7 +191,12 @@ class OpBuilder(Operators):
 
     def _operands(self, schema: OpSchema | None, operands: Sequence[Any]) -> list[Outlet | None]:
         """Outlets for a node's operands. A literal takes the dtype that the operator needs."""
-        values = [None if isinstance(x, _LOOSE) else self._operand(x) for x in operands]
+        values: list[Outlet | None] = []
+        for operand in operands:
+            if type(operand) is Outlet and operand._graph is self._graph:
+                values.append(operand)
+            else:
+                values.append(None if isinstance(operand, _LOOSE) else self._operand(operand))
         if NoneType not in map(type, values):
             return values
         formals = [
@@ -220,8 +225,7 @@ class OpBuilder(Operators):
     def _operand(self, operand: Any, like: Outlet | None = None) -> Outlet:
         """An outlet for an outlet, array or literal; a literal takes the dtype of `like`."""
         if isinstance(operand, Outlet):
-            if operand._graph is not self._graph:
-                naming.check_visible(self._graph, operand)
+            naming.check_visible(self._graph, operand)
             return operand
         if isinstance(operand, AttrRef):
             return self._attribute_value(operand, like)

@@ -26,18 +26,23 @@ initializer_ranks = itertools.count()
 
 def insert_node(graph: Graph, node: Node, before: Node | None = None) -> None:
     """Put a node, whose inputs are real outlets, into a graph; at the end by default."""
-    tree = graph._tree
-    tree.set(node, "_graph", graph)
-    graph._nodes._link(tree.journal, node, before)
+    tree, journal = graph._tree, graph._tree.journal
+    if journal:
+        journal += setattr, node, "_graph", None
+    node._graph = graph
+    graph._nodes._link(journal, node, before)
     for value in node._outputs:
         if value is not None:
-            tree.set(value, "_producer", node)
+            if journal:
+                journal += setattr, value, "_producer", value._producer
+            value._producer = node
             if value._sole_reader or value._several_uses:
                 mark_unsorted(graph)
             if value._graph is None:
                 enter(graph, value)
-    _connect(tree, node)
-    if node._stale:
+    _claim_label(tree, node, node._label)
+    _each_input(_add_use, tree, node)
+    if node._stale and (graph._owner or tree.callers):
         mark_stale(node)
     if node._attrs:
         _adopt_subgraphs(node)
@@ -149,7 +154,8 @@ def mark_stale(node: Node | None) -> None:
 
 def mark_readers(value: Outlet) -> None:
     """Mark all that depends on a value whose fact has changed."""
-    for node, _ in value._uses:
+    mark_stale(value._sole_reader)
+    for node, _ in value._several_uses or ():
         mark_stale(node)
     for graph in value._output_of:
         mark_stale(graph._owner)
@@ -169,12 +175,6 @@ def _mark_callers(body: Tree) -> None:
         (caller._find_tree() or body).drop(body.callers, caller)
     for caller in callers:
         mark_stale(caller)
-
-
-def _connect(tree: Tree, node: Node) -> None:
-    """Give a linked node its label, and count it among the readers of its inputs."""
-    _claim_label(tree, node, node._label)
-    _each_input(_add_use, tree, node)
 
 
 def _disconnect(tree: Tree, node: Node) -> None:
@@ -258,7 +258,8 @@ def _set_engaged(subgraph: Graph, engaged: bool) -> None:
             _count_output(graph, value, engaged)
         for node in graph._nodes._as_list():
             if engaged:
-                _connect(tree, node)
+                _claim_label(tree, node, node._label)
+                _each_input(_add_use, tree, node)
                 mark_stale(node)
             else:
                 _disconnect(tree, node)
@@ -300,8 +301,14 @@ def position(node: Node | None) -> list[int]:
 
 def enter(graph: Graph, value: Outlet) -> None:
     """Make a value belong to a graph. A node's outputs enter with the node."""
-    graph._tree.set(value, "_graph", graph)
-    _index_name(graph, value)
+    names, name = graph._names, value._name
+    if name in names or graph._parent is not None:
+        graph._tree.set(value, "_graph", graph)
+        _index_name(graph, value)
+        return
+    if journal := graph._tree.journal:
+        journal += setattr, value, "_graph", None, dict.pop, names, name, None
+    value._graph, names[name] = graph, value
 
 
 def discard(value: Outlet) -> None:
@@ -344,7 +351,7 @@ def set_fact(value: Outlet, inferred: Fact) -> None:
     fact, old, graph = inferred, value._fact, value._graph
     if value._declared is not None and inferred.tensor is None:
         fact = Fact(fill_gaps(inferred.type, value._declared), None, inferred.computed)
-    if fact is not old and value.is_used and fact != old:
+    if fact is not old and (old is UNKNOWN or fact != old):
         mark_readers(value)
     if graph is not None and (journal := graph._tree.journal):
         journal += setattr, value, "_inferred", value._inferred, setattr, value, "_fact", old

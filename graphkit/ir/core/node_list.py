@@ -72,39 +72,56 @@ class NodeList(Sequence[Node]):
     def _link(self, journal: Journal, node: Node, before: Node | None) -> None:
         previous = self._last if before is None else before._previous
         if journal:
-            journal += setattr, node, "_order", node._order, setattr, self, "_length", self._length
-        self._join(journal, previous, node)
-        self._join(journal, node, before)
-        self._length += 1
+            self._note_neighbours(journal, node, previous, before)
+        node._previous, node._next = previous, before
+        if previous is None:
+            self._first = node
+        else:
+            previous._next = node
         if before is None:
+            self._last = node
             node._order = previous._order + _GAP if previous else 0
         else:
+            before._previous = node
             self._spread(journal, node, previous._order if previous else before._order - 2 * _GAP)
+        self._length += 1
+        self._snapshot = None
         if node._stale:
             self._queue(journal, node)
 
     def _unlink(self, journal: Journal, node: Node) -> None:
+        previous, following = node._previous, node._next
         if journal:
-            journal += setattr, self, "_length", self._length
-            journal += setattr, node, "_previous", node._previous
-            journal += setattr, node, "_next", node._next
-        self._join(journal, node._previous, node._next)
+            self._note_neighbours(journal, node, previous, following)
+        if previous is None:
+            self._first = following
+        else:
+            previous._next = following
+        if following is None:
+            self._last = previous
+        else:
+            following._previous = previous
         node._previous = node._next = None
         self._length -= 1
-
-    def _join(self, journal: Journal, first: Node | None, second: Node | None) -> None:
-        """Make two nodes neighbours; None is an end of the list."""
-        ahead, forward = (self, "_first") if first is None else (first, "_next")
-        behind, back = (self, "_last") if second is None else (second, "_previous")
-        if journal:
-            journal += (
-                setattr, ahead, forward, getattr(ahead, forward),
-                setattr, behind, back, getattr(behind, back),
-                setattr, self, "_snapshot", None,
-            )  # fmt: skip
-        setattr(ahead, forward, second)
-        setattr(behind, back, first)
         self._snapshot = None
+
+    def _note_neighbours(
+        self, journal: Journal, node: Node, left: Node | None, right: Node | None
+    ) -> None:
+        """Journal all that changes when a node comes or goes between two others, or at an end."""
+        journal += (
+            setattr, node, "_previous", node._previous,
+            setattr, node, "_next", node._next,
+            setattr, node, "_order", node._order,
+            setattr, self, "_first", self._first,
+            setattr, self, "_last", self._last,
+            setattr, self, "_length", self._length,
+            setattr, self, "_snapshot", None,
+        )  # fmt: skip
+        if left is not None:
+            journal += setattr, left, "_next", left._next
+        if right is not None:
+            journal += setattr, right, "_previous", right._previous
 
     def _spread(self, journal: Journal, node: Node, low: int) -> None:
         """Respace as few of the following keys as make room (Dietz and Sleator's scheme)."""

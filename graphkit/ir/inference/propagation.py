@@ -72,16 +72,15 @@ def _drain(graph: Graph, until: Node | None = None) -> None:
             ordering.sort(graph)
     if nodes.is_sorted:
         while (node := nodes._next_stale(graph._tree.journal, until)) is not None:
-            _update(node)
+            _update(graph._tree, node)
         return
     # Types around a cycle need not settle, so make a single pass.
     for node in nodes._as_list():
         if node._stale:
-            _update(node)
+            _update(graph._tree, node)
 
 
-def _update(node: Node) -> None:
-    tree = node.graph._tree
+def _update(tree: Tree, node: Node) -> None:
     inputs = [None if value is None else value._fact for value in node._inputs]
     if node._subgraphs and node._basis is not None and _all_typed(inputs):
         _loosen_body_inputs(node, node._basis, _types(inputs))
@@ -100,7 +99,9 @@ def _update(node: Node) -> None:
     for value, fact in zip(node._outputs, facts, strict=True):
         if value is not None:
             mutations.set_fact(value, fact)
-    tree.set(node, "_stale", False)
+    if journal := tree.journal:
+        journal += setattr, node, "_stale", True
+    node._stale = False
 
 
 def _infer_body(body: Any, types: Types) -> Types:
@@ -119,8 +120,10 @@ def _review_declarations(
     tree: Tree, node: Node, inputs: Sequence[Fact | None], facts: Sequence[Fact]
 ) -> None:
     """Drop or refine the declared types of a node's outputs if an edit has outdated them."""
-    before, now = node._basis, None
-    if node._subgraphs or any(v is not None and v._declared is not None for v in node._outputs):
+    before, now, has_declarations = node._basis, None, bool(node._subgraphs)
+    for value in node._outputs:
+        has_declarations |= value is not None and value._declared is not None
+    if has_declarations:
         now = Basis(_types(inputs), _types(facts)) if _all_typed(inputs) else before
     if before is not None and now is not None and before != now:
         for index, value in enumerate(node._outputs):
