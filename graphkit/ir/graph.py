@@ -50,7 +50,7 @@ class Graph(Annotated, Body):
     _nested_names: dict[str, int]
     _parent: Graph | None
     _owner: Node | None
-    _engaged: bool
+    _is_attached: bool
     """False for a subgraph whose node was removed."""
 
     name = Recorded(str)
@@ -68,7 +68,7 @@ class Graph(Annotated, Body):
         self._inputs, self._outputs, self._duplicates = [], [], []
         self._initializers, self._names, self._nested_names = {}, {}, {}
         self._parent = self._owner = self._output_places = None
-        self._engaged = True
+        self._is_attached = True
         if registry is not None:
             imports.set_registry(self._tree, registry)
         if opset is not None:

@@ -12,7 +12,7 @@ from graphkit.ir.changes import edits
 from graphkit.ir.core import mutations
 from graphkit.ir.core.annotated import Annotated
 from graphkit.ir.core.forward import Function, Graph
-from graphkit.ir.inference.propagation import Basis
+from graphkit.ir.inference.propagation import Baseline
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import (
     ONNX_DOMAIN,
@@ -52,7 +52,7 @@ class Node(Annotated):
     _next: Node | None
     _order: int
     _stale: bool
-    _basis: Basis | None
+    _baseline: Baseline | None
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Node(Annotated):
         self._op_type, self._domain, self._name, self._inputs, self._outputs, self._attrs = fields
         self._overload = self._label = ""
         self._graph = self._previous = self._next = None
-        self._pinned_schema = self._basis = None
+        self._pinned_schema = self._baseline = None
         self._subgraphs = ()
         self._order = 0
         self._stale = True

@@ -72,7 +72,7 @@ class Cloner:
         if not self.prefix:
             copy._label = node._label
         if self.exact:
-            copy._basis = node._basis
+            copy._baseline = node._baseline
             copy._stale = node._stale or node in node.graph._tree.failed or node.schema is None
         mutations.insert_node(target, copy, before)
         return copy
@@ -118,8 +118,8 @@ class Cloner:
         for value in (*source._names.values(), *source._duplicates):
             copy = self._present(value)
             copy._inferred, copy._fact = value._inferred, value._fact
-            if value in source._tree.doubtful:
-                copy.graph._tree.doubtful[copy] = None
+            if value in source._tree.unresolved:
+                copy.graph._tree.unresolved[copy] = None
 
 
 def copy_tree(source: _Graph, target: _Graph) -> _Graph:

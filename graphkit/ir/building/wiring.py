@@ -24,7 +24,7 @@ def refer(graph: Graph, described: str | Outlet) -> Outlet:
     known = naming.lookup(graph, value._name)
     if known is None:
         _enter(graph, value)
-        graph._tree.put(graph._tree.doubtful, value, None)
+        graph._tree.put(graph._tree.unresolved, value, None)
         return value
     if value._declared is not None:
         mutations.set_declared(known, value._declared)
@@ -139,7 +139,7 @@ def _input(graph: Graph, described: str | Outlet) -> Outlet:
 def output(graph: Graph, described: str | Outlet) -> Outlet:
     """The value to list as an output. A bare name may refer forward only while wiring by name."""
     tree = graph._tree
-    may_refer_forward = tree.is_wired_by_name or tree.deferring or not graph._nodes
+    may_refer_forward = tree.is_wired_by_name or tree.open_edits or not graph._nodes
     if isinstance(described, str) and not may_refer_forward:
         described = graph[described]
     value = refer(graph, described)

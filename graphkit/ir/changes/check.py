@@ -16,7 +16,7 @@ from graphkit.types import types_conflict
 
 def resolve(root: Graph) -> None:
     """Bind the names that subgraphs leave to outer graphs, and sort the nodes."""
-    for value in list(root._tree.doubtful):
+    for value in list(root._tree.unresolved):
         if value._graph is not None and not value.is_defined:
             outer = naming.lookup(value._graph._parent, value._name)
             if outer is not None:

@@ -93,7 +93,7 @@ def replace(old: Outlet, operand: Any) -> Outlet:
         if (
             new._producer is not None
             and old in new._producer._inputs
-            and not new.graph._tree.deferring
+            and not new.graph._tree.open_edits
         ):
             raise GraphError(
                 f"Node {new._producer.label!r} would read its own output, which is a cycle. "
@@ -234,7 +234,7 @@ def _set_declared(value: Outlet, declared: ValueType | None) -> None:
     mutations.set_declared(value, declared)
     producer = value._producer
     if producer is not None:
-        value.graph._tree.set(producer, "_basis", None)
+        value.graph._tree.set(producer, "_baseline", None)
         mutations.mark_stale(producer)
         propagation.refresh_value(value)
 

@@ -25,10 +25,10 @@ def transaction(graph: Graph) -> Iterator[None]:
     with Atomic(*trees):
         for tree in trees:
             propagation.ensure_baseline(tree.root)
-            tree.set(tree, "deferring", tree.deferring + 1)
+            tree.set(tree, "open_edits", tree.open_edits + 1)
         yield
         for tree in trees:
-            tree.deferring -= 1
+            tree.open_edits -= 1
         for culprit, message in _problems(trees).items():
             if culprit not in known:
                 raise GraphError(message)
@@ -45,7 +45,7 @@ def checked_edit(graph: Graph, readers: Iterable[Node] = ()) -> Iterator[None]:
     tree = graph._tree
     # Done outside the journal, so that a rollback does not throw the work away.
     propagation.infer_unedited(graph)
-    sound = [] if tree.deferring else [node for node in readers if failure(node) is None]
+    sound = [] if tree.open_edits else [node for node in readers if failure(node) is None]
     with Atomic(tree):
         propagation.ensure_baseline(graph)
         yield
@@ -66,10 +66,10 @@ def _problems(trees: Sequence[Tree]) -> dict[object, str]:
     problems: dict[object, str] = {}
     for tree in trees:
         propagation.refresh(tree.root)
-        for value in list(tree.doubtful):
+        for value in list(tree.unresolved):
             if message := check.definition_problem(value):
                 problems[value] = message
             elif value.is_defined:
-                tree.drop(tree.doubtful, value)
+                tree.drop(tree.unresolved, value)
         problems.update(check.failures(tree).items())
     return problems

@@ -53,7 +53,7 @@ def detach_node(node: Node) -> None:
     graph = node.graph
     tree = graph._tree
     for subgraph in node._subgraphs:
-        _set_engaged(subgraph, False)
+        _set_attached(subgraph, False)
     for value in node._outputs:
         if value is not None:
             tree.set(value, "_producer", None)
@@ -117,7 +117,7 @@ def set_attributes(node: Node, attributes: dict[str, Any]) -> None:
     _adopt_subgraphs(node)
     for subgraph in before:
         if subgraph not in node._subgraphs:
-            _set_engaged(subgraph, False)
+            _set_attached(subgraph, False)
     mark_stale(node)
 
 
@@ -242,22 +242,22 @@ def _adopt_subgraphs(node: Node) -> None:
         tree.set(node, "_subgraphs", tuple(found))
     for subgraph in found:
         tree.set(subgraph, "_owner", node)
-        _set_engaged(subgraph, True)
+        _set_attached(subgraph, True)
 
 
-def _set_engaged(subgraph: Graph, engaged: bool) -> None:
+def _set_attached(subgraph: Graph, attached: bool) -> None:
     """Add or withdraw a subgraph's uses, labels and names in the graphs around it."""
-    if subgraph._engaged == engaged:
+    if subgraph._is_attached == attached:
         return
     tree = subgraph._tree
     for graph in nested_graphs(subgraph):
-        tree.set(graph, "_engaged", engaged)
+        tree.set(graph, "_is_attached", attached)
         for name in graph._names:
-            _count_nested_name(graph, name, 1 if engaged else -1)
+            _count_nested_name(graph, name, 1 if attached else -1)
         for value in graph._outputs:
-            _count_output(graph, value, engaged)
+            _count_output(graph, value, attached)
         for node in graph._nodes._as_list():
-            if engaged:
+            if attached:
                 _claim_label(tree, node, node._label)
                 _each_input(_add_use, tree, node)
                 mark_stale(node)
@@ -372,7 +372,7 @@ def _update_source(value: Outlet) -> None:
 def _leave(graph: Graph, value: Outlet) -> None:
     tree = graph._tree
     _unindex_name(graph, value)
-    tree.drop(tree.doubtful, value)
+    tree.drop(tree.unresolved, value)
     tree.set(value, "_graph", None)
 
 
@@ -380,7 +380,7 @@ def _index_name(graph: Graph, value: Outlet) -> None:
     tree, name = graph._tree, value._name
     if name in graph._names:
         tree.splice(graph._duplicates, len(graph._duplicates), len(graph._duplicates), [value])
-        tree.put(tree.doubtful, value, None)
+        tree.put(tree.unresolved, value, None)
     else:
         tree.put(graph._names, name, value)
         if graph._parent is not None:

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from graphkit.errors import GraphError
 from graphkit.ir.core import mutations
 from graphkit.ir.core.forward import Graph, Node, Outlet
-
-
-def predecessors(node: Node) -> Iterator[Node]:
-    """The nodes of the same graph whose outputs a node, or its subgraphs, read."""
-    for value in node.reads:
-        if value._producer is not None and value._graph is node._graph:
-            yield value._producer
 
 
 def holder_in(graph: Graph, node: Node | None) -> Node | None:
@@ -29,22 +22,23 @@ def ancestors(nodes: Iterable[Node], after: int | None = None) -> list[Node]:
     With `after`, only nodes whose order key is at least that. Raises on a cycle, naming it.
     """
     done: dict[Node, None] = {}
-    for start in nodes:
-        if start in done:
+    path: dict[Node, None] = {}
+    stack = list(nodes)[::-1]
+    while stack:
+        node = stack[-1]
+        if node in done or node in path:
+            path.pop(node, None)
+            done[stack.pop()] = None
             continue
-        path = {start: predecessors(start)}
-        stack = [start]
-        while stack:
-            for earlier in path[stack[-1]]:
-                if earlier in path:
-                    raise _cycle_error(stack[stack.index(earlier) :])
-                if earlier not in done and (after is None or earlier._order >= after):
-                    path[earlier] = predecessors(earlier)
-                    stack.append(earlier)
-                    break
-            else:
-                del path[stack[-1]]
-                done[stack.pop()] = None
+        path[node] = None
+        for value in reversed(node.reads):
+            earlier = value._producer
+            if earlier is None or value._graph is not node._graph or earlier in done:
+                continue
+            if earlier in path:
+                raise _cycle_error(list(path)[list(path).index(earlier) :])
+            if after is None or earlier._order >= after:
+                stack.append(earlier)
     return list(done)
 
 
@@ -74,7 +68,7 @@ def keep_sorted(reader: Node | None, value: Outlet | None) -> None:
     try:
         late = ancestors([value._producer], after=holder._order)
     except GraphError:
-        if not graph._tree.deferring:
+        if not graph._tree.open_edits:
             raise
         mutations.mark_unsorted(graph)
         mutations.mark_stale(holder)

@@ -43,7 +43,7 @@ class Tree(Journaled):
     labels: dict[str, Node] = attrs.Factory(dict)
     failed: dict[Node, str] = attrs.Factory(dict)
     """What inference found wrong with each faulty node."""
-    doubtful: dict[Outlet, None] = attrs.Factory(dict)
+    unresolved: dict[Outlet, None] = attrs.Factory(dict)
     """Values that were undefined or defined twice when they came in."""
     disordered: dict[Graph, None] = attrs.Factory(dict)
     """Graphs that an edit took out of dependency order."""
@@ -52,7 +52,7 @@ class Tree(Journaled):
     building_before: Node | None = None
     """The node ahead of which the builder adds to that node's graph, in place of its end."""
     journal: Journal = attrs.Factory(list)
-    deferring: int = 0
+    open_edits: int = 0
     """How many `edit()` blocks are open; inside one, checks wait for its end."""
     has_baseline: bool = False
     """Whether every node was inferred before the first edit; see `propagation.Baseline`."""

@@ -29,7 +29,7 @@ from graphkit.ir.fluent.emit import place_options
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
 from graphkit.ir.inference import propagation
-from graphkit.ir.inference.node_facts import Evaluation
+from graphkit.ir.inference.node_facts import NodeInference
 from graphkit.ir.module import Module
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
@@ -49,7 +49,7 @@ AnyModule = TypeVar("AnyModule", bound=Module)
 
 def is_live(node: Node) -> bool:
     """False once a node, or one that holds it, is removed."""
-    return node._graph is not None and node._graph._engaged
+    return node._graph is not None and node._graph._is_attached
 
 
 def is_present(value: Outlet) -> bool:
@@ -110,7 +110,7 @@ def infer(node: Node, inputs: Sequence[Fact | None], body: BodyInference) -> Seq
     """The facts that a node would give for those inputs. Raises GraphError if it would fail."""
     if not (inputs or node._stale or node._subgraphs or node in node.graph._tree.failed):
         return [UNKNOWN if value is None else value._inferred for value in node._outputs]
-    return Evaluation(node).node(node, inputs, node._attrs, body)
+    return NodeInference(node).node(node, inputs, node._attrs, body)
 
 
 def settle(root: Graph) -> dict[Node, str]:
@@ -123,8 +123,8 @@ def settle(root: Graph) -> dict[Node, str]:
 
 def trust_declarations(node: Node) -> None:
     """Keep the types declared for a node's outputs, however its inputs have changed so far."""
-    if node._basis is not None:
-        node.graph._tree.set(node, "_basis", None)
+    if node._baseline is not None:
+        node.graph._tree.set(node, "_baseline", None)
 
 
 # Nodes and values

@@ -182,7 +182,7 @@ class Filling:
         graph = self.graph
         mutations.splice_outputs(graph, 0, 0, outputs)
         undefined = (v for v in self.values.values() if v._producer is None and not v.is_defined)
-        graph._tree.doubtful.update(dict.fromkeys(undefined))
+        graph._tree.unresolved.update(dict.fromkeys(undefined))
         return graph
 
 

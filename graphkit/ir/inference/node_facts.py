@@ -29,7 +29,7 @@ MAX_CALL_DEPTH = 64
 
 
 @attrs.define
-class Evaluation:
+class NodeInference:
     """The inference of one node, and of the functions that it calls."""
 
     origin: Node

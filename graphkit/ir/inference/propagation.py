@@ -12,7 +12,7 @@ from graphkit.errors import GraphError
 from graphkit.ir.core import mutations, ordering
 from graphkit.ir.core.forward import Graph, Node, Outlet
 from graphkit.ir.core.tree import Tree
-from graphkit.ir.inference.node_facts import Evaluation, check_body_inputs, describe_failure
+from graphkit.ir.inference.node_facts import NodeInference, check_body_inputs, describe_failure
 from graphkit.ops import UNKNOWN, Fact
 from graphkit.types import ValueType, fill_gaps, refines, shape_of, types_conflict, with_shape
 
@@ -20,7 +20,7 @@ Types = Sequence[ValueType | None]
 
 
 @attrs.frozen
-class Basis:
+class Baseline:
     """The types around a node when its declared types were last known to hold."""
 
     inputs: Types
@@ -82,11 +82,11 @@ def _drain(graph: Graph, until: Node | None = None) -> None:
 
 def _update(tree: Tree, node: Node) -> None:
     inputs = [None if value is None else value._fact for value in node._inputs]
-    if node._subgraphs and node._basis is not None and _all_typed(inputs):
-        _loosen_body_inputs(node, node._basis, _types(inputs))
+    if node._subgraphs and node._baseline is not None and _all_typed(inputs):
+        _loosen_body_inputs(node, node._baseline, _types(inputs))
     facts: Sequence[Fact]
     try:
-        facts = Evaluation(node).node(node, inputs, node._attrs, _infer_body)
+        facts = NodeInference(node).node(node, inputs, node._attrs, _infer_body)
         if tree.failed:
             tree.drop(tree.failed, node)
     except GraphError as error:
@@ -120,20 +120,22 @@ def _review_declarations(
     tree: Tree, node: Node, inputs: Sequence[Fact | None], facts: Sequence[Fact]
 ) -> None:
     """Drop or refine the declared types of a node's outputs if an edit has outdated them."""
-    before, now, has_declarations = node._basis, None, bool(node._subgraphs)
+    before, now, has_declarations = node._baseline, None, bool(node._subgraphs)
     for value in node._outputs:
         has_declarations |= value is not None and value._declared is not None
     if has_declarations:
-        now = Basis(_types(inputs), _types(facts)) if _all_typed(inputs) else before
+        now = Baseline(_types(inputs), _types(facts)) if _all_typed(inputs) else before
     if before is not None and now is not None and before != now:
         for index, value in enumerate(node._outputs):
             if value is not None and value._declared is not None:
                 mutations.set_declared(value, _surviving(value._declared, index, before, now))
     if now is not before:
-        tree.set(node, "_basis", now)
+        tree.set(node, "_baseline", now)
 
 
-def _surviving(declared: ValueType, index: int, before: Basis, now: Basis) -> ValueType | None:
+def _surviving(
+    declared: ValueType, index: int, before: Baseline, now: Baseline
+) -> ValueType | None:
     old, new = before.outputs[index], now.outputs[index]
     if _all_refine(now.inputs, before.inputs) and refines(new, old):
         if new is None or new == old:
@@ -146,7 +148,7 @@ def _surviving(declared: ValueType, index: int, before: Basis, now: Basis) -> Va
     return _without_sizes(declared, new or declared, same_ranks)
 
 
-def _loosen_body_inputs(node: Node, before: Basis, inputs: Types) -> None:
+def _loosen_body_inputs(node: Node, before: Baseline, inputs: Types) -> None:
     same_ranks = _ranks(inputs) == _ranks(before.inputs)
     for body in node._subgraphs:
         # Bodies take the node's inputs in order, counting from the end.
