@@ -43,3 +43,13 @@ def test_every_public_name_has_a_docstring(module):
             ):
                 public[f"{owner}.{name}"] = member
     assert [name for name, value in public.items() if not inspect.getdoc(value)] == []
+
+
+def test_the_architecture_page_quotes_the_source_as_it_is():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    excerpts = re.findall(
+        r"^```py\n# (\S+)\n(.*?)(?:    \.\.\.\n)?^```", text, re.DOTALL | re.MULTILINE
+    )
+    assert excerpts
+    for path, excerpt in excerpts:
+        assert excerpt in (ROOT / path).read_text(), path
