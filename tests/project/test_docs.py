@@ -48,7 +48,7 @@ def test_every_public_name_has_a_docstring(module):
 def test_the_architecture_page_quotes_the_source_as_it_is():
     text = (ROOT / "docs" / "architecture.md").read_text()
     excerpts = re.findall(
-        r"^```py\n# (\S+)\n(.*?)(?:    \.\.\.\n)?^```", text, re.DOTALL | re.MULTILINE
+        r"^```py\n# (\S+)\n(.*?)(?: \.\.\.)?\n```", text, re.DOTALL | re.MULTILINE
     )
     assert excerpts
     for path, excerpt in excerpts:
