@@ -202,9 +202,14 @@ class Model(Module):
         return self
 
 
-def load(source: formats.ModelSource, registry: Registry | None = None) -> Model:
-    """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph."""
-    return as_class(formats.load_module(source, registry), Model)
+def load(
+    source: formats.ModelSource, registry: Registry | None = None, *, external_data: bool = True
+) -> Model:
+    """Read a model from a path, bytes, a binary file or a ModelProto, without judging its graph.
+
+    With `external_data=False` no data file is opened, and only reading a weight in one fails.
+    """
+    return as_class(formats.load_module(source, registry, external_data), Model)
 
 
 def parse(text: str, registry: Registry | None = None) -> Model:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib.metadata
 import io
 import os
@@ -57,11 +58,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("interrupted")
         return Exit.INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes again on its way out, which would complain of the same pipe.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.BROKEN_PIPE
     except Exception as error:
+        if _is_closed_pipe(error):
+            # Python flushes again on its way out, which would complain of the same pipe.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return Exit.BROKEN_PIPE
         if os.environ.get(_DEBUG_VARIABLE):
             raise
         code, message = _explain(error)
@@ -75,6 +76,12 @@ def _run(arguments: list[str]) -> int:
             return int(application.invoke(context))
     except click.exceptions.Exit as done:
         return done.exit_code
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    # Windows reports one as EINVAL, as it does a bad file name, but that error has the name.
+    is_invalid = type(error) is OSError and error.errno == errno.EINVAL and error.filename is None
+    return is_invalid or isinstance(error, BrokenPipeError)
 
 
 def _explain(error: Exception) -> tuple[Exit, str]:

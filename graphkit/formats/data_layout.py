@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -13,12 +14,24 @@ import attrs
 from graphkit.errors import GraphError
 from graphkit.formats.binary import wire
 from graphkit.formats.binary.tensors import Contents, external_origin, loaded_reference, stored_form
-from graphkit.formats.external.data_files import DataFile, Region, Unresolved, location_problem
+from graphkit.formats.external.data_files import (
+    DataFile,
+    Region,
+    Unresolved,
+    identity_of,
+    location_problem,
+)
 from graphkit.formats.external.staging import is_temporary
 from graphkit.types import Tensor
 
 EXTERNAL_FROM_BYTES = 1024
 """Smaller tensors stay inside, where shape inference can read them."""
+
+PAGE_BYTES = 4096
+"""A tensor this large starts at a multiple of it, so that runtimes can map it."""
+
+_ABOUT_THE_OLD_FILE = ("checksum", "basepath")
+_LOAD_WHOLE = "Load the model by its path, with its external data."
 
 
 @attrs.frozen
@@ -27,18 +40,23 @@ class Layout:
 
     location: str
     offsets: Mapping[Tensor, int]
-    origin: DataFile | None
-    """The file that the tensors came from, if they are all of it and keep their places."""
+    sources: Collection[DataFile]
+    """The files that the tensors came from."""
+    keeps_places: bool
+    """Whether the tensors are all of one file, at the offsets that they had there."""
+    is_written: bool
+    """Whether that file is at the location already, so that there is nothing to write."""
 
-    def reference(self, tensor: Tensor, location: str | None = None) -> dict[str, str] | None:
-        """A tensor's entries, for the file under its own name or another; None if it is inside."""
+    def reference(self, tensor: Tensor, location: str) -> dict[str, str] | None:
+        """A tensor's entries, for the file under some name; None if the tensor is not in it."""
         if tensor not in self.offsets:
             return None
-        location = location or self.location
-        if self.origin is not None:
-            return loaded_reference(tensor) | {"location": location}
-        offset, length = self.offsets[tensor], len(Contents(tensor))
-        return {"location": location, "offset": str(offset), "length": str(length)}
+        if not self.keeps_places:
+            offset, length = self.offsets[tensor], len(Contents(tensor))
+            return {"location": location, "offset": str(offset), "length": str(length)}
+        entries = loaded_reference(tensor) | {"location": location}
+        stale = () if self.is_written else _ABOUT_THE_OLD_FILE
+        return {key: value for key, value in entries.items() if key not in stale}
 
     def write(self, file: BinaryIO) -> None:
         """Write the data file."""
@@ -48,44 +66,10 @@ class Layout:
         file.truncate(max(offset + len(Contents(t)) for t, offset in self.offsets.items()))
 
 
-def plan_layout(
-    tensors: Collection[Tensor], size: int, path: Path, external_data: bool | str | None
-) -> Layout | None:
-    """The data file for a model that would take `size` bytes in one piece; None if it has none."""
-    if isinstance(external_data, str):
-        _check_name(external_data, path)
-    chosen = _chosen(tensors, size, external_data)
-    if not chosen:
-        return None
-    regions = {t: region for t in chosen if isinstance(region := external_origin(t), Region)}
-    files = list(dict.fromkeys(region.file for region in regions.values()))
-    is_intact = len(files) == 1 and len(chosen) == len(regions) == files[0].region_count
-    origin = files[0] if is_intact else None
-    offsets = {tensor: regions[tensor].offset for tensor in chosen} if origin else _packed(chosen)
-    if not isinstance(external_data, str):
-        return Layout(_usual_location(path, files, is_intact), offsets, origin)
-    shares = origin is not None and origin.is_at(path.parent / external_data)
-    if not shares and (owner := _other_owner(external_data, path, files)):
-        raise GraphError(
-            f"{external_data!r} holds the weights of {owner.name!r}, which writing it would "
-            "break. Choose another name for the external data."
-        )
-    return Layout(external_data, offsets, origin)
-
-
-def _check_name(location: str, path: Path) -> None:
-    problem = location_problem(location)
-    if problem is None and os.path.normpath(location) == path.name:
-        problem = "is the model's own name"
-    if problem is None and os.path.isdir(path.parent / location):
-        problem = "is a folder"
-    if problem:
-        raise GraphError(f"External data is named from the model's folder; {location!r} {problem}.")
-
-
-def _chosen(
+def tensors_to_move(
     tensors: Collection[Tensor], size: int, external_data: bool | str | None
 ) -> list[Tensor]:
+    """Those for the data file, of a model that would take `size` bytes in one piece."""
     if external_data is False:
         return []
     origins = {tensor: external_origin(tensor) for tensor in tensors}
@@ -101,33 +85,129 @@ def _chosen(
     return list(filter(goes_outside, tensors))
 
 
-def _packed(tensors: list[Tensor]) -> dict[Tensor, int]:
-    """Wide elements go first, which aligns every tensor with no padding."""
-    offsets, end = {}, 0
-    for tensor in sorted(tensors, key=lambda tensor: -tensor.dtype.itemsize):
-        offsets[tensor] = end
-        end += len(Contents(tensor))
-    return offsets
+def plan_layout(
+    tensors: list[Tensor], path: Path, name: str | None, unread: Collection[Unresolved]
+) -> Layout:
+    """The data file of the model at a path.
+
+    Nobody can know which other models read a file. So the one that gets overwritten is this
+    model's by its name, or is the `name` that the caller gave.
+    """
+    regions = {t: region for t in tensors if isinstance(region := external_origin(t), Region)}
+    files = list(dict.fromkeys(region.file for region in regions.values()))
+    source = files[0] if len(files) == 1 else None
+    is_intact = source is not None and len(tensors) == len(regions) == source.region_count
+
+    def is_written(location: str) -> bool:
+        return source is not None and is_intact and source.is_at(path.parent / location)
+
+    def is_free(location: str) -> bool:
+        is_awaited = _place(path.parent / location) in _places(unread, path)
+        return not is_awaited and _other_owner(location, path, files) is None
+
+    if name is not None:
+        if not is_written(name) and (owner := _other_owner(name, path, files)):
+            raise GraphError(
+                f"{name!r} holds the weights of {owner.name!r}, which writing it would break. "
+                "Choose another name for the external data."
+            )
+    elif source is not None:
+        loaded = source.location.replace("\\", "/")
+        is_home = _place(source.model_path) == _place(path) and not is_temporary(loaded)
+        if (is_home and is_written(loaded)) or (_is_named_after(loaded, path) and is_free(loaded)):
+            name = loaded
+    name = name or next(filter(is_free, map(_own_name, itertools.repeat(path), itertools.count())))
+    offsets = {t: regions[t].offset for t in tensors} if is_intact else _aligned(tensors)
+    return Layout(name, offsets, files, is_intact, is_written(name))
 
 
-def _usual_location(path: Path, files: list[DataFile], is_intact: bool) -> str:
-    """The name that the data came with if that is safe, or else one after the model's."""
-    if len(files) == 1 and _may_reuse_name(files[0], path, is_intact):
-        return files[0].location
-    location, number = f"{path.name}.data", 1
-    while _other_owner(location, path, files):
-        location, number = f"{path.name}.{number}.data", number + 1
+def unused_name(path: Path, unread: Collection[Unresolved]) -> str:
+    """A name for a model's data that no file has yet."""
+    names = (_own_name(path, number) for number in itertools.count(1))
+    awaited = _places(unread, path)
+    return next(
+        name
+        for name in names
+        if not os.path.lexists(path.parent / name) and _place(path.parent / name) not in awaited
+    )
+
+
+def given_name(name: str, path: Path) -> str:
+    """A caller's name for the data file as the location that the model has to hold."""
+    if os.path.isabs(name) and "\0" not in name:
+        real, home = _place(Path(name)), os.path.realpath(path.parent)
+        name = str(real.relative_to(home)) if real.is_relative_to(home) else name
+    location = name.replace("\\", "/")
+    problem = location_problem(location)
+    if problem is None and _place(path.parent / location) == _place(path):
+        problem = "is the model's own name"
+    if problem is None and os.path.isdir(path.parent / location):
+        problem = "is a folder"
+    if problem:
+        raise GraphError(f"External data is named from the model's folder; {name!r} {problem}.")
     return location
 
 
-def _may_reuse_name(file: DataFile, path: Path, is_intact: bool) -> bool:
-    """A location comes from a model, so it must not lead a save to replace some unrelated file."""
-    if re.fullmatch(rf"{re.escape(path.stem)}(\.onnx)?[._]data", file.location):
-        return not _other_owner(file.location, path, [file])
-    if _place(file.model_path) != _place(path) or is_temporary(file.location):
-        return False
-    is_all_its_own = file.claimed_bytes >= len(file.contents)
-    return is_all_its_own or (is_intact and file.is_at(file.path))
+def unread_files(
+    tensors: Collection[Tensor], path: Path | None, external_data: bool | str | None
+) -> list[Unresolved]:
+    """The data files that a model refers to but did not read. Saving keeps those references.
+
+    Raises unless, from `path`, they lead to the same weights as before or to none.
+    """
+    files: dict[str, Unresolved] = {}
+    for file in map(external_origin, tensors):
+        if isinstance(file, Unresolved) and files.setdefault(file.location, file) != file:
+            raise GraphError(
+                f"Cannot save: the model has unread weights in two files called {file.location!r}. "
+                + _LOAD_WHOLE
+            )
+    for file in files.values():
+        if problem := _reference_problem(file, path, external_data):
+            raise GraphError(
+                f"Cannot save: the weights in {file.location!r} were not read, {problem}. "
+                + _LOAD_WHOLE
+            )
+    return list(files.values())
+
+
+def _reference_problem(
+    file: Unresolved, path: Path | None, external_data: bool | str | None
+) -> str | None:
+    if external_data is False or isinstance(external_data, str):
+        return "so they cannot be moved"
+    if is_temporary(file.location):
+        return "and that is a temporary file, which saving removes"
+    if path is not None and _place(path) in _places([file], path):
+        return "and the model would take that file's place"
+    if path is None or not file.folder:
+        return None
+    found = identity_of(path.parent / file.location.replace("\\", "/"))
+    has_arrived = file.identity is None and os.path.realpath(path.parent) == file.folder
+    if found is None or found == file.identity or has_arrived:
+        return None
+    return f"and {str(path.parent)!r} has another file of that name, or it has changed since"
+
+
+def _aligned(tensors: list[Tensor]) -> dict[Tensor, int]:
+    """Small tensors go first, and wide elements first among them, so they need no padding."""
+    sizes = {tensor: len(Contents(tensor)) for tensor in tensors}
+    offsets, end = {}, 0
+    for tensor in sorted(tensors, key=lambda t: 0 if sizes[t] >= PAGE_BYTES else -t.dtype.itemsize):
+        offsets[tensor] = end + (-end % PAGE_BYTES if sizes[tensor] >= PAGE_BYTES else 0)
+        end = offsets[tensor] + sizes[tensor]
+    return offsets
+
+
+def _own_name(path: Path, number: int) -> str:
+    return f"{path.name}.{number}.data" if number else f"{path.name}.data"
+
+
+def _is_named_after(location: str, path: Path) -> bool:
+    """Whether a name is like m.onnx.data, m.onnx_data, m.onnx.2.data or m.data, for m.onnx."""
+    if path.suffix.lower() == ".onnx" and location in (f"{path.stem}.data", f"{path.stem}_data"):
+        return True
+    return re.fullmatch(rf"{re.escape(path.name)}(\.\d+)?[._]data", location) is not None
 
 
 def _other_owner(location: str, path: Path, files: list[DataFile]) -> Path | None:
@@ -137,6 +217,10 @@ def _other_owner(location: str, path: Path, files: list[DataFile]) -> Path | Non
         if is_its_data and _place(file.model_path) != _place(path) and file.model_path.exists():
             return file.model_path
     return None
+
+
+def _places(unread: Collection[Unresolved], path: Path) -> set[Path]:
+    return {_place(path.parent / file.location.replace("\\", "/")) for file in unread}
 
 
 def _place(path: Path) -> Path:

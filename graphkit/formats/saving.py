@@ -7,15 +7,18 @@ import functools
 import io
 import os
 import shutil
+import warnings
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from graphkit.errors import GraphError
+from graphkit.formats import data_layout
 from graphkit.formats.binary import wire
 from graphkit.formats.binary.writer import Writer, check_size
-from graphkit.formats.data_layout import Layout, plan_layout
-from graphkit.formats.external.data_files import hub_blobs
-from graphkit.formats.external.staging import Staging
+from graphkit.formats.data_layout import Layout
+from graphkit.formats.external.data_files import Unresolved
+from graphkit.formats.external.staging import Staging, link_target, sole_saver
 from graphkit.formats.sniffing import Format, file_name, format_for_suffix
 from graphkit.formats.text.messages import render
 from graphkit.ir import Module
@@ -23,6 +26,20 @@ from graphkit.ir import Module
 
 class _WriteError(GraphError, OSError):
     """The system refused a write. Callers may catch it as either kind of error."""
+
+
+class _WholeWrites:
+    """An unbuffered file may take only some of the bytes that it is given, so offer it the rest."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def write(self, data: bytes | memoryview) -> None:
+        while len(data):
+            count = self._file.write(data)
+            if count == 0 or (count is None and isinstance(self._file, io.RawIOBase)):
+                raise OSError(errno.EAGAIN, "It takes no more bytes")
+            data = memoryview(data)[count:] if type(count) is int else b""
 
 
 def save_module(
@@ -56,21 +73,12 @@ def _destination(name: str) -> Path:
     if path.is_dir() or name.endswith(("/", os.sep)):
         raise OSError(errno.EISDIR, "It is a folder")
     _check_folder(path)
-    # A rename would replace a read-only file without asking.
-    if path.exists() and not os.access(path, os.W_OK) and _link_target(path) is not None:
-        raise OSError(errno.EACCES, "The file is read-only")
     return path
 
 
 def _check_folder(path: Path) -> None:
     if not path.parent.is_dir():
         raise OSError(errno.ENOENT, f"The folder {str(path.parent)!r} does not exist")
-
-
-def _link_target(path: Path) -> Path | None:
-    """The file behind a path; None if it is a blob of Hugging Face's cache, which others share."""
-    real = Path(os.path.realpath(path))
-    return None if path.is_symlink() and real.parent == hub_blobs(path) else real
 
 
 def _save_to_file(module: Module, file: Any, external_data: bool | str | None) -> None:
@@ -81,9 +89,11 @@ def _save_to_file(module: Module, file: Any, external_data: bool | str | None) -
         )
     if external_data not in (None, False):
         raise GraphError("External data needs a folder, so save to a path rather than to a file.")
-    chunks = _finished(Writer().model(module), format_for_suffix(file_name(file) or ""))
+    writer = Writer()
+    chunks = _finished(writer.model(module), format_for_suffix(file_name(file) or ""))
+    data_layout.unread_files(writer.tensors, None, external_data)
     try:
-        wire.write(chunks, file)
+        wire.write(chunks, cast(BinaryIO, _WholeWrites(file)))
     except OSError as error:
         raise _WriteError(f"Cannot save to {file!r}: {error.strerror or error}.") from error
 
@@ -93,53 +103,63 @@ def _save_to_path(module: Module, path: Path, external_data: bool | str | None) 
         with path.open("wb") as pipe:
             _save_to_file(module, pipe, external_data)
         return
-    if isinstance(external_data, str):
-        external_data = _from_model_folder(external_data, path)
+    name = data_layout.given_name(external_data, path) if isinstance(external_data, str) else None
     writer = Writer()
     chunks = writer.model(module)
-    layout = plan_layout(writer.tensors, wire.size_of(chunks), path, external_data)
-    if layout is not None:
-        _save_with_data(module, path, layout)
+    if outside := data_layout.tensors_to_move(writer.tensors, wire.size_of(chunks), external_data):
+        with sole_saver(path), Staging(path) as staging:
+            unread = data_layout.unread_files(writer.tensors, path, external_data)
+            layout = data_layout.plan_layout(outside, path, name, unread)
+            location = _save_with_data(module, path, layout, unread, staging)
+        if name not in (None, location):
+            warnings.warn(
+                f"{name!r} cannot be replaced now, so the weights are in {location!r}.",
+                stacklevel=4,
+            )
         return
+    target = link_target(path) or path
+    for model_path in {path, target}:
+        data_layout.unread_files(writer.tensors, model_path, external_data)
     chunks = _finished(chunks, format_for_suffix(path))
-    target = _link_target(path) or path
     with Staging(target) as staging:
         os.replace(staging.write(target, functools.partial(wire.write, chunks)), target)
 
 
-def _from_model_folder(location: str, path: Path) -> str:
-    """A full path into the model's folder as the relative one that the file has to hold."""
-    if not os.path.isabs(location) or "\0" in location:
-        return location
-    folder, name = os.path.split(location)
-    real, home = Path(os.path.realpath(folder), name), os.path.realpath(path.parent)
-    return real.relative_to(home).as_posix() if real.is_relative_to(home) else location
-
-
-def _save_with_data(module: Module, path: Path, layout: Layout) -> None:
-    data_path = path.parent / layout.location
+def _save_with_data(
+    module: Module, path: Path, layout: Layout, unread: Collection[Unresolved], staging: Staging
+) -> str:
+    """Returns the location that the data ends up at."""
+    location, data_path = layout.location, path.parent / layout.location
     _check_folder(data_path)
-    with Staging(path) as staging:
 
-        def stage_model(location: str) -> Path:
-            chunks = Writer(lambda tensor: layout.reference(tensor, location)).model(module)
-            chunks = _finished(chunks, format_for_suffix(path))
-            return staging.write(path, functools.partial(wire.write, chunks))
+    def stage_model(location: str) -> Path:
+        chunks = Writer(lambda tensor: layout.reference(tensor, location)).model(module)
+        chunks = _finished(chunks, format_for_suffix(path))
+        return staging.write(path, functools.partial(wire.write, chunks))
 
-        model = stage_model(layout.location)
-        if layout.origin is not None and layout.origin.is_at(data_path):
-            os.replace(model, path)
-            return
-        data = staging.write(data_path, layout.write)
+    model = stage_model(location)
+    if not layout.is_written:
+        own = (file for file in layout.sources if file.model_path.resolve() == path.resolve())
+        related = [path, *(file.path for file in own)]
+        data = staging.write(data_path, layout.write, related)
         if path.exists() and data_path.exists():
             # Two files cannot be renamed at once, so the model moves to a spare copy of the new
             # data while the old is replaced. A hard link would not do, as onnx refuses those.
-            spare = staging.write(data_path, functools.partial(_copy, data))
+            spare = staging.write(data_path, functools.partial(_copy, data), related)
             interim = stage_model(spare.name)
             staging.lend(spare, interim, model)
             os.replace(interim, path)
-        os.replace(data, data_path)
-        os.replace(model, path)
+        try:
+            os.replace(data, data_path)
+        except PermissionError:
+            if not data_path.exists():
+                raise
+            # Windows cannot replace a file that is mapped, as an open model's data is.
+            location = data_layout.unused_name(path, unread)
+            os.replace(stage_model(location), model)
+            os.replace(data, path.parent / location)
+    os.replace(model, path)
+    return location
 
 
 def _copy(source: Path, target: BinaryIO) -> None:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, LoadError
 from graphkit.ops.facts import UNKNOWN, Fact
 from graphkit.ops.onnx_inference import infer_with_onnx
 from graphkit.ops.schema.attributes import AttrKind, AttrRef, kind_of
@@ -41,14 +41,18 @@ def infer_node(
     infer_body: BodyInference = _no_bodies,
 ) -> Sequence[Fact]:
     """A fact for each output. The GraphError for a bad node completes "node X: ..."."""
-    key = _memo_key(schema, inputs, attributes, num_outputs)
-    facts = _memo.get(key)
-    if facts is None:
+    try:
+        key = _memo_key(schema, inputs, attributes, num_outputs)
+        if (facts := _memo.get(key)) is not None:
+            return facts
         facts = _infer(schema, list(inputs), attributes, num_outputs, infer_body)
-        if key is not None:
-            if len(_memo) >= _MEMO_CAPACITY:
-                _memo.clear()
-            _memo[key] = facts
+    except LoadError:  # A constant's data file was not read, so only the types are known.
+        types = [fact and Fact(fact.type) for fact in inputs]
+        return _infer(schema, types, attributes, num_outputs, infer_body)
+    if key is not None:
+        if len(_memo) >= _MEMO_CAPACITY:
+            _memo.clear()
+        _memo[key] = facts
     return facts
 
 

@@ -142,3 +142,22 @@ def test_a_closed_pipe_ends_the_program_quietly(cli):
         command = [sys.executable, "-m", "graphkit", "info", "-q", Path("m.onnx").absolute()]
         done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, cwd=ROOT)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_closed_pipe_as_windows_reports_it_ends_the_program_quietly(cli):
+    script = """
+import errno, io, os, sys
+from graphkit.cli.application import main
+
+class Closed(io.FileIO):
+    def write(self, data):
+        if not os.path.samestat(os.fstat(1), os.stat(os.devnull)):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return len(data)
+
+sys.stdout = io.TextIOWrapper(io.BufferedWriter(Closed(1, "w")))
+sys.exit(main(sys.argv[1:]))
+"""
+    command = [sys.executable, "-c", script, "info", "-q", Path("m.onnx").absolute()]
+    done = subprocess.run(command, capture_output=True, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -86,7 +86,7 @@ def test_bad_sources_are_named(tmp_path):
         (onnx.GraphProto(), "a path, bytes"),
         (onnx.ModelProto(), "no graph"),
         ("a\0b", "does not exist"),
-        (samples.external_proto("w.bin"), "by its path"),
+        (samples.external_proto("w.bin").SerializeToString(), "by its path"),
     ]:
         with pytest.raises(gk.LoadError, match=cause):
             gk.load(source)

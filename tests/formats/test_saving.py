@@ -1,5 +1,6 @@
 """Whatever happens during a save, the path holds the old model or the new one."""
 
+import contextlib
 import errno
 import io
 import itertools
@@ -169,3 +170,93 @@ def test_a_missing_folder_for_external_data_is_named(tmp_path):
     with pytest.raises(gk.GraphError, match=r"The folder '.*data' does not exist"):
         layers(1, 300, 2).save(tmp_path / "m.onnx", external_data="data/weights.bin")
     assert list(tmp_path.iterdir()) == []
+
+
+def access(path):
+    status = path.stat()
+    return stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid
+
+
+@posix_only
+@pytest.mark.parametrize("has_data", [False, True])
+def test_weights_are_no_easier_to_read_than_their_model(has_data, tmp_path, monkeypatch):
+    path, replace, staged = tmp_path / "m.onnx", os.replace, []
+    layers(1, 20).save(path, has_data)
+    path.chmod(0o600)
+    if os.geteuid() == 0:
+        for each in tmp_path.iterdir():
+            os.chown(each, 1234, 5678)
+    before = access(path)
+
+    def watched(source, target):
+        staged.append(access(source))
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", watched)
+    layers(5, 30, 3).save(path, external_data=True)
+    assert {*staged, *map(access, tmp_path.iterdir())} == {before}
+
+
+@posix_only
+def test_weights_under_a_new_name_stay_private(tmp_path):
+    layers(1, 20).save(tmp_path / "m.onnx", external_data="weights.bin")
+    (tmp_path / "weights.bin").chmod(0o600)
+    model = gk.load(tmp_path / "m.onnx")
+    model.graph["w0"].value = model.graph["w0"].value + 1
+    model.save(tmp_path / "m.onnx")
+    assert access(tmp_path / "m.onnx.data")[0] == 0o600
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnx.data"])
+def test_a_read_only_file_is_refused(name, tmp_path, monkeypatch):
+    layers(1, 20).save(tmp_path / "m.onnx", external_data=True)
+    (tmp_path / name).chmod(0o444)
+    # Root may write anything, so ask as the owner would.
+    monkeypatch.setattr(os, "access", lambda path, mode: bool(os.stat(path).st_mode & stat.S_IWUSR))
+    with pytest.raises(gk.GraphError, match=f"'{name}' is read-only"):
+        layers(5, 30, 3).save(tmp_path / "m.onnx", external_data=True)
+    assert (weights_in(tmp_path / "m.onnx"), names_in(tmp_path)) == (OLD, ["m.onnx", "m.onnx.data"])
+
+
+class Trickle(io.RawIOBase):
+    """Takes a few bytes at a time until it is full, and then gives `answer`."""
+
+    def __init__(self, room, answer=0):
+        self.taken, self._room, self._answer = bytearray(), room, answer
+
+    def write(self, data):
+        part = data[: min(100, self._room - len(self.taken))]
+        self.taken += part
+        return len(part) or self._answer
+
+
+def test_short_writes_are_completed_or_reported(tmp_path):
+    layers(1, 20).save(tmp_path / "m.onnx", external_data=True)
+    for model in (layers(1, 20), gk.load(tmp_path / "m.onnx")):
+        whole = model.to_proto().SerializeToString()
+        model.save(file := Trickle(len(whole)))
+        assert file.taken == whole
+        for answer in (0, None):
+            with pytest.raises(gk.GraphError, match="takes no more bytes"):
+                model.save(Trickle(len(whole) - 1, answer))
+
+
+@pytest.mark.parametrize("name", [None, "m.onnx.data"])
+def test_data_that_cannot_be_replaced_as_on_windows_gets_a_new_name(name, tmp_path, monkeypatch):
+    path, replace, seen = tmp_path / "m.onnx", os.replace, []
+    layers(1).save(path, external_data=True)
+
+    def refusing_mapped_files(source, target):
+        seen.append(weights_in(path))
+        if str(target).endswith(".data") and os.path.exists(target):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", refusing_mapped_files)
+    model, new = gk.load(path), {"w0": {3}, "w1": {2}}
+    model.graph["w0"].value = model.graph["w0"].value * 3
+    with pytest.warns(UserWarning, match="m.onnx.1.data") if name else contextlib.nullcontext():
+        model.save(path, name)
+    assert [outcome for outcome, _ in itertools.groupby([*seen, weights_in(path)])] == [OLD, new]
+    assert names_in(tmp_path) == ["m.onnx", "m.onnx.1.data", "m.onnx.data"]
+    assert (model.graph["w1"].value == 2).all()

@@ -220,6 +220,7 @@ class Reader:
             for message in (*graph.initializer, *in_nodes):
                 if message.data_location == onnx.TensorProto.EXTERNAL:
                     tensor = self._tensors.dense(message)
+                    tensor.numpy()  # raises if the file was not opened
                     message.ParseFromString(wire.join(encode_tensor(tensor, None)))
 
 

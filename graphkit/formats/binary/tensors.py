@@ -18,7 +18,17 @@ from graphkit.formats.binary.extras import NOTHING_KEPT, Kept, keep_rest
 from graphkit.formats.binary.scanner import SET_ASIDE_FIELD, Weights
 from graphkit.formats.binary.wire import SPARSE, TENSOR
 from graphkit.formats.external.data_files import DataFolder, Region, Unresolved
-from graphkit.types import INT64, STRING, Array, DType, SparseTensor, Tensor, as_dtype, dtype_code
+from graphkit.types import (
+    INT64,
+    STRING,
+    Array,
+    DType,
+    SparseTensor,
+    Tensor,
+    as_dtype,
+    dtype_code,
+    dtype_name,
+)
 
 MAX_RANK = 64
 LABEL_FIELDS = (TENSOR.name, TENSOR.doc_string, TENSOR.metadata_props)
@@ -121,6 +131,11 @@ def external_origin(tensor: Tensor) -> Region | Unresolved | None:
     return stored.payload if stored and isinstance(stored.payload, Region | Unresolved) else None
 
 
+def is_unread(tensor: Tensor) -> bool:
+    """Whether a tensor is only a reference to a data file that was not opened."""
+    return isinstance(external_origin(tensor), Unresolved)
+
+
 def raw_contents(message: onnx.TensorProto) -> bytes:
     """The contents of a numeric tensor's message as raw data, however it stores them."""
     if message.HasField("raw_data"):
@@ -184,7 +199,7 @@ class TensorReader:
         if marker is not None:
             number, payload = self._set_aside(marker, message)
         if payload is None:
-            _check_count(message, dtype, shape)
+            check_numbers(message)
         elif dtype == STRING:
             raise LoadError("holds strings, which cannot be stored as raw data.")
         elif len(payload) != size:
@@ -217,13 +232,35 @@ def _check_shape(shape: tuple[int, ...], dtype: DType, subject: str = "") -> Non
         raise LoadError(f"{subject}has the impossible shape {list(shape)}.")
 
 
-def _check_count(message: onnx.TensorProto, dtype: DType, shape: tuple[int, ...]) -> None:
-    needed = math.prod(shape) * (2 if dtype.kind == "c" else 1)
-    if PACKED_BITS.get(dtype) in (2, 4):
-        needed = raw_size(dtype, needed)
-    found = len(getattr(message, onnx.helper.tensor_dtype_to_field(message.data_type)))
-    if found != needed:
-        raise LoadError(f"has {found:,} values, but its shape {list(shape)} needs {needed:,}.")
+def check_numbers(message: onnx.TensorProto) -> None:
+    """Raise unless the numbers that a message lists fit its shape and its element type."""
+    dtype, count = _element_type(message), math.prod(message.dims)
+    field = onnx.helper.tensor_dtype_to_field(message.data_type)
+    numbers, bits = getattr(message, field), PACKED_BITS.get(dtype, 8 * dtype.itemsize)
+    needed = raw_size(dtype, count) if bits <= 4 else count * (2 if dtype.kind == "c" else 1)
+    if len(numbers) != needed:
+        shape = list(message.dims)
+        raise LoadError(f"has {len(numbers):,} values, but its shape {shape} needs {needed:,}.")
+    # These fields are wider than most of the types that they serve, and decoding would wrap.
+    if not needed or field not in ("int32_data", "uint64_data"):
+        return
+    listed, what = np.asarray(numbers), dtype_name(dtype)
+    if bits <= 4:
+        # The last byte may be only partly used. A signed type's bytes are written either way.
+        is_signed, what = what.startswith("int"), f"{what}, packed into bytes,"
+        for part, width in ((listed[:-1], 8), (listed[-1:], count * bits % 8 or 8)):
+            _check_range(part, -(2 ** (width - 1)) * is_signed, 2**width - 1, what)
+    elif dtype.kind in "iu":
+        _check_range(listed, np.iinfo(dtype).min, np.iinfo(dtype).max, what)
+    elif dtype.kind == "b":
+        _check_range(listed, 0, 1, what)
+    else:
+        _check_range(listed, 0, 2**bits - 1, f"{what}, as bit patterns,")
+
+
+def _check_range(numbers: Array, low: int, high: int, what: str) -> None:
+    for number in numbers[(numbers < low) | (numbers > high)]:
+        raise LoadError(f"has the number {number}, but {what} takes {low} to {high}.")
 
 
 # Writing
@@ -279,7 +316,7 @@ def encode_tensor(
         fields |= wire.encode(TENSOR, external_data=reference)
         return [wire.join_fields(fields | {TENSOR.data_location: _IS_EXTERNAL})]
     is_whole = tensor.dtype == STRING if stored is None else stored.payload is None
-    if is_whole or isinstance(external_origin(tensor), Unresolved):
+    if is_whole or is_unread(tensor):
         return [wire.join_fields(fields)]
     if fields.get(TENSOR.data_location) == _IS_EXTERNAL:
         del fields[TENSOR.external_data]

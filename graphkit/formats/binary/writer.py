@@ -30,8 +30,13 @@ _SAFE_GRAPH_DEPTH, _SAFE_TYPE_DEPTH = 20, 12
 
 
 def placeholders(least_bytes: int) -> Placement:
-    """Leaves out the contents of large tensors, under a location that onnx takes on trust."""
-    return lambda tensor: {"location": "#omitted"} if tensor.nbytes >= least_bytes else None
+    """Leaves out large and unread contents, under a location that onnx takes on trust."""
+
+    def place(tensor: Tensor) -> Mapping[str, str] | None:
+        is_omitted = tensor.nbytes >= least_bytes or tensors.is_unread(tensor)
+        return {"location": "#omitted"} if is_omitted else None
+
+    return place
 
 
 def module_to_proto(module: Module) -> onnx.ModelProto:

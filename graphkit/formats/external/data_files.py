@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import mmap
 import os
 import posixpath
@@ -19,7 +18,10 @@ MAPPED_FROM_BYTES = 1 << 20
 """Smaller files are read whole, which holds no descriptor and puts them beyond harm."""
 
 _COPY_BLOCK = 16 << 20
-_WIDEST_ALIGNMENT = 64 << 10
+
+
+class ModelReplacedError(Exception):
+    """The model's file was replaced while it was read, so its data may be another version's."""
 
 
 @attrs.define(eq=False)
@@ -31,8 +33,6 @@ class DataFile:
     contents: bytes | mmap.mmap
     status: os.stat_result
     region_count: int = 0
-    claimed_bytes: int = 0
-    """How much the model's tensors, and padding that aligns them, can account for."""
 
     @property
     def path(self) -> Path:
@@ -74,6 +74,15 @@ class DataFile:
         return now if os.path.samestat(now, self.status) else None
 
 
+def identity_of(path: Path) -> tuple[int, ...] | None:
+    """What tells the file at a path from others, and from its later self; None if there is none."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, *_version(status)
+
+
 def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
@@ -105,25 +114,37 @@ class Region:
 
 @attrs.frozen
 class Unresolved:
-    """A reference from text that came with no folder: it can be printed and saved, but not read."""
+    """A data file that was not opened. References to it can be printed and saved, but not read."""
 
     location: str
+    folder: str = ""
+    """Where the model was, if it came from a file."""
+    identity: tuple[int, ...] | None = None
+    """The file's `identity_of` at that time."""
 
     def fetch(self) -> memoryview:
-        """Raise, as there is nowhere to look."""
+        """Raise, naming the file."""
+        advice = "Save the model beside that file, and load it by its path"
         raise LoadError(
-            f"A tensor's contents are in {self.location!r}, and parsed text has no folder to find "
-            "it in. Save the text beside that file, and load it by its path."
+            f"A tensor's contents are in {self.location!r}, which was not read with the model. "
+            f"{'Load the model again with its external data' if self.folder else advice}."
         )
 
 
 class DataFolder:
-    """Resolves the external references of the model at a path."""
+    """Resolves the external references of the model at a path, or with `defers` only notes them.
 
-    def __init__(self, model_path: Path | None, may_defer: bool = False) -> None:
-        self._model_path = model_path
-        self._may_defer = may_defer
-        self._files: dict[str, DataFile] = {}
+    `model_status` is that of the model's file, which the caller holds open.
+    """
+
+    def __init__(
+        self,
+        model_path: Path | None,
+        model_status: os.stat_result | None = None,
+        defers: bool = False,
+    ) -> None:
+        self._model_path, self._model_status, self._defers = model_path, model_status, defers
+        self._files: dict[str, DataFile | Unresolved] = {}
         # A mapping holds a descriptor, and some models have a file for each tensor.
         self._mappings_left = os.sysconf("SC_OPEN_MAX") // 2 if hasattr(os, "sysconf") else 4096
 
@@ -135,16 +156,14 @@ class DataFolder:
         offset, stated = _count(reference, "offset"), _count(reference, "length")
         if stated not in (0, length):
             raise LoadError(f"needs {length:,} bytes for its shape, but refers to {stated:,}.")
-        if self._model_path is None:
-            if self._may_defer:
-                return Unresolved(location)
-            raise LoadError(
-                f"has its external data in {location!r}. Load the model by its path, so that "
-                "there is a folder to find that in."
-            )
         if location not in self._files:
-            self._files[location] = self._open(self._model_path, location)
+            try:
+                self._files[location] = self._find(location)
+            finally:
+                self._check_model_is_current()
         file = self._files[location]
+        if isinstance(file, Unresolved):
+            return file
         if offset + length > len(file.contents):
             raise LoadError(
                 f"needs bytes {offset:,} to {offset + length:,} of the external data file "
@@ -152,13 +171,34 @@ class DataFolder:
                 + _why_short(file)
             )
         file.region_count += 1
-        alignment = math.gcd(offset, _WIDEST_ALIGNMENT) if offset else 1
-        file.claimed_bytes += length + alignment - 1
         return Region(file, offset, length)
 
+    def _check_model_is_current(self) -> None:
+        """A save replaces a model before its data, so data is a model's while that is in place."""
+        if self._model_path is not None and self._model_status is not None:
+            as_opened = self._model_status.st_ino, *_version(self._model_status)
+            if identity_of(self._model_path) != as_opened:
+                raise ModelReplacedError
+
+    def _find(self, stated: str) -> DataFile | Unresolved:
+        if self._model_path is None:
+            if self._defers:
+                return Unresolved(stated)
+            raise LoadError(
+                f"has its external data in {stated!r}. Load the model by its path, so that there "
+                "is a folder to find that in, or with external_data=False."
+            )
+        # The model may be a link, and a writer on Windows may have used backslashes.
+        models = (self._model_path, Path(os.path.realpath(self._model_path)))
+        tried = [(model, name) for model in models for name in (stated, stated.replace("\\", "/"))]
+        found = (each for each in tried if os.path.lexists(each[0].parent / each[1]))
+        model, location = next(found, tried[-1])
+        if self._defers:
+            folder = os.path.realpath(model.parent)
+            return Unresolved(stated, folder, identity_of(model.parent / location))
+        return self._open(model, location)
+
     def _open(self, model_path: Path, location: str) -> DataFile:
-        if not os.path.lexists(model_path.parent / location):
-            model_path = Path(os.path.realpath(model_path))
         path = model_path.parent / location
         if not _is_confined(path, model_path):
             raise LoadError(
@@ -178,7 +218,8 @@ class DataFolder:
         except FileNotFoundError:
             raise LoadError(
                 f"has its external data in {location!r}, which is missing from "
-                f"{str(model_path.parent)!r}."
+                f"{str(model_path.parent)!r}. To open the graph without its weights, load it with "
+                "external_data=False."
             ) from None
         except OSError as error:
             raise LoadError(

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import secrets
-import shutil
+import stat
+import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from graphkit.errors import GraphError
+from graphkit.formats.external.data_files import hub_blobs, identity_of
 
 _TEMPORARY = re.compile(r"(?P<stem>.*)\.(?P<process>\d{1,9})-[0-9a-f]{8}\.tmp", re.DOTALL)
 
@@ -22,25 +25,39 @@ def is_temporary(name: str) -> bool:
     return _TEMPORARY.fullmatch(name) is not None
 
 
+def link_target(path: Path) -> Path | None:
+    """The file behind a path; None if it is a blob of Hugging Face's cache, which others share."""
+    real = Path(os.path.realpath(path))
+    return None if path.is_symlink() and real.parent == hub_blobs(path) else real
+
+
 class Staging:
     """The temporary files for saving one model. Those that are left at the end are removed."""
 
     def __init__(self, model_path: Path) -> None:
-        self._folder = model_path.parent
-        # The name may already be as long as names can be.
-        self._stem = f"{model_path.name[:40]}.{zlib.crc32(os.fsencode(model_path.name)):08x}"
+        self._folder, self._stem = model_path.parent, _stem(model_path)
         self._files: list[Path] = []
         self._lent: list[tuple[Path, Path, Path]] = []
 
-    def write(self, target: Path, fill: Callable[[BinaryIO], object]) -> Path:
-        """A new file that is ready to take the place of `target`."""
+    def write(
+        self, target: Path, fill: Callable[[BinaryIO], object], related: Iterable[Path] = ()
+    ) -> Path:
+        """A new file that is ready to take the place of `target`, with its owner and permissions.
+
+        Whoever cannot read one of the `related` files cannot read this one. With no target yet,
+        the first of those gives the owner and permissions.
+        """
+        replaces = target.exists()
+        # A rename would replace a read-only file without asking.
+        if replaces and not os.access(target, os.W_OK) and link_target(target) is not None:
+            raise OSError(errno.EACCES, f"The file {target.name!r} is read-only")
+        models = [each.stat() for each in (target, *related) if each.exists()]
         path = self._folder / f"{self._stem}.{os.getpid()}-{secrets.token_hex(4)}.tmp"
-        with path.open("xb") as file:
-            self._files.append(path)
-            replaces = target.exists()
-            if replaces:
-                with contextlib.suppress(OSError):
-                    shutil.copymode(target, path)
+        mode = 0o600 if models else 0o666
+        self._files.append(path)
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if models and sys.platform != "win32":
+                _copy_access(file.fileno(), *models)
             fill(file)
             if replaces:
                 # Otherwise a power cut could keep the rename and lose the contents.
@@ -74,6 +91,34 @@ class Staging:
         ]
 
 
+@contextlib.contextmanager
+def sole_saver(model_path: Path) -> Iterator[None]:
+    """Wait for other saves of a model and its data, whose renames must not interleave with ours."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    path = model_path.parent / f"{_stem(model_path)}.lock.tmp"
+    while True:
+        lock = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            with contextlib.suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            # The last holder removed its file, and a lock on that keeps nobody out.
+            if (identity := identity_of(path)) and identity[0] == os.fstat(lock).st_ino:
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+                    with contextlib.suppress(OSError):  # A forked child may share the descriptor.
+                        fcntl.flock(lock, fcntl.LOCK_UN)
+                return
+        finally:
+            os.close(lock)
+
+
 def write_whole(path: Path, fill: Callable[[BinaryIO], object]) -> None:
     """Write a file so that the path holds the old contents or all of the new."""
     target = Path(os.path.realpath(path.expanduser()))
@@ -84,6 +129,27 @@ def write_whole(path: Path, fill: Callable[[BinaryIO], object]) -> None:
             os.replace(staging.write(target, fill), target)
     except OSError as error:
         raise GraphError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
+
+
+def _stem(model_path: Path) -> str:
+    # The name may already be as long as names can be.
+    return f"{model_path.name[:40]}.{zlib.crc32(os.fsencode(model_path.name)):08x}"
+
+
+def _copy_access(file: int, like: os.stat_result, *related: os.stat_result) -> None:
+    """Each step is as far as the process's rights and the file system allow."""
+    for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.fchown(file, owner, group)
+    mode, group = stat.S_IMODE(like.st_mode), os.fstat(file).st_gid
+    for status in (like, *related):
+        # To a file of another group, the members of this one's are anyone.
+        if not status.st_mode & (stat.S_IRGRP if status.st_gid == group else stat.S_IROTH):
+            mode &= ~stat.S_IRWXG
+        if not status.st_mode & stat.S_IROTH:
+            mode &= ~stat.S_IRWXO
+    with contextlib.suppress(OSError):
+        os.fchmod(file, mode)
 
 
 def _has_ended(process: int) -> bool:

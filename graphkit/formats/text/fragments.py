@@ -65,4 +65,4 @@ def _attribute(text: str, prefix: str = "") -> tuple[str, Any]:
 
 
 def _reader() -> Reader:
-    return Reader(DataFolder(None, may_defer=True))
+    return Reader(DataFolder(None, defers=True))

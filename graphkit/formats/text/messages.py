@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+import decimal
+import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphkit.errors import GraphError, LoadError
 from graphkit.formats.binary import wire
-from graphkit.formats.binary.tensors import NUMERIC_FIELDS, raw_contents
+from graphkit.formats.binary.tensors import NUMERIC_FIELDS, check_numbers, raw_contents
 from graphkit.formats.binary.writer import proto_of
 from graphkit.formats.sniffing import Format
 from graphkit.formats.text import parser, printer
 
 _Pair = tuple[str, Any, Any]
+# A comment, a field's name, or a value, in JSON or in protobuf's text. Both may quote.
+_WORD = re.compile(
+    r"""#[^\n]*|("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[-+\w.]++)(\s*:)?""", re.DOTALL
+)
+_LARGE_NUMBER = re.compile(r"\d[.]?[eE][+\d]|(?<![.\d])\d{16}")
+_DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_NUMBER_TYPES = {
+    name: {field.TYPE_FLOAT: "float", field.TYPE_DOUBLE: "double"}.get(field.type, "integer")
+    for message in (onnx.TensorProto, onnx.AttributeProto, onnx.TensorShapeProto.Dimension)
+    for field in message.DESCRIPTOR.fields
+    if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE, field.TYPE_INT64, field.TYPE_UINT64)
+    for name in (field.name, field.json_name)
+}
 
 
 def parse_message(text: str, format: Format) -> onnx.ModelProto:
@@ -32,7 +49,31 @@ def parse_message(text: str, format: Format) -> onnx.ModelProto:
     except (json_format.Error, text_format.Error, ValueError, TypeError, OverflowError) as error:
         detail = str(error).split("\n")[0][:400]
         raise LoadError(f"It is not an ONNX model in {format.value} form: {detail}") from None
+    _check_large_numbers(text)
     return message
+
+
+def _check_large_numbers(text: str) -> None:
+    """Protobuf reads too large a float as infinity, and rounds an integer with a point in it."""
+    number_type = None
+    for word in _WORD.finditer(text):
+        bare = (word[1] or "").strip("\"'")
+        if word[2]:
+            number_type = _NUMBER_TYPES.get(bare)
+        elif number_type and _LARGE_NUMBER.search(bare) and not _fits(bare, number_type):
+            line = text.count("\n", 0, word.start()) + 1
+            raise LoadError(f"Line {line} has {bare[:40]}, which cannot be read as {number_type}.")
+
+
+def _fits(literal: str, number_type: str) -> bool:
+    literal = literal.rstrip("fF")
+    if not _DECIMAL.fullmatch(literal):
+        return True
+    if number_type == "integer":
+        is_exact = literal.lstrip("-+").isdigit() or abs(float(literal)) < 2**53
+        return is_exact or decimal.Decimal(literal) == int(float(literal))
+    with np.errstate(over="ignore"):
+        return math.isfinite(np.float32(literal) if number_type == "float" else float(literal))
 
 
 def render(model: wire.Chunks, format: Format) -> bytes:
@@ -83,6 +124,8 @@ def _field_pairs(path: str, old: Any, new: Any) -> Iterator[_Pair]:
     if isinstance(old, onnx.TensorProto) and old.data_type != onnx.TensorProto.STRING:
         skipped = NUMERIC_FIELDS
         if old.data_location != onnx.TensorProto.EXTERNAL:
+            if not new.HasField("raw_data"):
+                check_numbers(new)
             yield f"the exact contents of {path}", raw_contents(old) == raw_contents(new), True
     present = {field.name: field for field, _ in (*old.ListFields(), *new.ListFields())}
     for name, field in present.items():

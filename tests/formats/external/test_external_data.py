@@ -1,5 +1,6 @@
 """Weights in files of their own."""
 
+import hashlib
 import mmap
 import pickle
 
@@ -78,7 +79,8 @@ def test_a_renamed_source_keeps_its_data(tmp_path):
 
 def test_saving_over_the_source_is_safe_with_a_session_open(source):
     data = source.with_name("m.onnx_data")
-    size, model, other = data.stat().st_size, gk.load(source), gk.load(source)
+    model, other = gk.load(source), gk.load(source)
+    size = 352 * 4096 + 600 * 600 * 4
     session = model.into_session(providers=["numpy"])
     for fill in (10, 20):
         model.graph["w0"].value = np.full((600, 600), fill, np.float32)
@@ -90,7 +92,7 @@ def test_saving_over_the_source_is_safe_with_a_session_open(source):
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
-def test_a_data_file_is_replaced_only_if_it_is_the_models_own(is_shared, tmp_path):
+def test_a_data_file_that_is_not_named_after_the_model_is_left_alone(is_shared, tmp_path):
     for name, fill in {"other.onnx": 8, "m.onnx": 1}.items():
         location = "weights.bin" if is_shared or name == "m.onnx" else "other.bin"
         proto = layers(fill, 200).to_proto()
@@ -99,10 +101,70 @@ def test_a_data_file_is_replaced_only_if_it_is_the_models_own(is_shared, tmp_pat
         onnx.save(proto, tmp_path / name)
     model = gk.load(tmp_path / "m.onnx")
     model.graph["w0"].value = np.zeros((200, 200), np.float32)
+    before = (tmp_path / "weights.bin").read_bytes()
     model.save(tmp_path / "m.onnx")
-    assert ("m.onnx.data" in names_in(tmp_path)) == is_shared
+    assert (tmp_path / "weights.bin").read_bytes() == before
     assert weights_in(tmp_path / "m.onnx") == {"w0": {0}, "w1": {2}}
     assert weights_in(tmp_path / "other.onnx") == {"w0": {8}, "w1": {9}}
+
+
+@pytest.mark.parametrize(
+    ("location", "name"),
+    [("weights.bin", "b.onnx"), ("a.onnx.data", "b.onnx"), ("a.onnx_data", "a.json")],
+)
+def test_editing_a_model_spares_another_that_shares_all_its_data(location, name, tmp_path):
+    layers(1, 20).save(tmp_path / "a.onnx", external_data=location)
+    gk.load(tmp_path / "a.onnx").save(tmp_path / name, external_data=location)
+    model = gk.load(tmp_path / name)
+    model.save(tmp_path / name)
+    assert len(names_in(tmp_path)) == 3
+    model.graph["w0"].value = np.zeros((20, 20), np.float32)
+    model.save(tmp_path / name)
+    assert weights_in(tmp_path / "a.onnx") == {"w0": {1}, "w1": {2}}
+    assert weights_in(tmp_path / name) == {"w0": {0}, "w1": {2}}
+
+
+def test_a_numbered_data_file_keeps_its_name(tmp_path):
+    layers(1, 20).save(tmp_path / "m.onnx", external_data="m.onnx.1.data")
+    model = gk.load(tmp_path / "m.onnx")
+    model.graph["w0"].value = np.zeros((20, 20), np.float32)
+    model.save(tmp_path / "m.onnx")
+    assert names_in(tmp_path) == ["m.onnx", "m.onnx.1.data"]
+
+
+def references(path):
+    tensors = skeleton(path).graph.initializer
+    return [{entry.key: entry.value for entry in tensor.external_data} for tensor in tensors]
+
+
+def test_large_tensors_start_on_a_page(tmp_path):
+    sizes = [1025, 5000, 4096, 1031, 70001]
+    tensors = [numpy_helper.from_array(np.full(n, n % 7, np.uint8), f"w{n}") for n in sizes]
+    gk.load(samples.holding(*tensors)).save(tmp_path / "m.onnx", external_data=True)
+    offsets = [int(entries["offset"]) for entries in references(tmp_path / "m.onnx")]
+    assert offsets == [0, 4096, 3 * 4096, 1025, 4 * 4096]
+    assert weights_in(tmp_path / "m.onnx") == {f"w{n}": {n % 7} for n in sizes}
+
+
+def test_a_checksum_stays_only_with_the_file_that_it_is_of(tmp_path):
+    data = np.float32([1, 2, 3, 4]).tobytes() + b"unused"
+    (tmp_path / "w.bin").write_bytes(data)
+    proto = samples.external_proto("w.bin", checksum=hashlib.sha1(data).hexdigest())
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    for name in ("m.onnx", "copy.onnx"):
+        gk.load(tmp_path / "m.onnx").save(tmp_path / name)
+    assert skeleton(tmp_path / "m.onnx") == proto
+    assert references(tmp_path / "copy.onnx") == [{"location": "copy.onnx.data"}]
+
+
+def test_backslashes_are_read_and_forward_slashes_written(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub" / "w").write_bytes(np.float32([1, 2, 3, 4]).tobytes())
+    (tmp_path / "m.onnx").write_bytes(samples.external_proto("sub\\w").SerializeToString())
+    for name, location in {None: "sub/w", "sub\\v": "sub/v"}.items():
+        gk.load(tmp_path / "m.onnx").save(tmp_path / "m.onnx", external_data=name)
+        assert references(tmp_path / "m.onnx") == [{"location": location}]
+        assert weights_in(tmp_path / "m.onnx") == {"w": {1, 2, 3, 4}}
 
 
 def test_a_location_from_a_model_names_no_file_in_another_folder(tmp_path, tmp_path_factory):
