@@ -79,6 +79,8 @@ def _parse(text: str, prefix: str = "", suffix: str = "", what: str = "") -> onn
         if may_be_over and _is_whole(text[:offset], prefix, suffix):
             problem = "there is more text after the value."
         raise error_at(text, offset, problem) from None
+    except (IndexError, ValueError):  # how older versions of the parser refuse a number
+        raise LoadError("The text has a number that is malformed or out of range.") from None
     except DecodeError:
         raise LoadError(f"The text {wire.TOO_DEEP}.") from None
     rewrite.undo(message)

@@ -25,6 +25,7 @@ _TOKEN = re.compile(
 )
 _FLOAT_WORD = re.compile(r"(?:inf|infinity|nan)(?![a-z0-9])", re.IGNORECASE)
 _OPENERS, _CLOSERS = "([{<", ")]}>"
+_ELEMENT_TYPES = {name.lower() for name, _ in onnx.TensorProto.DataType.items()}
 _MESSAGE_LISTS = {"tensors", "graphs", "type_protos"}
 
 
@@ -81,8 +82,15 @@ class Rewrite:
 
     def _find_edits(self, found: list[Token]) -> None:
         open_: list[str] = []
+        is_unsigned = False
         for index, token in enumerate(found[:-3]):
             sign, inside = token.text, open_[-1] if open_ else ""
+            if sign in _ELEMENT_TYPES or sign in ")>":
+                is_unsigned = sign in ("uint32", "uint64")
+            elif is_unsigned and "-" in sign and "{" in (sign[0], inside):
+                # Older versions of the parser wrap these around.
+                place = token.start + sign.index("-") - len(self._prefix)
+                raise error_at(self._source, place, "an unsigned tensor has a negative number.")
             if sign == "=" and inside == "<" and self._starts_message_list(found, index):
                 self._spread_list(found, index)
             elif sign == "," and inside == "list":

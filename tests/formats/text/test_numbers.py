@@ -109,6 +109,17 @@ def test_infinity_and_text_that_looks_like_a_number_are_kept():
     assert (read.attrs["a"], read.name) == (np.inf, "1e99")
 
 
+def test_only_an_unsigned_tensors_own_numbers_must_not_be_negative():
+    graph = gk.parse_graph(
+        """g (uint64[-1] x) => (uint64 y) <uint32[1] u = {1}, uint64 v, int8[1] w = {-1}> {
+               y = Op <t = uint64 {1}, a = -1> (x)
+           }"""
+    )
+    assert (graph["w"].value.tolist(), graph.nodes[0].attrs["a"]) == ([-1], -1)
+    with pytest.raises(gk.LoadError, match="line 2, column 2: an unsigned"):
+        gk.parse_tensor("uint64[2] {1, # one\n -1}")
+
+
 def test_the_error_names_the_tensor_the_number_and_the_range():
     proto = onnx.parser.parse_model(samples.RELU)
     proto.graph.initializer.add(name="w", data_type=TensorProto.INT8, dims=[2], int32_data=[1, 300])
