@@ -29,6 +29,7 @@ from graphkit.types import (
     dtype_code,
     dtype_name,
 )
+from graphkit.types.dtypes import DTYPES_BY_NAME
 
 MAX_RANK = 64
 LABEL_FIELDS = (TENSOR.name, TENSOR.doc_string, TENSOR.metadata_props)
@@ -44,14 +45,16 @@ NUMERIC_FIELDS = (
 )
 _CONTENT_FIELDS = {getattr(TENSOR, name) for name in NUMERIC_FIELDS}
 _IS_EXTERNAL = wire.integer(TENSOR.data_location, onnx.TensorProto.EXTERNAL)
+_NARROW = {
+    2: ("int2", "uint2"),
+    4: ("int4", "uint4", "float4e2m1"),
+    6: ("float6e2m3", "float6e3m2"),
+}
 PACKED_BITS = {
-    as_dtype(name): bits
-    for bits, names in {
-        2: ("int2", "uint2"),
-        4: ("int4", "uint4", "float4e2m1"),
-        6: ("float6e2m3", "float6e3m2"),
-    }.items()
-    for name in names
+    dtype: bits
+    for name, dtype in DTYPES_BY_NAME.items()
+    for bits, names in _NARROW.items()
+    if name in names
 }
 _BULK_FROM_BYTES = 1024
 

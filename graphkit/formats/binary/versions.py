@@ -12,7 +12,8 @@ from graphkit.formats.binary.extras import NEW_MODEL
 from graphkit.ir import Function, Graph, Module
 from graphkit.ir.doors import stored
 from graphkit.ops import ML_DOMAIN, ONNX_DOMAIN, AttrKind, AttrList
-from graphkit.types import OptionalType, SparseTensor, SparseTensorType, Tensor, ValueType, as_dtype
+from graphkit.types import OptionalType, SparseTensor, SparseTensorType, Tensor, ValueType
+from graphkit.types.dtypes import DTYPES_BY_NAME
 
 FREE_INITIALIZERS = 4
 """Before this version, initializers are constants that are listed among the inputs."""
@@ -31,7 +32,7 @@ _DTYPE_NAMES = {
     13: ("int2", "uint2"),
     14: ("float6e2m3", "float6e3m2"),
 }
-_DTYPES = {as_dtype(name): version for version, names in _DTYPE_NAMES.items() for name in names}
+_DTYPES = {DTYPES_BY_NAME.get(name): ir for ir, names in _DTYPE_NAMES.items() for name in names}
 _OPSET_COLUMNS = {ONNX_DOMAIN: 2, ML_DOMAIN: 3}
 _PLAIN_LISTS = frozenset([AttrKind.INTS, AttrKind.FLOATS, AttrKind.STRINGS])
 

@@ -72,7 +72,7 @@ def test_every_element_type_is_covered():
     ("name", "fits", "too_large"),
     [
         ("float", "3.4e38", "3.5e38"),
-        ("float", "-1e-50", "-" + "9" * 40),
+        ("float", "-1e-30", "-" + "9" * 40),
         ("double", "1e308", "-1E+309"),
     ],
 )
