@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Iterable
 from typing import Self
 
@@ -47,6 +51,14 @@ class RunError(GraphkitError):
 
 class DeviceError(GraphkitError):
     """An OpenCL device is missing, broken or out of memory."""
+
+
+def warn(message: str) -> None:
+    """Issue a UserWarning at the line that called into graphkit."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
+    ours = itertools.takewhile(("graphkit", "contextlib").__contains__, packages)
+    warnings.warn(message, stacklevel=1 + len(list(ours)))
 
 
 def suggest(name: str, candidates: Iterable[str]) -> str:

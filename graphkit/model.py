@@ -20,6 +20,7 @@ from graphkit.ops import Registry
 from graphkit.passes import Pass, inline_functions, optimize, prune
 from graphkit.passes.conversions import convert_opset, set_batch, set_input_shapes, to_float16
 from graphkit.passes.conversions.float16.convert import Keep
+from graphkit.passes.conversions.standard import to_standard
 from graphkit.pickling import reduce_model
 from graphkit.runtime import ProviderList, SessionOptions
 from graphkit.session import Session
@@ -189,6 +190,12 @@ class Model(Module):
         """
         with verified(self, verify):
             to_float16(self, keep_io, keep)
+        return self
+
+    def to_standard(self, *, verify: Verify = False) -> Self:
+        """Turn ONNX Runtime's own operators into standard ones, raising the opset if need be."""
+        with verified(self, verify):
+            to_standard(self._borrowed())
         return self
 
     def prune(self) -> Self:

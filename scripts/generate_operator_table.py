@@ -16,8 +16,8 @@ The `reference` provider takes what numpy lacks, in every domain that the onnx p
 - **numpy** gives the first opset that the kernel covers; it covers every later one.
 - **OpenCL** takes dense bool, integer, float16 and float32 tensors, and float64 where the device
   has it. A kernel may decline a rare attribute; `session.placement` shows what ran where.
-- *Expanded* means that the operator runs as the function body by which ONNX defines it. OpenCL
-  does that with any such operator when it is the only provider.
+- *Expanded* means that the operator runs as the simpler operators that define it. OpenCL does that
+  with any such operator when it is the only provider.
 """
 SECTION = """
 ## {title}, up to opset {newest}
@@ -34,7 +34,8 @@ def row(domain: str, name: str, newest: int) -> str:
     if Trait.CONTROL_FLOW in schemas[-1].traits:
         return f"| {name} | {schemas[0].since_version} | yes |\n"
     source = schemas[-1].onnx
-    has_body = source and (source.has_function or source.has_context_dependent_function)
+    has_function = source and (source.has_function or source.has_context_dependent_function)
+    has_body = has_function or schemas[-1].body
     since = next((schema.since_version for schema in schemas if schema.kernel), None)
     without_kernel = "expanded" if has_body else ""
     on_opencl = "yes" if LOWERINGS.get((domain, name)) else "" if since else without_kernel

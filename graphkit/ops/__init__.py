@@ -1,8 +1,8 @@
 """One record for each operator: signature, type and shape rule, numpy kernel, cost and traits."""
 
-from graphkit.ops import ml, standard  # noqa: F401  (importing defines the operators)
+from graphkit.ops import microsoft, ml, standard  # noqa: F401  (importing defines the operators)
 from graphkit.ops.arguments import array_argument, input_named, integers_argument
-from graphkit.ops.binding import bind_kernel
+from graphkit.ops.binding import bind_kernel, keywords_for
 from graphkit.ops.facts import UNKNOWN, Fact, constant_fact
 from graphkit.ops.folding import can_fold, draws_random_numbers, fold_node
 from graphkit.ops.infer import infer_node
@@ -90,6 +90,7 @@ __all__ = [
     "infer_node",
     "input_named",
     "integers_argument",
+    "keywords_for",
     "kind_of",
     "knows_every_operator",
     "newest_version",

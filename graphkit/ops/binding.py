@@ -33,19 +33,7 @@ def bind_kernel(
     kernel = schema.kernel
     assert kernel is not None
     if schema.is_built_in:
-        keywords = {
-            name: plain_attribute(value)
-            for name, value in (*schema.defaults.items(), *attributes.items())
-            # consumed_inputs was a hint about memory in the first opsets.
-            if name in schema.attributes and name != "consumed_inputs"
-        }
-        check_choices(schema, attributes)
-        code = getattr(kernel, "__code__", None)
-        wanted = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
-        if "num_outputs" in wanted:
-            keywords["num_outputs"] = num_outputs
-        if "result_dtype" in wanted:
-            keywords["result_dtype"] = result_dtype
+        keywords = keywords_for(kernel, schema, attributes, num_outputs, result_dtype)
     else:
         keywords = dict.fromkeys(schema.attributes) | schema.with_defaults(attributes)
         kernel = _guarded(kernel, returns_several=schema.max_outputs > 1)
@@ -60,6 +48,30 @@ def bind_kernel(
         return [np.asarray(x) if isinstance(x, np.generic) else x for x in results[:num_outputs]]
 
     return run
+
+
+def keywords_for(
+    function: Callable[..., Any],
+    schema: OpSchema,
+    attributes: Mapping[str, Any],
+    num_outputs: int,
+    result_dtype: DType | None = None,
+) -> dict[str, Any]:
+    """What a built-in operator's kernel or body is given besides the inputs."""
+    keywords = {
+        name: plain_attribute(value)
+        for name, value in (*schema.defaults.items(), *attributes.items())
+        # consumed_inputs was a hint about memory in the first opsets.
+        if name in schema.attributes and name != "consumed_inputs"
+    }
+    check_choices(schema, attributes)
+    code = getattr(function, "__code__", None)
+    wanted = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    if "num_outputs" in wanted:
+        keywords["num_outputs"] = num_outputs
+    if "result_dtype" in wanted:
+        keywords["result_dtype"] = result_dtype
+    return keywords
 
 
 def _guarded(kernel: Kernel, returns_several: bool) -> Kernel:

@@ -28,6 +28,7 @@ class Definition(TypedDict, total=False):
 
     rule: Callable[..., Any]
     kernel: Callable[..., Any]
+    body: Callable[..., Any]
     cost: Callable[..., int | None]
     traits: Trait
     choices: Mapping[str, Collection[object]]

@@ -58,6 +58,8 @@ class OpSchema:
     """The onnx package's schema, if it has one."""
     kernel: Callable[..., Any] | None = None
     """Computes the outputs with numpy. Call it through `bind_kernel`."""
+    body: Callable[..., Any] | None = attrs.field(default=None, kw_only=True)
+    """Builder code that computes the same in standard operators; see support/bodies.py."""
     opencl: object = None
     """The OpenCL kernel of a registered operator."""
     infer: Callable[..., Any] | None = None

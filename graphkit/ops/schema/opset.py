@@ -11,6 +11,7 @@ import attrs
 from graphkit.errors import GraphError
 
 ONNX_DOMAIN = ""
+MICROSOFT_DOMAIN = "com.microsoft"
 ML_DOMAIN = "ai.onnx.ml"
 DEFAULT_OPSET = 22
 

@@ -70,7 +70,7 @@ class Flattener:
         is_constant = node.is_op("Constant")
         function = node.function if schema is None else None
         if not (function or is_constant) and self.providers.should_expand(node, schema):
-            function = function_body(node, attributes, [slot and slot.fact.type for slot in inputs])
+            function = function_body(node, attributes, [slot and slot.fact for slot in inputs])
         outputs: Sequence[Slot | None]
         if function is not None:
             inner_call = _Call(label, origin, call_attributes(function, attributes))

@@ -16,7 +16,7 @@ def expand(patch: OpsetPatch, version: int) -> bool:
     except ObstacleError:
         return False
     attributes = as_attributes(patch.schema, plain)
-    body = function_body(node, attributes, [fact and fact.type for fact in patch.facts])
+    body = function_body(node, attributes, patch.facts)
     if body is None or body.opset > version or node.subgraphs:
         return False
     pairs = zip(node.outputs, patch.inline(body, attributes), strict=False)

@@ -1,0 +1,3 @@
+"""ONNX Runtime's own operators, of the domain com.microsoft, a family to a file."""
+
+from graphkit.ops.microsoft import activations  # noqa: F401  (importing defines the operators)
