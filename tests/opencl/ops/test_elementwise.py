@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 
 import graphkit as gk
+from graphkit.providers.opencl.device.discovery import open_device
 from tests.opencl.support import Cases, launches, run_on_opencl, sample
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 0.5, -1.5, 2.5, 7, -30, 1], np.float32)
+# Softplus calls log1p, Elu expm1 and Round rint.
+BUILT_INS = (
+    "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor Log Round Sin Sinh Softplus "
+    "Sqrt Tan Tanh"
+)
 
 
 def test_activations_and_unary_functions():
@@ -23,6 +29,34 @@ def test_activations_and_unary_functions():
     positive = op.Abs(x) + 1.5
     cases.add(op.Log(positive) + op.Reciprocal(positive) + op.Sin(x) + op.Atan(x))
     cases.check()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_lane_of_a_built_in_depends_on_its_neighbours(dtype):
+    """Every vector gets an extreme lane, which must leave the other lanes' bits as they were."""
+    if dtype == np.float64 and not open_device(None)[1].capabilities.has_double:
+        pytest.skip("the device has no float64")
+    limits = np.finfo(dtype)
+    extremes = [2**23, -1e7, 1e15, limits.max, np.inf, -np.inf, np.nan, limits.smallest_subnormal]
+    sizes = np.geomspace(1e-12, 1e9, 96)
+    values = np.concatenate([sizes, -sizes, sample(56) * 2, extremes]).astype(dtype)
+    # The last row has no strangers: each value fills a vector of any width.
+    x = np.tile(values[:, None], (len(extremes) + 1, 1, 16))
+    x[:-1, :, 1::4] = np.array(extremes, dtype)[:, None, None]
+    cases = Cases()
+    first, second = cases.feed(x), cases.feed(x[:, ::-1])
+    for name in BUILT_INS.split():
+        cases.graph.output(cases.op(name, first), name)
+    cases.graph.output(cases.op.Pow(first, second), "Pow")
+    cases.graph.output(cases.op.Mod(first, second, fmod=1), "Mod")
+    actual = run_on_opencl(cases.model, cases.feeds)
+    for name, y in actual.items():
+        for row in np.delete(y[:-1], np.s_[1::4], axis=2):
+            np.testing.assert_array_equal(row, y[-1, :, :12], err_msg=name)
+    with np.errstate(invalid="ignore"):
+        for name, function in {"Sin": np.sin, "Cos": np.cos, "Tan": np.tan}.items():
+            exact = function(x.astype(np.float64))
+            np.testing.assert_allclose(actual[name], exact, 8 * limits.eps, limits.tiny)
 
 
 def test_own_exp_erf_and_tanh_are_accurate_everywhere():

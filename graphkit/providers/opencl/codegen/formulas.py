@@ -20,7 +20,7 @@ from graphkit.providers.opencl.codegen.sources import (
 from graphkit.types import BOOL, FLOAT32, INT64, DType
 
 _SOFTPLUS = "(AT_LEAST({0}, #0) + log1p(exp_{t}(-fabs({0}))))"
-_BUILT_IN = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Expm1 Floor Log Log1p Sin Sinh Sqrt Tan"
+_BUILT_IN = "Acos Acosh Asin Asinh Atan Atanh Ceil Cosh Expm1 Floor Log Log1p Sinh Sqrt"
 
 # The result has the first operand's dtype. Named fields are attributes.
 _CODE = {
@@ -105,6 +105,13 @@ def _where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
 
 def _abs(x: Expr) -> Expr:
     return code("fabs({0})" if x.dtype.kind == "f" else "REINTERPRET({t}, abs({0}))", x.dtype, x)
+
+
+def _periodic(function: str, x: Expr) -> Expr:
+    """In PoCL's sin, cos and tan a lane of 2**23 or more spoils smaller ones, so they go apart."""
+    huge = f"fabs({{0}}) >= #{2**23}"
+    usual = code(f"{function}({huge} ? #0 : {{0}})", x.dtype, x)
+    return code(f"any({huge}) ? ({huge} ? {function}({{0}}) : {{1}}) : {{1}}", x.dtype, x, usual)
 
 
 def _safe_divisor(b: Expr) -> Expr:
@@ -220,6 +227,7 @@ def _shrink(x: Expr, lambd: float, bias: float) -> Expr:
 
 
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    **{name: functools.partial(_periodic, name.lower()) for name in ("Cos", "Sin", "Tan")},
     "Abs": _abs,
     "BitShift": _bit_shift,
     "Clip": _clip,
