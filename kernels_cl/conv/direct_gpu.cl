@@ -6,7 +6,7 @@
 #include "conv/window.cl"
 #include "conv/finish.cl"
 
-// Dividing is slow, so the host gives multipliers and shifts (see frames.reciprocals) for
+// Dividing is slow, so the host gives multipliers and shifts (see `reciprocals`) for
 // tap_terms, the window's x and y, and the result's x, y and z.
 #define QUOTIENT(n, which)                                                          \
     (int)((mul_hi((uint)(n), (uint)multipliers.which) + (uint)(n)) >> shifts.which)

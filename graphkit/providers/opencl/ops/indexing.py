@@ -150,7 +150,7 @@ def _lower_gather(ctx: Context, node: Node) -> None:
     out = ctx.destination(outlet, accept=out_matrix.fits)
     chain = epilogue(ctx, as_bits(out), out_matrix.rows, out_matrix.cols)
     types = type_defines("X", chain.out.dtype) | type_defines("INDEX", indices.dtype)
-    launch_streaming(ctx, "gather.cl", [*operands, shape, indices, flag], chain, **types)
+    launch_streaming(ctx, "ops/gather.cl", [*operands, shape, indices, flag], chain, **types)
 
 
 @lowers("GatherElements", "GatherND", supports=_supports)
