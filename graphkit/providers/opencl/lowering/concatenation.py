@@ -1,8 +1,12 @@
-"""Finds concatenations that keep growing, as in DenseNet, so that they can share one buffer."""
+"""Where each part of a Concat lies, and which Concats keep growing, as in DenseNet."""
 
 from __future__ import annotations
 
-from graphkit.ir import Node
+from collections.abc import Iterable
+
+import attrs
+
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.lowering.nodes import given_inputs, output_of, shape_of
 
 
@@ -11,20 +15,49 @@ def axis_of(concat: Node) -> int:
     return int(concat.attrs["axis"]) % len(shape_of(output_of(concat)))
 
 
-def extension_of(concat: Node) -> Node | None:
-    """The shortest Concat that starts with this one's result, or with its inputs, and goes on."""
-    joined, parts = output_of(concat), given_inputs(concat)
+@attrs.define
+class _Prefix:
+    """Some first inputs, the shortest Concat that goes on from them, and the longer prefixes."""
 
-    def extends(node: Node) -> bool:
-        if not node.is_op("Concat") or output_of(node).is_output:
-            return False
-        longer = given_inputs(node)
-        starts_alike = longer[0] is joined or (
-            len(longer) > len(parts) and all(a is b for a, b in zip(parts, longer, strict=False))
-        )
-        return starts_alike and axis_of(node) == axis_of(concat)
+    shortest: Node | None = None
+    longer: dict[Outlet, _Prefix] = attrs.Factory(dict)
 
-    if joined.is_output:
-        return None
-    candidates = filter(extends, [*joined.consumers, *parts[-1].consumers])
-    return min(candidates, key=lambda node: shape_of(output_of(node)), default=None)
+
+class Concatenations:
+    """A region's Concats, indexed once, so that no question costs more in a wider graph."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._starts: dict[tuple[Node, Outlet], int] = {}
+        self._by_axis: dict[int, _Prefix] = {}
+        self._all_inputs: dict[Node, _Prefix] = {}
+        concats = [node for node in nodes if node.is_op("Concat")]
+        for concat in sorted(concats, key=_length):
+            self._add(concat)
+
+    def _add(self, concat: Node) -> None:
+        axis, start = axis_of(concat), 0
+        prefix = self._by_axis.setdefault(axis, _Prefix())
+        for part in given_inputs(concat):
+            self._starts.setdefault((concat, part), start)
+            start += 0 if 0 in shape_of(part) else shape_of(part)[axis]
+            if prefix.shortest is None and not output_of(concat).is_output:
+                prefix.shortest = concat
+            prefix = prefix.longer.setdefault(part, _Prefix())
+        self._all_inputs[concat] = prefix
+
+    def start_of(self, part: Outlet, concat: Node) -> int:
+        """Where an input first lies along the Concat's axis."""
+        return self._starts[concat, part]
+
+    def extension_of(self, concat: Node) -> Node | None:
+        """The shortest Concat that goes on from this one's result, or from its inputs."""
+        joined = output_of(concat)
+        if joined.is_output:
+            return None
+        from_result = self._by_axis[axis_of(concat)].longer.get(joined, _Prefix())
+        found = [from_result.shortest, self._all_inputs[concat].shortest]
+        return min((node for node in found if node is not None), key=_length, default=None)
+
+
+def _length(concat: Node) -> int:
+    return shape_of(output_of(concat))[axis_of(concat)]

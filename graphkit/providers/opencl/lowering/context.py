@@ -13,6 +13,7 @@ import numpy as np
 
 from graphkit.errors import DeviceError, RunError
 from graphkit.ir import Graph, Node, Outlet
+from graphkit.ir.doors.looking import uses
 from graphkit.providers.base import blame
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
 from graphkit.providers.opencl.codegen.sources import INT32, KernelSource
@@ -20,10 +21,9 @@ from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage, View
 from graphkit.providers.opencl.device.memory import WeightCache
 from graphkit.providers.opencl.lowering import registry
-from graphkit.providers.opencl.lowering.concatenation import axis_of, extension_of
+from graphkit.providers.opencl.lowering.concatenation import Concatenations, axis_of
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
-    given_inputs,
     given_outputs,
     output_of,
     shape_of,
@@ -60,6 +60,7 @@ class Resources:
 
     device: Device
     target: Target
+    math_shortcuts: bool = True
     weights: WeightCache = attrs.Factory(WeightCache)
     choices: dict[Hashable, Any] = attrs.Factory(dict)
 
@@ -69,6 +70,8 @@ class Context:
 
     def __init__(self, resources: Resources, region: Graph, copier: Executor) -> None:
         self.target = resources.target
+        self.math_shortcuts = resources.math_shortcuts
+        """Whether a formula may be rearranged into a quicker one that can round worse."""
         self.launches: list[Launch] = []
         self.sources: set[KernelSource] = set()
         self.flags = Storage(0)
@@ -80,6 +83,7 @@ class Context:
         self.inputs = [self.empty(shape_of(v), dtype_of(v)) for v in region.inputs]
         self._resources = resources
         self._copier = copier
+        self._concats = Concatenations(self.position)
         self._views = dict(zip(region.inputs, self.inputs, strict=True))
         self._reserved: dict[Outlet, View] = {}
         self._fusions: dict[Node, Fusion] = {}
@@ -124,10 +128,11 @@ class Context:
 
     def _is_separable(self, fusion: Fusion) -> bool:
         members = set(fusion.nodes)
-        bound = fusion.outputs or given_outputs(fusion.nodes[-1])
+        bound = set(fusion.outputs or given_outputs(fusion.nodes[-1]))
         inner = [v for node in fusion.nodes for v in given_outputs(node) if v not in bound]
         return self._taken.isdisjoint(members) and all(
-            not outlet.is_output and members.issuperset(outlet.consumers) for outlet in inner
+            not outlet.is_output and all(node in members for node, _ in uses(outlet))
+            for outlet in inner
         )
 
     def attribute_to(self, outlet: Outlet) -> None:
@@ -149,10 +154,10 @@ class Context:
 
     def sole_consumer(self, outlet: Outlet) -> Node | None:
         """The one node that needs a value, if there is just one and it is not taken."""
-        readers = set(outlet.consumers)
-        if outlet.is_output or len(readers) != 1 or not readers.isdisjoint(self._taken):
-            return None
-        return readers.pop()
+        readers = (node for node, _ in uses(outlet))
+        first = next(readers, None)
+        is_alone = not outlet.is_output and all(node is first for node in readers)
+        return first if is_alone and first not in self._taken else None
 
     def first_choice(self, key: Hashable, value: Choice) -> Choice:
         """The session's first value for a key, so that new shapes repeat an earlier choice."""
@@ -237,9 +242,8 @@ class Context:
     def _part_of_concat(
         self, outlet: Outlet, concat: Node, order: Sequence[int], accept: Callable[[View], bool]
     ) -> View | None:
-        parts, axis = given_inputs(concat), axis_of(concat)
+        axis, start = axis_of(concat), self._concats.start_of(outlet, concat)
         memory = self._memory_from(concat, order)
-        start = sum(shape_of(part)[axis] for part in parts[: parts.index(outlet)])
         part = memory[output_of(concat)].sliced(axis, start, shape_of(outlet)[axis])
         if not accept(part):
             return None
@@ -249,7 +253,7 @@ class Context:
     def concat_destination(self, concat: Node, order: Sequence[int] | None) -> View:
         """`destination` for a Concat, which is the start of a longer one's memory if it can be."""
         outlet = output_of(concat)
-        if extension_of(concat) is not None:
+        if self._concats.extension_of(concat) is not None:
             self._reserved |= self._memory_from(concat, order)
         return self.destination(outlet, order)
 
@@ -258,7 +262,7 @@ class Context:
         results = [output_of(concat)]
         if results[0] in self._reserved:
             return {results[0]: self._reserved[results[0]]}
-        while (longer := extension_of(concat)) is not None:
+        while (longer := self._concats.extension_of(concat)) is not None:
             if output_of(longer) in self._reserved or self.is_ready(output_of(longer)):
                 break
             results.append(output_of(concat := longer))

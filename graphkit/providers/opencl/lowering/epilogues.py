@@ -78,6 +78,9 @@ def following_nodes(
         node = min(waiting, key=ctx.position.__getitem__)
         if node.op_type not in ELEMENTWISE or not node.is_op(node.op_type) or ctx.is_taken(node):
             break
+        # Each operand of a wide Sum comes here, and must not look at all the others.
+        if len(node.inputs) > _MOST_OPERANDS + _MOST_NODES:
+            break
         outside.update(outlet for outlet in operands_of(node) if outlet not in inside)
         if tensors + sum(map(_is_loaded, outside)) > MOST_TENSORS or len(outside) > _MOST_OPERANDS:
             break

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from graphkit.providers.opencl.codegen.views import Storage
 from graphkit.providers.opencl.lowering.context import Launch
+
+# Trying every slot, largest storage first, packs best, but is slow where thousands are alive.
+_SEARCHED_SLOTS = 32
 
 
 def lifetimes_of(launches: Sequence[Launch]) -> dict[Storage, range]:
@@ -22,13 +28,35 @@ def assign_slots(lifetimes: Mapping[Storage, range]) -> tuple[dict[Storage, int]
     """A slot for each storage, shared where lifetimes do not meet, and the slots' sizes."""
     slots: dict[Storage, int] = {}
     sizes: list[int] = []
-    busy_steps: list[int] = []
+    # For each slot, the steps at which it becomes busy and free in turn.
+    turns: list[list[int]] = []
+    crowded_out = []
     for storage in sorted(lifetimes, key=lambda storage: -storage.nbytes):
-        steps = (1 << lifetimes[storage].stop) - (1 << lifetimes[storage].start)
-        slot = next((n for n, busy in enumerate(busy_steps) if not busy & steps), len(sizes))
+        life = lifetimes[storage]
+        slot = next((n for n, steps in enumerate(turns) if _is_free(steps, life)), len(sizes))
+        if slot == _SEARCHED_SLOTS:
+            crowded_out.append(storage)
+            continue
         if slot == len(sizes):
             sizes.append(storage.nbytes)
-            busy_steps.append(0)
-        busy_steps[slot] |= steps
+            turns.append([])
+        place = bisect.bisect(turns[slot], life.start)
+        turns[slot][place:place] = life.start, life.stop
+        slots[storage] = slot
+
+    # The rest go in order of time, each to the slot of about its size that was free first.
+    freed: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for storage in sorted(crowded_out, key=lambda storage: lifetimes[storage].start):
+        life, similar = lifetimes[storage], freed[storage.nbytes.bit_length()]
+        slot = heapq.heappop(similar)[1] if similar and similar[0][0] <= life.start else len(sizes)
+        if slot == len(sizes):
+            sizes.append(0)
+        sizes[slot] = max(sizes[slot], storage.nbytes)
+        heapq.heappush(similar, (life.stop, slot))
         slots[storage] = slot
     return slots, sizes
+
+
+def _is_free(turns: list[int], life: range) -> bool:
+    place = bisect.bisect(turns, life.start)
+    return place % 2 == 0 and (place == len(turns) or life.stop <= turns[place])

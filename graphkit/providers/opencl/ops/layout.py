@@ -88,8 +88,7 @@ def _has_all_outputs(node: Node, target: Target) -> bool:
 def _lower_split(ctx: Context, node: Node) -> None:
     view, axis = ctx.view(input_of(node)), node.attrs.get("axis", 0)
     start = 0
-    for index in range(len(node.outputs)):
-        part = output_of(node, index)
+    for part in node.outputs:
         ctx.bind(part, view.sliced(axis, start, shape_of(part)[axis]))
         start += shape_of(part)[axis]
 
