@@ -80,7 +80,8 @@ class ProviderOrder:
             # Sessions that stay on the host need not pay for importing it.
             from graphkit.providers.opencl import OpenCLProvider
 
-            self._opencl = OpenCLProvider(self.options.device, self.options.arena)
+            options = self.options
+            self._opencl = OpenCLProvider(options.device, options.arena, options.math_shortcuts)
         return self._opencl
 
     def drop_opencl(self, error: DeviceError) -> None:

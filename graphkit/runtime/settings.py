@@ -32,6 +32,8 @@ class SessionOptions:
     """
     pin: Mapping[str, str | Provider] = attrs.Factory(dict)
     """The provider for some nodes, by label."""
+    math_shortcuts: bool = True
+    """Let OpenCL rearrange formulas into quicker ones that can round worse, such as Winograd's."""
 
 
 @attrs.define(kw_only=True, eq=False)

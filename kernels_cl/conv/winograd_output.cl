@@ -2,7 +2,8 @@
 //
 // A work-item takes up to BLOCKS blocks of ROWS tiles through one panel of output channels. Weights
 // are packed as for direct convolution and transformed here, a little at a time: stored, they would
-// take four times the memory, and longer to read than to compute.
+// take four times the memory, and longer to read than to compute. The tile of an uneven patch is
+// convolved directly instead.
 #include "conv/window.cl"
 #include "conv/finish.cl"
 #include "conv/winograd.cl"
@@ -24,11 +25,40 @@ INLINE void OWN(transform_row)(floatv points[6][CHUNK * VECTORS], int row,
     }
 }
 
-// `sizes` holds the tiles along x, y and z and their number, then the output's width and height.
-__kernel GROUP_OF(1) void KERNEL(__global const float *patches, __global const floatv *weights,
-                                 int8 sizes, int in_channels, int out_channels, int blocks_per_item,
-                                 FINISH_PARAMETERS CHAIN_PARAMETERS) {
-    const int tile_count = sizes.s3, width = sizes.s4, height = sizes.s5;
+#if IS_FIRST_OF_KIND
+// One vector of a tile's outputs, each from its own window alone, into a corner of 6x6 `outputs`.
+OUT_OF_LINE void SHARED(convolve_tile)(floatv *outputs, __global const float *x,
+                                       __global const float *zeros, const Window *window, int4 tile,
+                                       __global const floatv *weights, int channels) {
+    const int4 corner = tile * window->stride - window->pad;
+    NO_UNROLL for (int top = 0; top < 4; top += 2) {
+        floatv sums[8];
+        UNROLL for (int n = 0; n < 8; n++) sums[n] = 0;
+        __global const floatv *weight = weights;
+        NO_UNROLL for (int tap = 0; tap < 9; tap++) {
+            __global const float *pixels[8];
+            NO_UNROLL for (int n = 0; n < 8; n++) {
+                const int4 at = corner + (int4)(n % 4 + tap % 3, top + n / 4 + tap / 3, 0, 0);
+                const bool is_inside = window_is_inside(at, window->input);
+                pixels[n] = is_inside ? x + window_offset(at, window->input_step) : zeros;
+            }
+            NO_UNROLL for (long k = 0; k < channels; k++, weight += VECTORS)
+                UNROLL for (int n = 0; n < 8; n++)
+                    sums[n] = MULADD(FLOATS(pixels[n][k]), *weight, sums[n]);
+        }
+        UNROLL for (int n = 0; n < 8; n++) outputs[(top + n / 4) * 6 + n % 4] = sums[n];
+    }
+}
+#endif
+
+// The window is that of the patches. `height` and `width` are the output's.
+__kernel GROUP_OF(1) void KERNEL(__global const float *x, int x_offset, __global const float *zeros,
+                                 WINDOW_PARAMETERS, int height, int width, int in_channels,
+                                 __global const float *patches, __global const uchar *is_uneven,
+                                 __global const floatv *weights, int out_channels,
+                                 int blocks_per_item, FINISH_PARAMETERS CHAIN_PARAMETERS) {
+    const Window window = WINDOW_ARGUMENTS;
+    const int tile_count = window.output.w;
     const int block_count = (tile_count + ROWS - 1) / ROWS;
     const int run_count = (block_count + blocks_per_item - 1) / blocks_per_item;
     const int panel = get_global_id(1);
@@ -84,8 +114,8 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *patches, __global const f
         }
 
         const int tiles = min(blocks * ROWS, tile_count - first_block * ROWS);
-        int4 tile = window_unravel(first_block * ROWS, sizes.lo);
-        NO_UNROLL for (int i = 0; i < tiles; i++, tile = window_next(tile, sizes.lo)) {
+        int4 tile = window_unravel(first_block * ROWS, window.output);
+        NO_UNROLL for (int i = 0; i < tiles; i++, tile = window_next(tile, window.output)) {
             const int first_row = (tile.w * height + tile.y * 4) * width + tile.x * 4;
             const int tile_height = min(4, height - tile.y * 4);
             const int tile_width = min(4, width - tile.x * 4);
@@ -94,9 +124,15 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *patches, __global const f
                 const int count = min(W, out_channels - column);
                 if (count <= 0) break;
                 floatv *points = products[i / ROWS][i % ROWS][j];
-                NO_UNROLL for (int u = 0; u < 6; u++) winograd_collect(points + u, 6);
+                if (is_uneven[first_block * ROWS + i]) {
+                    SHARED(convolve_tile)(points, x + x_offset, zeros, &window, tile, weights + j,
+                                          in_channels);
+                } else {
+                    NO_UNROLL for (int u = 0; u < 6; u++) winograd_collect(points + u, 6);
+                    NO_UNROLL for (int v = 0; v < tile_height; v++)
+                        winograd_collect(points + 6 * v, 1);
+                }
                 NO_UNROLL for (int v = 0; v < tile_height; v++) {
-                    winograd_collect(points + 6 * v, 1);
                     NO_UNROLL for (int u = 0; u < tile_width; u++) {
                         const int row = first_row + v * width + u;
                         floatv value = points[6 * v + u];

@@ -40,16 +40,18 @@ class OpenCLProvider(Provider):
     """Runs nodes on an OpenCL device, for one session. Raises DeviceError if none works.
 
     `device` is an index into `devices()`, one of its items, part of a name, "cpu" or "gpu"; the
-    best one by default. Without `arena`, each run allocates its intermediates afresh.
+    best one by default. `arena` and `math_shortcuts` are as in `SessionOptions`.
     """
 
     name = "opencl"
     divisible = True
     on_device = True
 
-    def __init__(self, device: DeviceChoice = None, arena: bool = True) -> None:
+    def __init__(
+        self, device: DeviceChoice = None, arena: bool = True, math_shortcuts: bool = True
+    ) -> None:
         self.device, self._device = open_device(device)
-        self._resources = Resources(self._device, tuned_target(self._device))
+        self._resources = Resources(self._device, tuned_target(self._device), math_shortcuts)
         self._arena = Arena(self._device)
         self._reuse = arena
         self._claimed: dict[Node, Lowering] = {}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.opencl.support import Cases, launches, sample
+from tests.opencl.support import Cases, launches, opencl_session, sample
 
 
 def attend(cases, queries, keys, depth, value_depth, mask, heads=3, shared_heads=False):
@@ -73,6 +73,14 @@ def test_scaling_that_cannot_move_to_the_scores():
     for q, k in [huge, (read_twice, cases.random(4, 7) * np.float32([[[0.5]]]))]:
         cases.add(cases.op.Softmax(q @ k) @ cases.random(2, 7, 3))
     cases.check()
+
+
+def test_without_shortcuts_a_factor_stays_on_the_queries():
+    cases = Cases()
+    q, k = (cases.feed(np.full((2, 2), 3e19, np.float32)) for _ in range(2))
+    cases.add(cases.op.Softmax((q * 0.01) @ k) @ cases.feed(np.eye(2, dtype=np.float32)))
+    (y,) = opencl_session(cases.model, math_shortcuts=False).run(cases.feeds).values()
+    np.testing.assert_array_equal(y, np.full((2, 2), 0.5))
 
 
 def test_deep_heads(family):

@@ -64,7 +64,7 @@ def _scoring_nodes(ctx: Context, scores: Outlet, earlier: list[Run]) -> list[Nod
 def _unscaled(ctx: Context, value: Outlet) -> tuple[Outlet, float]:
     """Queries or keys as a value times a factor that the kernel can apply to the scores."""
     is_free = value.producer and not ctx.is_taken(value.producer) and ctx.sole_consumer(value)
-    scaled = scaling(value) if is_free else None
+    scaled = scaling(value) if is_free and ctx.math_shortcuts else None
     # Another factor might be there to keep the product in range.
     return scaled if scaled and _LEAST_FACTOR <= scaled[1] <= 1 else (value, 1.0)
 

@@ -2,6 +2,7 @@
 
 import graphkit as gk
 from tests.opencl.ops.conv.networks import Network
+from tests.opencl.support import sample
 
 
 def small_network():
@@ -13,7 +14,9 @@ def small_network():
     net.add(net.conv(y, (9, 9, 1, 1), fed=True))
     net.add(net.conv(y, (9, 9, 1, 1)) + x)
     net.add(op.Tanh(net.conv(y, (9, 2, 3, 2), transposed=True, strides=[2, 3])))
-    image = net.random(1, 16, 7, 7)
+    pixels = sample((1, 16, 7, 7))
+    pixels[0, 0, 6, 6] = 1000  # Winograd convolves this tile directly.
+    image = net.feed(pixels)
     net.add(net.conv(image, (17, 16, 3, 3), pads=[1] * 4))
     wide = net.random(1, 37, 3, 4)
     for output in op.MaxPool(wide, kernel_shape=[2, 3], pads=[1] * 4, outputs=2):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.opencl.ops.conv.networks import Network
-from tests.opencl.support import launches, sample
+from tests.opencl.support import launches, opencl_session, sample
 
 
 def fused(net):
@@ -84,3 +84,13 @@ def test_shuffles_are_stored_by_the_convolution_or_copied_once(family):
     net.add(net.op.GlobalMaxPool(y))
     expected = ["Conv", "Conv Relu Reshape Transpose Reshape", "Conv", "Reshape", "GlobalMaxPool"]
     assert fused(net) == expected
+
+
+def test_without_shortcuts_batch_normalization_subtracts_the_mean_first():
+    net = Network()
+    x = net.feed(np.float32([[[1e7, 1e7 + 1]]]))
+    statistics = [np.float32([value]) for value in (1, 0, 1e7, 9)]
+    for image in (x, net.op.Conv(x, np.ones((1, 1, 1), np.float32))):
+        net.add(net.op.BatchNormalization(image, *statistics, epsilon=0.0))
+    for y in opencl_session(net.model, math_shortcuts=False).run(net.feeds).values():
+        np.testing.assert_allclose(y, [[[0, 1 / 3]]], rtol=1e-6)

@@ -18,7 +18,7 @@ from graphkit.providers.opencl.ops.conv.filters import Filters
 from graphkit.providers.opencl.ops.conv.geometry import channels_last, pixel_axes
 from graphkit.providers.opencl.ops.conv.images import image_chain, with_adjacent_channels
 from graphkit.providers.opencl.ops.conv.normalization import (
-    has_constant_statistics,
+    can_fold,
     per_channel,
     scales_and_shifts,
 )
@@ -97,7 +97,7 @@ def finish_of(ctx: Context, node: Node, filters: Filters) -> Finish:
 
 def _take_batch_norm(ctx: Context, value: Outlet) -> tuple[Outlet, Node | None]:
     norm = ctx.sole_consumer(value)
-    if norm is None or not norm.is_op("BatchNormalization") or not has_constant_statistics(norm):
+    if norm is None or not norm.is_op("BatchNormalization") or not can_fold(ctx, norm):
         return value, None
     ctx.take(norm)
     return norm.outputs[0], norm

@@ -32,9 +32,9 @@ def per_channel(ctx: Context, values: Outlet, rank: int, dtype: DType) -> Expr:
     return cast(load(reshape(ctx, view, (view.size, *[1] * (rank - 2)))), dtype)
 
 
-def has_constant_statistics(norm: Node) -> bool:
-    """Whether a BatchNormalization is a scale and a shift that are known now."""
-    return all(parameter.tensor is not None for parameter in norm.inputs[1:])
+def can_fold(ctx: Context, norm: Node) -> bool:
+    """Whether a BatchNormalization may run as one scale and one shift, which are known now."""
+    return ctx.math_shortcuts and all(parameter.tensor is not None for parameter in norm.inputs[1:])
 
 
 def scales_and_shifts(
@@ -77,7 +77,7 @@ def _lower_batch_norm(ctx: Context, node: Node) -> None:
     x = ctx.view(node.inputs[0])
     dtype = computed_dtype(x.dtype)
     value = cast(load(x), dtype)
-    if has_constant_statistics(node):
+    if can_fold(ctx, node):
         table = scales_and_shifts(ctx, x.shape[1], dtype, None, node).sliced(1, 0, x.shape[1])
         table = reshape(ctx, table, (*table.shape, *[1] * (x.rank - 2)))
         scale, shift = (load(table.sliced(0, row, 1)) for row in range(2))

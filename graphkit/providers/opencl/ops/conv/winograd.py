@@ -1,18 +1,23 @@
-"""3x3 convolution on CPUs by Winograd's F(4x4, 3x3), in a quarter of the multiplications."""
+"""3x3 convolution on CPUs by Winograd's F(4x4, 3x3), in a quarter of the multiplications.
+
+It spreads rounding errors over each 4x4 tile of the result. So it is kept from hand-made filters,
+whose results users expect to be exact, and its kernels convolve directly where a patch is uneven.
+"""
 
 from __future__ import annotations
 
 import attrs
+import numpy as np
 
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Context
+from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.conv.direct import register_tile
 from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
 from graphkit.providers.opencl.ops.conv.finishing import Finish
-from graphkit.providers.opencl.ops.conv.geometry import Sweep, int4
-from graphkit.types import FLOAT32
+from graphkit.providers.opencl.ops.conv.geometry import Sweep
+from graphkit.types import BOOL, FLOAT32, Array
 
 _TILE = 4
 _PATCH = 6
@@ -27,11 +32,21 @@ _LARGEST_SHARE_OF_WORK = 0.75
 _ITEMS_PER_CORE = 4
 _MOST_GROUPS = 4096
 
+# How many times a patch's peak may exceed that of any window in it.
+_MOST_CONTRAST = 32
+# Below these, no transformed value or sum of products can overflow.
+_LARGEST_PEAK = "0x1p70f"
+_LARGEST_WEIGHT = 2.0**24
+_LARGEST_GAIN = 2.0**20
+_FEWEST_MAGNITUDES = 16
+
 
 def winograd_pays(ctx: Context, filters: Filters, sweep: Sweep) -> bool:
-    """Whether the method applies, and is faster than direct convolution."""
+    """Whether the method applies, is faster than direct convolution, and suits the weights."""
     applies = (
-        ctx.target.family == "cpu"
+        ctx.math_shortcuts
+        and ctx.target.family == "cpu"
+        and filters.outlet.tensor is not None
         and filters.kernel_shape == (3, 3)
         and filters.dtype == FLOAT32
         and filters.groups == 1
@@ -47,7 +62,36 @@ def winograd_pays(ctx: Context, filters: Filters, sweep: Sweep) -> bool:
     direct_work = round_up(sweep.pixel_count, rows) * sweep.tap_count
     pays = tiles * _POINTS <= _LARGEST_SHARE_OF_WORK * direct_work
     # The first size decides, so that another size builds no kernel.
-    return ctx.first_choice(("winograd", filters.outlet.name), pays)
+    pays = ctx.first_choice(("winograd", filters.outlet.name), pays)
+    return pays and _gains(ctx, filters).size > 0
+
+
+def _gains(ctx: Context, filters: Filters) -> View:
+    return ctx.packed("winograd gains", [filters.outlet], _channel_gains)
+
+
+def _channel_gains(weights: Array) -> Array:
+    """How strongly each input channel weighs in any filter; empty if the weights are unsuited.
+
+    The least gain is 1, so that no input vanishes when it is multiplied by its gain.
+    """
+    magnitudes = np.abs(weights, dtype=FLOAT32)
+    peaks = magnitudes.max(axis=(1, 2, 3))
+    is_live = peaks > 0
+    if not peaks.max() <= _LARGEST_WEIGHT or (_look_hand_made(magnitudes) & is_live).any():
+        return np.empty(0, FLOAT32)
+    magnitudes /= np.where(is_live, peaks, 1)[:, None, None, None]
+    gains: Array = np.maximum(magnitudes.max(axis=0).max(axis=(1, 2)) * _LARGEST_GAIN, 1)
+    return gains
+
+
+def _look_hand_made(magnitudes: Array) -> Array:
+    """For each filter, whether a sample of its channels has few values, or only whole numbers."""
+    step = magnitudes.shape[1] // _FEWEST_CHANNELS
+    sample = np.sort(magnitudes[:, ::step].reshape(len(magnitudes), -1))
+    distinct = 1 + np.count_nonzero(np.diff(sample), axis=1)
+    hand_made: Array = (distinct < _FEWEST_MAGNITUDES) | (sample == np.rint(sample)).all(axis=1)
+    return hand_made
 
 
 def convolve_by_winograd(
@@ -59,10 +103,13 @@ def convolve_by_winograd(
     channels = filters.in_channels
     blocks = blocks_in(patches.pixel_count, rows)
     points = ctx.empty((blocks, channels, _POINTS, rows), FLOAT32).storage
-    padding = zeros(ctx, channels, FLOAT32).storage
+    is_uneven = ctx.empty((blocks * rows,), BOOL).storage
+    image: list[Argument] = [x, zeros(ctx, channels, FLOAT32).storage]
+    image += [*patches.arguments(x.strides), *(w.output_size for w in sweep.windows), channels]
+    limits = {"MOST_CONTRAST": _MOST_CONTRAST, "LARGEST_PEAK": _LARGEST_PEAK}
     ctx.launch_items(
-        kernel_source("conv/winograd_input.cl", ROWS=rows, CHUNK=_CHUNK),
-        [x, padding, *patches.arguments(x.strides), channels, blocks * rows, points],
+        kernel_source("conv/winograd_input.cl", ROWS=rows, CHUNK=_CHUNK, **limits),
+        [*image, _gains(ctx, filters).storage, blocks * rows, points, is_uneven],
         blocks * rows,
     )
 
@@ -79,11 +126,9 @@ def convolve_by_winograd(
         **type_defines("X", FLOAT32),
         **finish.chain.defines,
     )
-    sizes = int4((window.output_size for window in patches.windows), 1, patches.pixel_count)
-    sizes += int4((window.output_size for window in sweep.windows), 1)
-    counts = [channels, filters.out_channels, blocks_per_item]
+    args = [*image, points, is_uneven, weights.storage, filters.out_channels, blocks_per_item]
     grid = (min(blocks_in(blocks, blocks_per_item), _MOST_GROUPS), panels)
-    ctx.launch(source, [points, weights.storage, sizes, *counts, *finish.args], grid)
+    ctx.launch(source, [*args, *finish.args], grid)
 
 
 def _patches(sweep: Sweep) -> Sweep:
