@@ -81,7 +81,8 @@ def delimited(number: int, body: bytes) -> bytes:
 
 def text(number: int, value: str) -> bytes:
     """A string field."""
-    return delimited(number, value.encode("utf-8", "surrogateescape"))
+    body = value.encode("utf-8", "surrogateescape")
+    return header(number, len(body)) + body
 
 
 def repeated(number: int, messages: Iterable[bytes]) -> bytes:
@@ -161,12 +162,16 @@ def join(chunks: Chunks) -> bytes:
 
 
 def write(chunks: Chunks, file: BinaryIO) -> None:
-    """Write all the bytes to a buffered file."""
+    """Write all the bytes to a file that takes all that it is given."""
+    pending: list[bytes] = []
     for chunk in chunks:
         if isinstance(chunk, bytes):
-            file.write(chunk)
+            pending.append(chunk)
         else:
+            file.write(b"".join(pending))
+            pending.clear()
             chunk.write_to(file)
+    file.write(b"".join(pending))
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:

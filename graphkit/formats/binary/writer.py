@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import onnx
@@ -86,16 +86,22 @@ class _Names(dict[Outlet | None, bytes]):
     def text(self, value: Outlet) -> str:
         return self.changed.get(value) or value.name
 
+    def prepare(self, graph: Graph) -> None:
+        """Encode a graph's names together, which is quicker than as each is first missed."""
+        for name, value in stored.names(graph).items():
+            if name.isascii() and value not in self.changed:
+                self[value] = wire.varint(len(name)) + name.encode()
+
     def __missing__(self, value: Outlet) -> bytes:
-        name = (self.changed.get(value) or value.name).encode("utf-8", "surrogateescape")
+        name = wire.encode_text(self.text(value))
         encoded = self[value] = wire.varint(len(name)) + name
         return encoded
 
     def listed(self, number: int, values: Iterable[Outlet | None]) -> bytes:
-        tag, names = wire.varint(number << 3 | wire.DELIMITED), [b""]
+        tag, encoded = wire.varint(number << 3 | wire.DELIMITED), [b""]
         for value in values:
-            names.append(self[value])
-        return tag.join(names)
+            encoded.append(self[value])
+        return tag.join(encoded)
 
 
 class Writer:
@@ -108,7 +114,7 @@ class Writer:
         self._lists_initializers = False
         self._types: dict[int, ValueType] = {}
         self._deepest_graph = self._depth = 0
-        self._shared_fields: dict[tuple[Any, ...], tuple[bytes, bytes, bytes]] = {}
+        self._shared_fields: dict[Hashable, tuple[bytes, bytes, bytes]] = {}
         self._attributes: dict[tuple[str, Any], wire.Chunks] = {}
 
     def model(self, module: Module) -> wire.Chunks:
@@ -149,6 +155,7 @@ class Writer:
             fields[GRAPH.quantization_annotation] = name_references.renamed_quantization(
                 fields[GRAPH.quantization_annotation], names, extras.annotated_names
             )
+        self._names.prepare(graph)
         infos = InfoWriter(graph, self._names.text, self._types)
         fields[GRAPH.input] = wire.repeated(GRAPH.input, infos.inputs(self._lists_initializers))
         fields[GRAPH.output] = wire.repeated(GRAPH.output, infos.outputs())
@@ -157,7 +164,7 @@ class Writer:
         dense = [value for value in initializers if isinstance(value.initializer, Tensor)]
         sparse = [value for value in initializers if isinstance(value.initializer, SparseTensor)]
         parts = {
-            GRAPH.node: map(self.node, map(stored.node_record, graph.nodes)),
+            GRAPH.node: map(self.node, stored.node_fields(graph, *NodeRecord._fields)),
             GRAPH.initializer: map(self._initializer, dense),
             GRAPH.sparse_initializer: map(self._initializer, sparse),
         }
@@ -183,17 +190,20 @@ class Writer:
         parts = {FUNCTION.node: map(self.node, nodes), FUNCTION.attribute_proto: defaults}
         return wire.assemble(fields, parts)
 
-    def node(self, node: NodeRecord) -> wire.Chunks:
-        """A NodeProto."""
-        extras = node.extras or NEW_NODE
-        no_name, op_type, tail = self._shared(node, extras.kept)
+    def node(self, record: tuple[Any, ...]) -> wire.Chunks:
+        """A NodeProto, from the fields of a `NodeRecord`."""
+        op_type, name, inputs, outputs, attrs, _, domain, overload, doc, metadata, extras = record
+        extras = extras or NEW_NODE
+        key = (op_type, domain, overload, doc, id(metadata), id(extras.kept))
+        shared = self._shared_fields.get(key) or self._shared(NodeRecord(*record), extras.kept, key)
+        no_name, operator, tail = shared
         chunks: wire.Chunks = [
-            self._names.listed(NODE.input, node.inputs),
-            self._names.listed(NODE.output, node.outputs),
-            wire.text(NODE.name, node.name) if node.name else no_name,
-            op_type,
+            self._names.listed(NODE.input, inputs),
+            self._names.listed(NODE.output, outputs),
+            wire.text(NODE.name, name) if name else no_name,
+            operator,
         ]
-        for name, value in node.attrs.items():
+        for name, value in attrs.items():
             if name in extras.attributes:
                 attribute = self._attribute(name, value, extras.attributes[name])
                 chunks += wire.nested(NODE.attribute, attribute)
@@ -202,19 +212,15 @@ class Writer:
         chunks.append(tail)
         return chunks
 
-    def _shared(self, node: NodeRecord, kept: Kept) -> tuple[bytes, bytes, bytes]:
+    def _shared(self, node: NodeRecord, kept: Kept, key: Hashable) -> tuple[bytes, bytes, bytes]:
         """A node's fields other than its wiring and attributes, which many have in common."""
-        key = (node.op_type, node.domain, node.overload, node.doc, id(node.metadata), id(kept))
-        shared = self._shared_fields.get(key)
-        if shared is None:
-            fields = restore(headers.node_fields(node), kept)
-            if devices := fields.get(NODE.device_configurations):
-                names = name_references.new_names([*node.inputs, *node.outputs], self._names.text)
-                fields[NODE.device_configurations] = name_references.renamed_devices(devices, names)
-            no_name, op_type = fields.pop(NODE.name, b""), fields.pop(NODE.op_type, b"")
-            shared = no_name, op_type, wire.join_fields(fields)
-            if not devices:
-                self._shared_fields[key] = shared
+        fields = restore(headers.node_fields(node), kept)
+        if devices := fields.get(NODE.device_configurations):
+            names = name_references.new_names([*node.inputs, *node.outputs], self._names.text)
+            fields[NODE.device_configurations] = name_references.renamed_devices(devices, names)
+        shared = fields.pop(NODE.name, b""), fields.pop(NODE.op_type, b""), wire.join_fields(fields)
+        if not devices:
+            self._shared_fields[key] = shared
         return shared
 
     def _usual_attribute(self, name: str, value: Any) -> wire.Chunks:
