@@ -1,5 +1,6 @@
 """Element types, value types and tensors."""
 
+from graphkit.types.dims import Dim
 from graphkit.types.dtypes import (
     BOOL,
     FLOAT32,
@@ -28,7 +29,6 @@ from graphkit.types.lattice import (
 from graphkit.types.tensors import SparseTensor, Tensor
 from graphkit.types.type_syntax import TypeLike, as_type, parse_type
 from graphkit.types.value_types import (
-    Dim,
     MapType,
     OpaqueType,
     OptionalType,

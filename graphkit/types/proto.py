@@ -5,10 +5,10 @@ from __future__ import annotations
 import onnx
 from onnx import numpy_helper
 
+from graphkit.types.dims import Dim, canonical
 from graphkit.types.dtypes import as_dtype, dtype_code
 from graphkit.types.tensors import SparseTensor, Tensor
 from graphkit.types.value_types import (
-    Dim,
     MapType,
     OpaqueType,
     OptionalType,
@@ -76,7 +76,7 @@ def _read_dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     if dim.HasField("dim_value"):
         # Several exporters write -1 for an unknown size.
         return dim.dim_value if dim.dim_value >= 0 else None
-    return None if dim.dim_param in ("", "?") else dim.dim_param
+    return canonical(dim.dim_param)
 
 
 def tensor_to_proto(tensor: Tensor, name: str = "") -> onnx.TensorProto:

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import NoReturn, TypeAlias
 
 from graphkit.errors import GraphError, suggest
+from graphkit.types.dims import Dim, canonical
 from graphkit.types.dtypes import DTYPES_BY_NAME, DType, DTypeLike, as_dtype, is_integer
 from graphkit.types.value_types import (
-    Dim,
     MapType,
     OpaqueType,
     OptionalType,
@@ -135,7 +135,7 @@ class _TypeReader:
         if token.isascii() and token.isdigit() and len(token) < 20:
             return int(self.take())
         if token.isidentifier():
-            return self.take()
+            return canonical(self.take())
         if len(token) > 1 and token.startswith('"'):
-            return re.sub(r"\\(.)", r"\1", self.take()[1:-1], flags=re.DOTALL) or None
+            return canonical(re.sub(r"\\(.)", r"\1", self.take()[1:-1], flags=re.DOTALL))
         self.fail("a size, a name or '?'")

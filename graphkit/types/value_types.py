@@ -10,9 +10,9 @@ from typing import TypeAlias
 import attrs
 
 from graphkit.errors import GraphError
+from graphkit.types.dims import Dim, canonical
 from graphkit.types.dtypes import DType, DTypeLike, as_dtype, dtype_name
 
-Dim: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dim, ...]
 
 
@@ -138,7 +138,7 @@ def _tensor_signature(dtype: DType) -> str:
 
 def _as_dim(dim: Dim) -> Dim:
     if dim is None or isinstance(dim, str):
-        return None if dim in ("", "?") else dim
+        return canonical(dim)
     if not hasattr(dim, "__index__") or dim < 0:
         raise GraphError(f"A dimension is a size, a name, or None if unknown; {dim!r} is not.")
     return operator.index(dim)
