@@ -111,6 +111,8 @@ def test_one_spelling(text, spelled):
     "text",
     [
         *["batch size", "batch-size", "dim-0", "input/dim", "x:0", "it's", "a\\", "3", "(N)", "+"],
+        "past.0.length",
+        "x²",
         *["unk__12", "unknown size", "'a b'", "N // 0", "N - N", "f(N)", "min", "__import__('os')"],
         "9**9**9**9",
         "(" * 5000 + "N" + ")" * 5000,

@@ -84,7 +84,7 @@ def read(dim: Dim) -> Polynomial:
 def _read_text(text: str) -> Polynomial:
     if text.strip().lower() in _PLACEHOLDERS:
         raise UnknownError
-    polynomial = None if text.isidentifier() or _HYPHENATED.fullmatch(text) else _parsed(text)
+    polynomial = None if BARE_NAME.fullmatch(text) or _HYPHENATED.fullmatch(text) else _parsed(text)
     if polynomial is None or not isinstance(written(polynomial), str):
         return named(text)
     # Text such as "3" or "(N)" computes nothing, so whoever wrote it meant a label.
