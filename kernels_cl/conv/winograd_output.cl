@@ -119,20 +119,20 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *x, int x_offset, __global
             const int first_row = (tile.w * height + tile.y * 4) * width + tile.x * 4;
             const int tile_height = min(4, height - tile.y * 4);
             const int tile_width = min(4, width - tile.x * 4);
+            const bool is_direct = is_uneven[first_block * ROWS + i];
             NO_UNROLL for (int j = 0; j < VECTORS; j++) {
                 const int column = (panel * VECTORS + j) * W;
                 const int count = min(W, out_channels - column);
                 if (count <= 0) break;
                 floatv *points = products[i / ROWS][i % ROWS][j];
-                if (is_uneven[first_block * ROWS + i]) {
+                if (is_direct) {
                     SHARED(convolve_tile)(points, x + x_offset, zeros, &window, tile, weights + j,
                                           in_channels);
                 } else {
                     NO_UNROLL for (int u = 0; u < 6; u++) winograd_collect(points + u, 6);
-                    NO_UNROLL for (int v = 0; v < tile_height; v++)
-                        winograd_collect(points + 6 * v, 1);
                 }
                 NO_UNROLL for (int v = 0; v < tile_height; v++) {
+                    if (!is_direct) winograd_collect(points + 6 * v, 1);
                     NO_UNROLL for (int u = 0; u < tile_width; u++) {
                         const int row = first_row + v * width + u;
                         floatv value = points[6 * v + u];
