@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from graphkit.analysis.compare.comparison import Comparison, compare
+from graphkit.analysis.compare.comparison import compare
+from graphkit.analysis.compare.report import Comparison
 from graphkit.analysis.diff.difference import Difference, diff
 from graphkit.analysis.drawing import Drawing
 from graphkit.analysis.feeds.generation import generate_feeds

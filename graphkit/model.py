@@ -9,9 +9,8 @@ from typing import Any, BinaryIO, Self, TypeAlias
 import onnx
 
 from graphkit import edit, formats
-from graphkit.analysis.compare.verification import verified
+from graphkit.analysis.compare.verification import Verify, verified
 from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
-from graphkit.analysis.feeds.generation import Feeds
 from graphkit.analysis.summary import Summary, summarize
 from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
@@ -27,7 +26,6 @@ from graphkit.session import Session
 from graphkit.types import Dim
 
 Destination: TypeAlias = str | os.PathLike[str] | BinaryIO
-Verify: TypeAlias = bool | Feeds
 
 
 class Model(Module):
@@ -179,7 +177,7 @@ class Model(Module):
 
     def set_batch(self, batch: int | str, *, verify: Verify = False) -> Self:
         """Give the model another batch size, or with a name make it take any."""
-        with verified(self, verify):
+        with verified(self, verify, batch):
             set_batch(self._borrowed(), batch)
         return self
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,7 +11,7 @@ import numpy as np
 
 from graphkit.formats.binary.tensors import external_origin, loaded_reference
 from graphkit.formats.external.data_files import Unresolved
-from graphkit.ir import Node
+from graphkit.ir import Node, Outlet
 from graphkit.ops import AttrRef, Body
 from graphkit.types import STRING, Array, SparseTensor, Tensor
 
@@ -51,6 +51,18 @@ class Signatures:
         """The number of a node's operator and attributes."""
         attributes = sorted((name, self.attribute(v)) for name, v in attributes_of(node).items())
         return self.of(*operator_of(node), *attributes)
+
+
+def pair_by_name(before: Sequence[Outlet], after: Sequence[Outlet]) -> dict[Outlet, Outlet]:
+    """Pair two interfaces by name, and the rest by position if as many are left on each side."""
+    by_name = {value.name: value for value in after}
+    pairs = {value: by_name[value.name] for value in before if value.name in by_name}
+    taken = {*pairs, *pairs.values()}
+    old, new = (
+        [v for v in values if v not in taken and not (v.is_input and v.initializer is not None)]
+        for values in (before, after)
+    )
+    return pairs | dict(zip(old, new, strict=True)) if len(old) == len(new) else pairs
 
 
 def operator_of(node: Node) -> tuple[str, str, str]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 import graphkit as gk
+from graphkit.analysis.compare.repeatable_runs import Backends
+from graphkit.analysis.compare.verification import Proof, Verify
 from graphkit.analysis.plain_text import counted, scaled
 from graphkit.analysis.summary import Summary
-from graphkit.cli import options
+from graphkit.cli import arrays, options
 from graphkit.cli.console import Report, command, working
 from graphkit.cli.files import check_output
 from graphkit.cli.options import Dims, Shapes
@@ -18,6 +21,14 @@ from graphkit.passes.optimize import DEFAULT_PASSES
 
 _MAX_EMBEDDED_BYTES = 100_000
 
+_verify = click.option("--verify", is_flag=True, help="Write nothing if the outputs move.")
+_feed = click.option(
+    "--feed",
+    "feed_files",
+    multiple=True,
+    metavar="[INPUT=]FILE",
+    help="Verify on these feeds; other inputs are generated. Repeatable.",
+)
 _external_data = click.option(
     "--external-data/--no-external-data",
     default=None,
@@ -41,7 +52,9 @@ _external_data = click.option(
 )
 @options.dims
 @options.shapes
-@options.verify
+@_verify
+@_feed
+@options.backend
 @_external_data
 @options.force
 def optimize(
@@ -52,6 +65,8 @@ def optimize(
     dims: Dims,
     shapes: Shapes,
     verify: bool,
+    feed_files: tuple[str, ...],
+    backend: Backends,
     external_data: bool | None,
     force: bool,
 ) -> Report:
@@ -59,10 +74,11 @@ def optimize(
 
     Fixing sizes with --dim or --shape lets more be folded.
     """
-    model, before = _open(path, output, force)
+    model, before = _open(path, output, force, feed_files)
+    proof = _proof(model, verify, feed_files, backend)
     with working("optimising"):
         options.resize(model, shapes, dims)
-        model.optimize(passes, skip, verify=verify)
+        model.optimize(passes, skip, verify=proof)
     return _write(model, before, path, output, external_data, force)
 
 
@@ -109,7 +125,9 @@ def extract(
 )
 @options.dims
 @options.shapes
-@options.verify
+@_verify
+@_feed
+@options.backend
 @_external_data
 @options.force
 def convert(
@@ -123,6 +141,8 @@ def convert(
     dims: Dims,
     shapes: Shapes,
     verify: bool,
+    feed_files: tuple[str, ...],
+    backend: Backends,
     external_data: bool | None,
     force: bool,
 ) -> Report:
@@ -134,21 +154,30 @@ def convert(
     if keep and not (float16 or float16_io):
         raise click.UsageError("--keep goes with --float16.")
     new_batch = None if batch is None else options.size_or_name(batch)
-    model, before = _open(path, output, force)
+    model, before = _open(path, output, force, feed_files)
+    proof = _proof(model, verify, feed_files, backend)
     with working("converting"):
         if opset is not None:
-            model.convert_opset(opset, verify=verify)
+            model.convert_opset(opset, verify=proof)
         if new_batch is not None:
-            model.set_batch(new_batch, verify=verify)
+            model.set_batch(new_batch, verify=proof)
         options.resize(model, shapes, dims)
         if float16 or float16_io:
-            model.to_float16(not float16_io, keep, verify=verify)
+            model.to_float16(not float16_io, keep, verify=proof)
     return _write(model, before, path, output, external_data, force)
 
 
-def _open(path: Path, output: Path, force: bool) -> tuple[gk.Model, Summary]:
+def _proof(model: gk.Model, verify: bool, feed_files: Sequence[str], backend: Backends) -> Verify:
+    if not (verify or feed_files or backend):
+        return False
+    return Proof(arrays.read_feeds(model, feed_files) or None, backend)
+
+
+def _open(
+    path: Path, output: Path, force: bool, feed_files: Sequence[str] = ()
+) -> tuple[gk.Model, Summary]:
     model = options.load(path)
-    check_output(output, [path], model, force)
+    check_output(output, [path, *arrays.feed_paths(feed_files)], model, force)
     return model, model.summary()
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 import graphkit as gk
+from graphkit.analysis.compare.repeatable_runs import Backends
 from graphkit.cli import arrays, options
 from graphkit.cli.console import Report, command, finite, working
 from graphkit.cli.options import Dims, Shapes
@@ -51,6 +52,7 @@ def diff(before: Path, after: Path, show_all: bool) -> Report:
 @options.shapes
 @options.seed
 @options.providers
+@options.backend
 def compare(
     before: Path,
     after: Path,
@@ -61,6 +63,7 @@ def compare(
     shapes: Shapes,
     seed: int,
     providers: list[str] | None,
+    backend: Backends,
 ) -> Report:
     """Run two models alike; exit with 1 if their outputs differ.
 
@@ -72,12 +75,21 @@ def compare(
         if dims:
             feeds = arrays.fill_feeds(old, feeds, dims, seed)
         found = gk.compare(
-            old, new, feeds or None, rtol=rtol, atol=atol, seed=seed, providers=providers
+            old,
+            new,
+            feeds or None,
+            rtol=rtol,
+            atol=atol,
+            seed=seed,
+            providers=providers,
+            backend=backend,
         )
     data = {
         "ok": found.ok,
         "max_error": finite(found.max_error),
         "errors": {name: finite(error) for name, error in found.errors.items()},
+        "cosine": {name: finite(cosine) for name, cosine in found.cosine.items()},
+        "snr": {name: finite(snr) for name, snr in found.snr.items()},
         "first_divergence": found.first_divergence and found.first_divergence.label,
     }
     return Report(str(found).split("\n"), data, found.ok)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
 import graphkit as gk
+from graphkit.analysis.compare.repeatable_runs import Backends
 from graphkit.analysis.summary import bind_dims
 from graphkit.cli.console import working
 from graphkit.types import Dim
@@ -59,6 +61,18 @@ def _parse_device(_: click.Context, __: click.Parameter, text: str | None) -> in
     return int(text) if text and text.isdecimal() else text
 
 
+def _import_backends(_: click.Context, __: click.Parameter, names: Sequence[str]) -> Backends:
+    if len(names) > 2:
+        raise click.BadParameter("give one for both models, or one for each.")
+    backends = []
+    for name in names:
+        try:
+            backends.append(None if name == "graphkit" else pkgutil.resolve_name(name))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise click.BadParameter(f"cannot import {name!r}: {error}.") from None
+    return (backends[0], backends[-1]) if backends else None
+
+
 model = click.argument("path", metavar="MODEL", type=FILE)
 feeds = click.argument("feed_files", metavar="[FEEDS]...", nargs=-1)
 output = click.option("-o", "--output", type=FILE, required=True, help="The file to write.")
@@ -96,8 +110,13 @@ device = click.option(
     callback=_parse_device,
     help="An index from `graphkit devices`, part of a name, cpu or gpu.",
 )
-verify = click.option(
-    "--verify", is_flag=True, help="Write nothing if the outputs move on generated feeds."
+backend = click.option(
+    "--backend",
+    multiple=True,
+    metavar="MODULE",
+    callback=_import_backends,
+    help="An onnx.backend to run on, such as onnxruntime.backend. Twice gives each model its own; "
+    "graphkit is one.",
 )
 
 

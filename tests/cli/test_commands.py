@@ -155,3 +155,14 @@ def test_python_source_rebuilds_the_model(cli, option):
     cli(f"convert m.onnx -o source.py {option}")
     assert not gk.diff(gk.load("m.onnx"), runpy.run_path("source.py")["build"]())
     assert Path("source.weights.npz").exists() == bool(option)
+
+
+def test_verifying_takes_feeds_and_a_backend(cli):
+    ort = "--backend onnxruntime.backend"
+    outcome = cli(f"compare m.onnx m.onnx --backend graphkit {ort} --json")
+    assert (outcome.code, outcome.data["cosine"]) == (0, {"y": pytest.approx(1)})
+    np.save("a", np.full((1, 32), 1e5, np.float32))
+    assert cli(f"optimize m.onnx -o o.onnx --feed a.npy {ort}").code == 0
+    assert cli("convert m.onnx -o h.onnx --float16-io --verify").code == 0
+    assert "undone" in cli("convert m.onnx -o h.onnx --float16-io --feed a.npy").err
+    assert cli("compare m.onnx m.onnx --backend no.such").code == 2

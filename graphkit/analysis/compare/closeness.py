@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -32,6 +33,21 @@ class Verdict:
 
     error: float = 0.0
     problem: str | None = None
+    cosine: float = math.nan
+    snr: float = math.nan
+    """In decibels. It and `cosine` are NaN unless floats were measured."""
+    is_vacuous: bool = False
+    """Whether there was nothing to compare but NaN and infinity, or nothing at all."""
+
+    def worst_with(self, other: Verdict) -> Verdict:
+        """The worse of each figure; vacuous only if both are."""
+        return Verdict(
+            max(self.error, other.error),
+            self.problem or other.problem,
+            float(np.fmin(self.cosine, other.cosine)),
+            float(np.fmin(self.snr, other.snr)),
+            self.is_vacuous and other.is_vacuous,
+        )
 
 
 @attrs.frozen
@@ -43,6 +59,10 @@ class Tolerance:
 
     rtol: float
     atol: float | None = None
+    skips_overflow: bool = False
+    """Whether anything will do where the expected element is not finite."""
+    measures: bool = False
+    """Whether verdicts have their cosine and signal-to-noise ratio."""
 
     @classmethod
     def suiting(
@@ -77,8 +97,7 @@ class Tolerance:
                 pending += zip(first, second, strict=True)
             elif first is not None:
                 verdicts.append(self._judge_tensors(_dense(first), _dense(second)))
-        problem = next((verdict.problem for verdict in verdicts if verdict.problem), None)
-        return Verdict(max((verdict.error for verdict in verdicts), default=0.0), problem)
+        return functools.reduce(Verdict.worst_with, verdicts) if verdicts else Verdict()
 
     def _judge_tensors(self, expected: Array, actual: Array) -> Verdict:
         if expected.shape != actual.shape:
@@ -86,25 +105,31 @@ class Tolerance:
                 math.inf, f"has shape {list(actual.shape)}, but had {list(expected.shape)}"
             )
         is_inexact = _is_inexact(expected) and _is_inexact(actual)
-        if expected.dtype != actual.dtype and not is_inexact:
+        if not are_same_kind(expected, actual):
             now, was = dtype_name(actual.dtype), dtype_name(expected.dtype)
             return Verdict(math.inf, f"is {now}, but was {was}")
         if is_inexact:
-            errors = _errors(as_numbers(expected), as_numbers(actual))
-            magnitudes = np.nan_to_num(np.abs(as_numbers(expected)), posinf=0.0)
+            first, second = as_numbers(expected), as_numbers(actual)
+            errors, is_finite = _errors(first, second), np.isfinite(first)
+            errors = np.where(is_finite, errors, 0.0) if self.skips_overflow else errors
+            magnitudes = np.nan_to_num(np.abs(first), posinf=0.0)
+            verdict = Verdict(is_vacuous=not is_finite.any())
+            if self.measures and is_finite.any():
+                verdict = _likeness(first[is_finite], second[is_finite])
             wrong = errors > self.floor(expected) + self.rtol * magnitudes
         else:
+            verdict = Verdict(is_vacuous=not expected.size)
             wrong = np.asarray(expected != actual)
             errors = np.where(wrong, math.inf, 0.0)
             if expected.dtype != object:
                 errors = np.maximum(_errors(as_numbers(expected), as_numbers(actual)), wrong)
-        largest = float(errors.max(initial=0.0))
+        verdict = attrs.evolve(verdict, error=float(errors.max(initial=0.0)))
         if not wrong.any():
-            return Verdict(largest)
+            return verdict
         at = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), wrong.shape)
-        return Verdict(
-            largest,
-            f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements, most at "
+        return attrs.evolve(
+            verdict,
+            problem=f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements, most at "
             f"{[int(i) for i in at]}: {actual[at]!s}, but was {expected[at]!s}",
         )
 
@@ -112,6 +137,28 @@ class Tolerance:
 def as_numbers(array: Array) -> Array:
     """An array in a type that numpy can do arithmetic in."""
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def are_same_kind(first: Any, second: Any) -> bool:
+    """False for two tensors whose elements cannot stand for each other, such as uint8 and float."""
+    if not isinstance(first, np.ndarray) or not isinstance(second, np.ndarray):
+        return True
+    return first.dtype == second.dtype or (_is_inexact(first) and _is_inexact(second))
+
+
+def _likeness(expected: Array, actual: Array) -> Verdict:
+    """The cosine and the signal-to-noise ratio against some finite elements."""
+    if not np.isfinite(actual).all():
+        return Verdict(cosine=0.0, snr=-math.inf)
+    # Scaled so that squares neither overflow nor vanish.
+    largest = max(np.abs(expected).max(), np.abs(actual).max()) or 1.0
+    expected, actual = expected / largest, actual / largest
+    signal, other, noise = (float(np.linalg.norm(x)) for x in (expected, actual, actual - expected))
+    if not noise:
+        return Verdict(cosine=1.0, snr=math.inf)
+    cosine = float(np.vdot(expected, actual).real) / (signal * other or 1.0)
+    snr = 20 * math.log10(signal / noise) if signal else -math.inf
+    return Verdict(cosine=min(cosine, 1.0), snr=snr)
 
 
 def _errors(expected: Array, actual: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphkit.analysis.compare.closeness import Tolerance, as_numbers
+from graphkit.analysis.compare.closeness import Tolerance, are_same_kind, as_numbers
 from graphkit.analysis.signatures import Signatures
 from graphkit.ir import Node, Outlet
 from graphkit.ir.doors import looking
@@ -39,7 +39,8 @@ def find_divergence(
     search = _Search(before, after, tolerance, _Catalogue(before, tolerance))
     suspects = search.suspects(wrong_outputs)
     named = {value.name: value for value in before if value.producer is not None}
-    wrong = {value: named[value.name] for value in suspects if value.name in named}
+    pairs = ((value, named[value.name]) for value in suspects if value.name in named)
+    wrong = {new: old for new, old in pairs if are_same_kind(before[old], after.get(new))}
     wrong = search.followed_upstream({**wrong, **wrong_outputs})
     first = min((value for value in wrong if value.producer), key=_position, default=None)
     if first is None or first.producer is None:
@@ -95,7 +96,9 @@ class _Search:
             if self.signatures.operation(new) != self.signatures.operation(old):
                 continue
             for pair in zip(new.reads, old.reads, strict=False):
-                if pair[0] not in wrong and self._differs(*pair) and self._may_be_at_fault(pair[0]):
+                is_new = pair[0] not in wrong
+                is_alike = are_same_kind(self.after.get(pair[0]), self.before.get(pair[1]))
+                if is_new and is_alike and self._differs(*pair) and self._may_be_at_fault(pair[0]):
                     wrong[pair[0]] = pair[1]
                     pending.append(pair)
         return wrong
@@ -114,9 +117,9 @@ class _Search:
                 continue
             results: list[Outlet] = reader.outputs
             for result in results:
-                old = self.before.get(result)
-                is_alike = _shape(old) is not None and _shape(old) == _shape(self.after[value])
-                if is_alike and not self._survivors.find(old):
+                old, new = self.before.get(result), self.after.get(value)
+                is_alike = _shape(old) is not None and _shape(old) == _shape(new)
+                if is_alike and are_same_kind(old, new) and not self._survivors.find(old):
                     return result
         return None
 

@@ -10,9 +10,8 @@ import attrs
 import numpy as np
 
 from graphkit.analysis.compare.closeness import Tolerance
-from graphkit.analysis.compare.comparison import pair_by_name
 from graphkit.analysis.diff.alignment import Alignment
-from graphkit.analysis.signatures import attributes_of, is_unreadable, operator_of
+from graphkit.analysis.signatures import attributes_of, is_unreadable, operator_of, pair_by_name
 from graphkit.analysis.sources import ModelLike, as_module
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ops import AttrRef, describe_domain

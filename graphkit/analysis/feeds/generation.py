@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-import re
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 import ml_dtypes
 import numpy as np
 
-from graphkit.analysis.feeds.limits import Limits, find_limits
-from graphkit.analysis.feeds.shapes import required_inputs, sized_copy
+from graphkit.analysis.feeds.limits import Limits, find_limits, is_mask, words_of
+from graphkit.analysis.feeds.shapes import (
+    USUAL,
+    Sizing,
+    dimension_names,
+    required_inputs,
+    sized_copy,
+)
 from graphkit.analysis.sources import ModelLike, as_module
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet
@@ -34,13 +39,16 @@ from graphkit.types import (
     TensorType,
     ValueType,
     is_integer,
-    shape_of,
     static_shape,
 )
 
 _WORDS = np.array(["amber", "Birch", "cedar tree", "dune", "ember", "fjord"], object)
 _CONTAINER_SIZE = 3
 _SMALL_INTEGERS = 5
+_SCALE_WORDS = {"scale", "scales", "temperature"}
+_LENGTH_WORDS = {"len", "length", "lengths", "lens"}
+
+FeedSets: TypeAlias = Feeds | Sequence[Mapping[str, Any]]
 
 
 def generate_feeds(
@@ -52,7 +60,7 @@ def generate_feeds(
     that they index, masks and lengths describe padded sequences, and divisors are not zero.
     """
     module = as_module(model, "generate_feeds")
-    names = [d for v in module.graph.inputs for d in shape_of(v.type) or () if isinstance(d, str)]
+    names = dimension_names(module)
     for name, size in (dims or {}).items():
         if name not in names:
             raise FeedError(f"No input has a dimension {name!r}.{suggest(str(name), names)}")
@@ -63,34 +71,45 @@ def generate_feeds(
 
 
 def complete_feeds(
-    module: Module, given: Mapping[str, Any], seed: int, hints: Mapping[str, Shape] | None = None
+    module: Module,
+    given: Mapping[str, Any],
+    seed: int,
+    hints: Mapping[str, Shape] | None = None,
+    sizings: Sequence[Sizing] = USUAL,
 ) -> dict[str, Any]:
     """The given feeds, and generated ones of matching sizes for the inputs that they leave out."""
     if all(value.name in given for value in required_inputs(module)):
         return dict(given)
     shapes = {name: feed.shape for name, feed in given.items() if isinstance(feed, np.ndarray)}
-    return _generate(sized_copy(module, {}, {**(hints or {}), **shapes}), given, seed)
+    return _generate(sized_copy(module, {}, {**(hints or {}), **shapes}, sizings), given, seed)
 
 
-def feeds_for_both(
-    before: Module, after: Module, pairs: Mapping[Outlet, Outlet], feeds: Feeds | None, seed: int
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The same feeds under each model's names, in shapes that both accept."""
-    given = {} if feeds is None else named_feeds(before, feeds)
-    only_after = {v.name for v in after.graph.inputs} - {v.name for v in before.graph.inputs}
-    shapes = {old.name: shape_of(new.type) for old, new in pairs.items()}
-    hints = {name: shape for name, shape in shapes.items() if shape is not None}
-    own = {name: feed for name, feed in given.items() if name not in only_after}
-    first = complete_feeds(before, own, seed, hints)
-    shared = {new.name: first[old.name] for old, new in pairs.items() if old.name in first}
-    extra = {name: feed for name, feed in given.items() if name in only_after}
-    return first, complete_feeds(after, shared | extra, seed)
+def free_inputs(module: Module, feeds: Mapping[str, Any]) -> dict[str, Limits]:
+    """The required inputs that are data rather than settings, with their limits at some feeds."""
+    shapes = {name: feed.shape for name, feed in feeds.items() if isinstance(feed, np.ndarray)}
+    return {
+        value.name: limits
+        for value, limits in _limits(sized_copy(module, {}, shapes)).items()
+        if limits.is_free
+        and not is_mask(value.name)
+        and not words_of(value.name) & (_SCALE_WORDS | _LENGTH_WORDS)
+    }
+
+
+def feed_sets(module: Module, feeds: FeedSets) -> list[dict[str, Any]]:
+    """One or several sets of feeds, each by name. Several are a list of mappings."""
+    inputs = required_inputs(module)
+    if isinstance(feeds, list | tuple) and feeds and all(isinstance(f, Mapping) for f in feeds):
+        takes_map = bool(inputs) and isinstance(inputs[0].type, MapType)
+        if not takes_map or inputs[0].name in feeds[0]:
+            return [named_feeds(module, each) for each in feeds]
+    return [named_feeds(module, feeds)]
 
 
 def named_feeds(module: Module, feeds: Feeds) -> dict[str, Any]:
     """Feeds by name, from a mapping, a list in the order of the required inputs, or one array."""
     if isinstance(feeds, Mapping):
-        return dict(feeds)
+        return {getattr(key, "name", key): feed for key, feed in feeds.items()}
     names = [value.name for value in required_inputs(module)]
     if isinstance(feeds, np.ndarray | DeviceArray) and len(names) == 1:
         feeds = [feeds]
@@ -99,21 +118,21 @@ def named_feeds(module: Module, feeds: Feeds) -> dict[str, Any]:
     return dict(zip(names, feeds, strict=True))
 
 
+def _limits(sized: Module) -> dict[Outlet, Limits]:
+    with whole_model.typed_functions(sized):
+        return {value: find_limits(value) for value in required_inputs(sized)}
+
+
 def _generate(sized: Module, given: Mapping[str, Any], seed: int) -> dict[str, Any]:
     inputs = required_inputs(sized)
     shapes = [shape for value in inputs if len(shape := static_shape(value.type) or ()) > 1]
     longest = min((shape[-1] for shape in shapes), default=1)
-    with whole_model.typed_functions(sized):
-        limits = {value: find_limits(value) for value in inputs}
-    feeds = dict(given)
+    limits, feeds = _limits(sized), dict(given)
     for value in inputs:
         if value.name not in given:
             # One stream an input, so that adding or reordering inputs changes no other's values.
             random = np.random.default_rng([seed, zlib.crc32(value.name.encode())])
-            words = set(
-                re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", value.name).lower())
-            )
-            feeds[value.name] = _Maker(random, words, limits[value], longest).value(value.type)
+            feeds[value.name] = _Maker(random, value.name, limits[value], longest).value(value.type)
     return feeds
 
 
@@ -122,8 +141,7 @@ class _Maker:
     """Makes the value of one input."""
 
     random: np.random.Generator
-    words: set[str]
-    """Those of the input's name."""
+    name: str
     limits: Limits
     longest: int
     """The length of the model's sequences, as its other inputs have it."""
@@ -157,7 +175,7 @@ class _Maker:
             return self.random.choice(_WORDS, shape)
         if limits.exactly is not None and dtype != BOOL:
             return np.resize(limits.exactly, shape)
-        if self.words & {"mask", "masks"} and limits.below != 1:
+        if is_mask(self.name) and limits.below != 1:
             return _padding_mask(shape)
         if dtype == BOOL:
             return self.random.random(shape) < 0.5
@@ -165,19 +183,19 @@ class _Maker:
             return self._integers(dtype, shape)
         if limits.fraction:
             return self.random.uniform(0.1, 0.9, shape)
-        if limits.positive or self.words & {"scale", "scales", "temperature"}:
+        if limits.positive or words_of(self.name) & _SCALE_WORDS:
             return self.random.uniform(0.5, 1.5, shape)
         numbers = self.random.standard_normal(shape)
         return numbers + 1j * self.random.standard_normal(shape) if dtype.kind == "c" else numbers
 
     def _integers(self, dtype: DType, shape: tuple[int, ...]) -> Any:
         limits = self.limits
-        is_length = self.words & {"len", "length", "lengths", "lens"} and len(shape) <= 1
+        is_length = words_of(self.name) & _LENGTH_WORDS and len(shape) <= 1
         if limits.length is not None or (is_length and limits.below is None):
             lengths = np.full(math.prod(shape), limits.length or self.longest)
             lengths[1::2] = _unpadded(limits.length or self.longest)
             return lengths.reshape(shape)
-        if self.words & {"position", "positions"} and shape:
+        if words_of(self.name) & {"position", "positions"} and shape:
             return np.broadcast_to(np.arange(shape[-1]) % (limits.below or shape[-1] or 1), shape)
         info = ml_dtypes.iinfo(dtype if is_integer(dtype) else np.int16)  # type: ignore[no-untyped-call]
         if limits.below is not None:

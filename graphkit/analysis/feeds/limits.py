@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import attrs
@@ -11,7 +12,7 @@ from graphkit.ir.doors import looking
 from graphkit.ops import Trait, has_trait
 from graphkit.types import Dim
 
-_MOVE_FIRST_INPUT = (
+MOVE_FIRST_INPUT = (
     "Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "OptionalGetElement", "Reshape",
     "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
 )  # fmt: skip
@@ -37,6 +38,23 @@ class Limits:
     fraction: bool = False
     exactly: list[int] | None = None
     """For shapes, axes and counts, elements that are safe; they repeat to fill the input."""
+    is_structural: bool = False
+    """Whether it decides a shape, or how long something takes."""
+
+    @property
+    def is_free(self) -> bool:
+        """Whether elements far from the usual ones still make a fair run."""
+        return not (self.is_structural or self.fraction or self.length)
+
+
+def words_of(name: str) -> set[str]:
+    """The words of an input's name, in lower case."""
+    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def is_mask(name: str) -> bool:
+    """Whether an input's name says that it is a mask."""
+    return bool(words_of(name) & {"mask", "masks"})
 
 
 def find_limits(source: Outlet) -> Limits:
@@ -61,7 +79,7 @@ def _carriers(node: Node, index: int) -> Iterator[tuple[Outlet, int]]:
         yield from ((formal, 0) for formal in node.function.inputs[index : index + 1])
     elif node.is_op("Loop", "Scan", "SequenceMap"):
         yield from ((formal, 0) for formal in node.subgraphs[0].inputs[index : index + 1])
-    elif node.is_op("Concat", "Where") or (index == 0 and node.is_op(*_MOVE_FIRST_INPUT)):
+    elif node.is_op("Concat", "Where") or (index == 0 and node.is_op(*MOVE_FIRST_INPUT)):
         yield from ((value, 0) for value in node.outputs if value is not None)
     elif node.is_op("Add") and (other := node.inputs[1 - index].fact.elements):
         yield node.outputs[0], max([0, *(each for each in other if isinstance(each, int))])
@@ -69,6 +87,7 @@ def _carriers(node: Node, index: int) -> Iterator[tuple[Outlet, int]]:
 
 def _note_use(limits: Limits, node: Node, index: int, offset: int) -> None:
     limits.positive |= index in _POSITIVE.get(node.op_type, ())
+    limits.is_structural |= node.op_type == "Loop" and index == 0
     limits.fraction |= index == _FRACTION.get(node.op_type)
     for size in _table_sizes(node, index):
         # A table of unknown size is sure only of its first row.
@@ -78,7 +97,7 @@ def _note_use(limits: Limits, node: Node, index: int, offset: int) -> None:
     if isinstance(steps, int):
         limits.length = min(steps, limits.length or steps)
     if node.schema is not None and index in node.schema.structural_inputs:
-        limits.positive = True
+        limits.positive = limits.is_structural = True
         limits.exactly = limits.exactly or _safe_structure(node, index)
 
 
