@@ -92,11 +92,11 @@ def test_cosine_and_signal_to_noise():
 
 
 def test_a_namesake_of_another_type_is_not_blamed():
-    head = "g (float[4] x) => (float[4] y) <float s = {0.0001}, float k = {3}>"
-    before = parse(f"{head} {{ v = Identity(x)\n y = Mul(v, s) }}")
+    head = "g (float[4] x) => (float[4] y) <float s = {0.0002}, int16 z = {0}, float k = {3}>"
+    before = parse(f"{head} {{ v = Neg(x)\n y = Mul(v, k) }}")
     after = parse(
-        f"{head} {{ d = Div(x, s)\n v = Cast<to = 7>(d)\n f = Cast<to = 1>(v)\n"
-        "[wrong] y = Mul(f, k) }"
+        f"{head} {{ n = Neg(x)\n v = QuantizeLinear(n, s, z)\n f = DequantizeLinear(v, s, z)\n"
+        "[wrong] y = Div(f, k) }"
     )
     assert gk.compare(before, after).first_divergence.label == "wrong"
 
@@ -120,7 +120,7 @@ def test_the_first_node_where_two_runtimes_part():
 
 
 def test_a_backend_takes_optional_inputs_and_random_nodes():
-    g = gk.Graph()
+    g = gk.Graph(opset=17)
     x, gain = g.input("x", "float[N]"), g.initializer("gain", np.float32(1), overridable=True)
     g.output(x * gain + g.op.RandomNormalLike(x), "y")
     one = gk.Model(g)

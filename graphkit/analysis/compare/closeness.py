@@ -60,7 +60,7 @@ class Tolerance:
     rtol: float
     atol: float | None = None
     skips_overflow: bool = False
-    """Whether anything will do where the expected element is not finite."""
+    """Whether anything will do where the expected element is NaN, or stands for infinity."""
     measures: bool = False
     """Whether verdicts have their cosine and signal-to-noise ratio."""
 
@@ -111,7 +111,8 @@ class Tolerance:
         if is_inexact:
             first, second = as_numbers(expected), as_numbers(actual)
             errors, is_finite = _errors(first, second), np.isfinite(first)
-            errors = np.where(is_finite, errors, 0.0) if self.skips_overflow else errors
+            if self.skips_overflow:
+                errors = np.where(np.abs(first) < _SENTINEL, errors, 0.0)
             magnitudes = np.nan_to_num(np.abs(first), posinf=0.0)
             verdict = Verdict(is_vacuous=not is_finite.any())
             if self.measures and is_finite.any():

@@ -88,6 +88,7 @@ class _Judge:
         self._outputs = pair_by_name(before.outputs, after.outputs)
         self._only_after = {v.name for v in after.inputs} - {v.name for v in before.inputs}
         self._roundings = [Tolerance.suiting([s.module], None, None).rtol for s in (old, new)]
+        self._is_narrowed = len(set(self._roundings)) > 1
         self._extra: dict[str, Any] = {}
         """The given feeds that only the changed model takes."""
         self.verdicts: dict[str, Verdict] = {}
@@ -169,7 +170,9 @@ class _Judge:
         tolerance: Tolerance,
         notes: list[str],
     ) -> Comparison:
-        tolerance, node = attrs.evolve(tolerance, measures=False), None
+        # A narrower model has to spell a mask's "minus infinity" with another number.
+        skips_overflow, node = tolerance.skips_overflow or self._is_narrowed, None
+        tolerance = attrs.evolve(tolerance, measures=False, skips_overflow=skips_overflow)
         # Another runtime may refuse to show its inner values.
         with contextlib.suppress(RunError):
             old, new = self._old.trace(feeds), self._new.trace(translated)
@@ -200,14 +203,13 @@ class _Judge:
         free = {
             name: limits for name, limits in free_inputs(before, usual).items() if name not in given
         }
-        is_narrowed = len(set(self._roundings)) > 1
         thresholds = probes.by_input(find_thresholds(_inlined(before)))
         theirs = probes.by_input(find_thresholds(_inlined(after)))
         for old, new in self._inputs.items():
             thresholds[old.name] = thresholds.get(old.name, []) + theirs.get(new.name, [])
-        yield from probes.around_thresholds(usual, free, thresholds, is_narrowed)
+        yield from probes.around_thresholds(usual, free, thresholds, self._is_narrowed)
         seen = [*_watch(self._old, usual), *_watch(self._new, self._translated(usual))]
-        yield from probes.rescaled(usual, free, seen, is_narrowed)
+        yield from probes.rescaled(usual, free, seen, self._is_narrowed)
         tried = [_shapes_of(usual)]
         for description, sizings in _OTHER_SIZES.items():
             feeds = complete_feeds(before, given, self._seed + 1, self._hints(), sizings)

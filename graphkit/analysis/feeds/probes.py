@@ -31,7 +31,7 @@ class Probe:
 
     description: str
     feeds: Mapping[str, Any]
-    exact: Mapping[str, Array] = attrs.Factory(dict)
+    exact: Mapping[str, Sequence[float]] = attrs.Factory(dict)
     """The elements of each input that sit on a threshold on purpose."""
 
     def nudged(self, share: float) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def around_thresholds(
             count = min(feed.size, max(found.size, feed.size // 2))
             places = random.permutation(feed.size)[:count]
             feed.flat[places] = np.resize(np.roll(found, -turn * feed.size), count)
-        exact = {name: found.astype(np.float64) for name, found in points.items()}
+        exact = {name: [t.at for t in thresholds[name] if t.is_exact] for name in points}
         yield Probe("values around the model's thresholds", {**feeds, **varied}, exact)
 
 

@@ -93,15 +93,21 @@ def _open_shapes(
                 known |= dims.solve(dim, hinted, known) if dim else {}
                 dim = hinted
             elif dim is None:
-                # Inputs that are alike, such as the layers of a cache, get one size.
-                kind = "mask" if axis and is_mask(value.name) else f"{len(own)}_{axis}"
-                dim = _UNNAMED + (kind if axis else "batch")
+                dim = _UNNAMED + _role(value.name, own, axis)
             if isinstance(dim, str) and isinstance(hinted, str) and dims.is_name(dim):
                 tied.setdefault(dim, tied.get(twin := first_with.setdefault(hinted, dim), twin))
             shape.append(dim)
         shapes[value] = tuple(shape)
     tied |= known
     return {v: tuple(dims.substitute(d, tied) for d in s) for v, s in shapes.items()}, known
+
+
+def _role(input_name: str, shape: Shape, axis: int) -> str:
+    """What an unnamed size is for. Like inputs, such as the layers of a cache, get one size."""
+    is_recurrent_state = len(shape) == 3 and isinstance(shape[0], int) and shape[0] > 1
+    if axis == 0 or (axis == 1 and is_recurrent_state):
+        return "batch"
+    return "mask" if is_mask(input_name) else f"{len(shape)}_{axis}"
 
 
 def _candidates(
@@ -130,8 +136,8 @@ def _candidates(
 
 def _length_names(shapes: _Shapes) -> list[str]:
     """The names on every axis but the first, which is the batch."""
-    later = (dim for shape in shapes.values() for dim in shape[1:])
-    return list(dict.fromkeys(name for dim in later for name in dims.names(dim)))
+    later = (name for shape in shapes.values() for dim in shape[1:] for name in dims.names(dim))
+    return [name for name in dict.fromkeys(later) if "batch" not in name.lower()]
 
 
 def _mask_only_names(shapes: _Shapes) -> list[str]:
