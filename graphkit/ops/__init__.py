@@ -41,6 +41,7 @@ from graphkit.ops.schema.opset import (
 from graphkit.ops.schema.signature import as_attributes
 from graphkit.ops.schema.traits import Trait
 from graphkit.ops.standard.nn.resize_tables import AxisTable, resize_tables, upsample_tables
+from graphkit.ops.standard.random import next_seed, seed_unseeded_draws
 from graphkit.ops.support.arrays import as_scalar, check_choice
 from graphkit.ops.support.call import BodyInference
 from graphkit.ops.support.costs import estimate_flops
@@ -94,10 +95,12 @@ __all__ = [
     "kind_of",
     "knows_every_operator",
     "newest_version",
+    "next_seed",
     "normalize_domain",
     "opset_versions",
     "plain_attribute",
     "resize_tables",
+    "seed_unseeded_draws",
     "show",
     "sliding_windows",
     "standard_names",

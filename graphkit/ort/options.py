@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import enum
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from graphkit import runtime
 from graphkit.errors import GraphError
+from graphkit.ort.errors import OptionError
+from graphkit.ort.values import OrtValue
 from graphkit.types import with_shape
 
 if TYPE_CHECKING:
     from graphkit.model import Model
-    from graphkit.ort.values import OrtValue
 
 _VERBOSE, _INFO, _WARNING, _FATAL = 0, 1, 2, 4
 _INHERITED = -1
@@ -68,6 +70,10 @@ def _entry(entries: dict[str, str], key: str) -> str:
     return entries[key]
 
 
+class _ExternalInitializer(OrtValue):
+    """Stands for a weight whose data file may be absent."""
+
+
 @attrs.define(eq=False)
 class SessionOptions:
     """How a session is made. Settings for threads, order and memory patterns have no effect."""
@@ -87,13 +93,14 @@ class SessionOptions:
     inter_op_num_threads: int = 0
     intra_op_num_threads: int = 0
     use_deterministic_compute: bool = False
+    """Always honoured: no kernel's result depends on the order in which threads finish."""
     use_per_session_threads: bool = True
     _entries: dict[str, str] = attrs.field(factory=dict, init=False)
     _dimensions: dict[str, int] = attrs.field(factory=dict, init=False)
     _initializers: dict[str, OrtValue] = attrs.field(factory=dict, init=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Keep an entry, which has no effect."""
+        """Keep an entry. A session honours or refuses those that change results or files."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
@@ -108,6 +115,22 @@ class SessionOptions:
         """Use this value in place of one of the model's initializers."""
         self._initializers[name] = value
 
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Use these values for initializers whose data is external, and need not be there."""
+        if len(names) != len(values):
+            raise OptionError(f"There are {len(names)} names for {len(values)} initializers.")
+        for name, value in zip(names, values, strict=True):
+            self._initializers[name] = _ExternalInitializer(value.numpy())
+
+    def entry(self, key: str) -> str | None:
+        """A configuration entry, or None if it was not added."""
+        return self._entries.get(key)
+
+    @property
+    def replaces_external_data(self) -> bool:
+        """Whether `add_external_initializers` was used."""
+        return any(isinstance(value, _ExternalInitializer) for value in self._initializers.values())
+
     def register_custom_ops_library(self, path: str) -> None:
         """Raise, since only ONNX Runtime can load such a library."""
         raise GraphError(
@@ -119,6 +142,10 @@ class SessionOptions:
         """Put the dimensions and initializers that were added here into a model."""
         if not (self._dimensions or self._initializers):
             return
+        stored = {value.name for value in model.graph.initializers}
+        for name, given in self._initializers.items():
+            if isinstance(given, _ExternalInitializer) and name not in stored:
+                raise OptionError(f"The model has no initializer {name!r} to replace.")
         sizes = self._dimensions
         with model.edit():
             for value in model.graph.inputs:

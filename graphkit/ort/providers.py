@@ -6,13 +6,12 @@ repays it, and numpy for the rest. As in ONNX Runtime, missing hardware is never
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError, suggest, warn
 from graphkit.providers.base import Provider
 
 if TYPE_CHECKING:
@@ -73,6 +72,17 @@ class Choice:
     listed: list[str | Provider] | None = None
     device: int | str | None = None
 
+    def without_cpu(self) -> Choice:
+        """The same GPU or list of graphkit's providers, with nothing else to fall back on."""
+        if self.listed is not None:
+            return self
+        if self.device == "cpu":
+            raise GraphError(
+                "session.disable_cpu_ep_fallback is set, but there is no GPU provider to run on."
+            )
+        gpu = {name: settings for name, settings in self.settings.items() if name != CPU}
+        return Choice(gpu, ["opencl"], "gpu" if self.device is None else self.device)
+
 
 def choose(providers: ProviderNames | None, options: Sequence[Settings] | None) -> Choice:
     """Interpret a list of providers. One that has any of graphkit's own is obeyed as it stands."""
@@ -85,7 +95,7 @@ def choose(providers: ProviderNames | None, options: Sequence[Settings] | None) 
             known[str(name)] = {str(key): str(value) for key, value in settings.items()}
         else:
             hint = suggest(str(name), get_all_providers())
-            warnings.warn(f"Provider {name!r} is unknown, so it is skipped.{hint}", stacklevel=4)
+            warn(f"Provider {name!r} is unknown, so it is skipped.{hint}")
     first = next(iter(known), CPU)
     if first in _ON_GPU:
         device_id = known[first].get("device_id")

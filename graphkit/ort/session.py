@@ -8,14 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
-from graphkit import passes
-from graphkit.errors import FeedError, GraphError, GraphkitError
+from graphkit.errors import GraphError, GraphkitError
 from graphkit.formats import ModelSource
 from graphkit.ir import Outlet
-from graphkit.model import Model, load
+from graphkit.model import Model
 from graphkit.ort.binding import IOBinding
-from graphkit.ort.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from graphkit.ort.errors import BadFeedError, OptionError, UnsupportedModelError, as_ort_errors
+from graphkit.ort.options import RunOptions, SessionOptions
+from graphkit.ort.preparing import open_model, save_optimized, untied
 from graphkit.ort.providers import ProviderNames, Settings, choose
 from graphkit.ort.traces import reword_trace
 from graphkit.ort.values import OrtValue
@@ -33,17 +35,13 @@ from graphkit.types import (
 )
 
 
-class _BadFeedError(FeedError, ValueError):
-    """Scripts written for ONNX Runtime catch a missing input as a ValueError."""
-
-
 @attrs.frozen
 class NodeArg:
     """An input or output. Its shape is empty for a scalar, and when the rank is unknown."""
 
     name: str
     type: str
-    shape: list[Dim]
+    shape: list[Dim] = attrs.field(hash=False)
 
 
 class InferenceSession:
@@ -70,17 +68,20 @@ class InferenceSession:
             )
         self._options = sess_options or SessionOptions()
         self._started_ns = time.time_ns()
-        source = path_or_bytes
-        self._model = source.copy() if isinstance(source, Model) else load(source)
-        self._options.apply_to(self._model)
-        self._start(providers, provider_options)
-        if self._options.optimized_model_filepath:
-            _save_optimized(self._model, self._options)
+        with as_ort_errors():
+            self._model = open_model(path_or_bytes, self._options)
+            self._start(providers, provider_options)
+            if self._options.optimized_model_filepath:
+                save_optimized(self._model, self._options)
 
     def _start(self, providers: ProviderNames | None, options: Sequence[Settings] | None) -> None:
-        choice = choose(providers, options)
-        translated = self._options.to_graphkit(device=choice.device)
-        self.graphkit_session = Session(self._model, translated, choice.listed)
+        with as_ort_errors(OptionError):
+            choice = choose(providers, options)
+            if self._options.entry("session.disable_cpu_ep_fallback") == "1":
+                choice = choice.without_cpu()
+        translated, model = self._options.to_graphkit(device=choice.device), untied(self._model)
+        with as_ort_errors(UnsupportedModelError):
+            self.graphkit_session = Session(model, translated, choice.listed)
         self._providers = choice.settings
         self._is_profiling = translated.profile
 
@@ -134,19 +135,15 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs in order, or all of them if none is named."""
         if not isinstance(input_feed, Mapping):
-            raise FeedError(f"input_feed is a dict by input name, not {type(input_feed).__name__}.")
+            given = type(input_feed).__name__
+            raise BadFeedError(f"input_feed is a dict by input name, not {given}.")
         if isinstance(output_names, str):
-            raise FeedError(f"output_names is a list of names, as in [{output_names!r}], or None.")
-        feeds = {
-            name: value.graphkit_value if isinstance(value, OrtValue) else value
-            for name, value in input_feed.items()
-        }
+            raise BadFeedError(f"output_names is a list, as in [{output_names!r}], or None.")
+        feeds = {name: self._as_fed(name, value) for name, value in input_feed.items()}
         names = list(output_names or ()) or None
         options = run_options.to_graphkit() if run_options else None
-        try:
+        with as_ort_errors():
             results = self.graphkit_session.run(feeds, names, options=options)
-        except FeedError as error:
-            raise _BadFeedError(str(error)) from None
         return [results[name] for name in names or (v.name for v in self._model.graph.outputs)]
 
     def run_with_ort_values(
@@ -187,7 +184,8 @@ class InferenceSession:
     ) -> None:
         """Run with a binding's inputs, and leave the results in it."""
         options = run_options.to_graphkit() if run_options else None
-        self.graphkit_session.run_bound(iobinding.graphkit_binding, options)
+        with as_ort_errors():
+            self.graphkit_session.run_bound(iobinding.graphkit_binding, options)
 
     def end_profiling(self) -> str:
         """Stop profiling and return the path of the Chrome trace; "" if profiling is off."""
@@ -203,11 +201,14 @@ class InferenceSession:
         return self._started_ns if self._options.enable_profiling else 0
 
     def _described(self, values: Sequence[Outlet]) -> list[NodeArg]:
-        graph = self._model.graph
-        return [
-            NodeArg(value.name, _type_name(value.type), _shape(value, graph[value.name]))
-            for value in values
-        ]
+        own = [self._model.graph[value.name] for value in values]
+        return [NodeArg(value.name, _type_name(value.type), _shape(value)) for value in own]
+
+    def _as_fed(self, name: str, feed: Any) -> Any:
+        feed, graph = feed.graphkit_value if isinstance(feed, OrtValue) else feed, self._model.graph
+        # ONNX Runtime does not check the rank of what feeds a scalar.
+        is_single = isinstance(feed, np.ndarray) and feed.ndim and feed.size == 1
+        return feed.reshape(()) if is_single and name in graph and graph[name].shape == () else feed
 
 
 def _type_name(type_: ValueType | None) -> str:
@@ -220,21 +221,14 @@ def _type_name(type_: ValueType | None) -> str:
     return "" if type_ is None else type_.signature
 
 
-def _shape(value: Outlet, in_model: Outlet) -> list[Dim]:
+def _shape(value: Outlet) -> list[Dim]:
     """The inferred shape, with the file's own names for the dimensions that are not fixed."""
     is_optional = isinstance(value.type, OptionalType) and isinstance(
         value.type.element, TensorType
     )
     inferred = list((shape_of(value.type) if is_optional else value.shape) or ())
-    declared = shape_of(in_model.declared_type) or ()
+    declared = shape_of(value.declared_type) or ()
     if len(declared) != len(inferred):
         return inferred
     pairs = zip(inferred, declared, strict=True)
     return [dim if isinstance(dim, int) or stated is None else stated for dim, stated in pairs]
-
-
-def _save_optimized(model: Model, options: SessionOptions) -> None:
-    optimized = model.copy()
-    if options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL:
-        passes.optimize(optimized)
-    optimized.save(options.optimized_model_filepath)

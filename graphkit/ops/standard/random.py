@@ -12,10 +12,23 @@ from graphkit.ops.support.arrays import as_scalar, widened
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.types import BOOL, Array, DType, TensorType, as_dtype, dtype_code
 
+_series: list[np.random.SeedSequence] = []
+"""Empty unless a program has asked for repeatable draws."""
+
+
+def seed_unseeded_draws(seed: int) -> None:
+    """Have the nodes without a seed draw from one repeatable series, throughout the process."""
+    _series[:] = [np.random.SeedSequence(seed % 2**64)]
+
+
+def next_seed() -> np.random.SeedSequence:
+    """What a node without a seed draws from."""
+    return _series[0].spawn(1)[0] if _series else np.random.SeedSequence()
+
 
 def _generator(seed: float | None) -> np.random.RandomState | np.random.Generator:
     if seed is None:
-        return np.random.default_rng()
+        return np.random.default_rng(next_seed())
     # Unlike Generator's, RandomState's streams are the same in every version of numpy.
     return np.random.RandomState(int(seed) % 2**32)
 

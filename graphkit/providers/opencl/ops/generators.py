@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from graphkit.ir import Node
-from graphkit.ops import checked_axis, integers_argument
+from graphkit.ops import checked_axis, integers_argument, next_seed
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
@@ -96,7 +96,7 @@ def _is_unseeded(node: Node, target: Target) -> bool:
 
 def _draws(ctx: Context, shape: tuple[int, ...], normal: bool) -> Expr:
     """Numbers that are new at each run."""
-    state = ctx.constant(np.random.SeedSequence().generate_state(1, np.uint64))
+    state = ctx.constant(next_seed().generate_state(1, np.uint64))
     out, size = ctx.empty(shape, FLOAT32), math.prod(shape)
     run = _CPU_DRAWS_EACH if ctx.target.family == "cpu" else ctx.target.width
     source = kernel_source("ops/random.cl", NORMAL=normal, RUN=run)
