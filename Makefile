@@ -14,9 +14,12 @@ test: $(VENV)/.test opencl
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 # Models as exporters and quantisers write them. Building them takes minutes and 3 GB, once.
-test-zoo: $(VENV)/.test $(VENV)/.zoo opencl
-	$(BIN)/python -m pip install -q --no-deps silero-vad
-	$(BIN)/python -m pytest -q tests/zoo $(ARGS)
+# Those tools need an older tokenizers than the examples do, so they get an environment of their own.
+test-zoo:
+	$(MAKE) VENV=$(VENV)-zoo $(VENV)-zoo/.zoo
+	$(VENV)-zoo/bin/python -m pip install -q --no-deps silero-vad
+	sh scripts/ensure_opencl.sh $(VENV)-zoo/bin/python
+	$(VENV)-zoo/bin/python -m pytest -q tests/zoo $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -32,7 +35,7 @@ opencl: $(VENV)/.demo
 	sh scripts/ensure_opencl.sh $(BIN)/python
 
 clean:
-	rm -rf $(VENV) build dist .hypothesis .*_cache
+	rm -rf $(VENV) $(VENV)-zoo build dist .hypothesis .*_cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
