@@ -9,8 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphkit.formats.binary.tensors import external_origin, loaded_reference
-from graphkit.formats.external.data_files import Unresolved
+from graphkit.formats.binary.tensors import is_unread, loaded_reference
 from graphkit.ir import Node, Outlet
 from graphkit.ops import AttrRef, Body
 from graphkit.types import STRING, Array, SparseTensor, Tensor
@@ -79,14 +78,9 @@ def attributes_of(node: Node) -> Mapping[str, Any]:
 def _contents(tensor: Tensor | SparseTensor) -> Hashable:
     if isinstance(tensor, SparseTensor):
         return _digest(tensor.values), _digest(tensor.indices)
-    if is_unreadable(tensor):
+    if is_unread(tensor):
         return frozenset(loaded_reference(tensor).items())
     return _digest(tensor.numpy())
-
-
-def is_unreadable(tensor: Tensor) -> bool:
-    """Whether a tensor is only a reference to a file, as in parsed text."""
-    return isinstance(external_origin(tensor), Unresolved)
 
 
 def _digest(array: Array) -> Hashable:

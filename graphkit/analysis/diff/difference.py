@@ -11,8 +11,9 @@ import numpy as np
 
 from graphkit.analysis.compare.closeness import Tolerance
 from graphkit.analysis.diff.alignment import Alignment
-from graphkit.analysis.signatures import attributes_of, is_unreadable, operator_of, pair_by_name
+from graphkit.analysis.signatures import attributes_of, operator_of, pair_by_name
 from graphkit.analysis.sources import ModelLike, as_module
+from graphkit.formats.binary.tensors import is_unread
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ops import AttrRef, describe_domain
 from graphkit.types import SparseTensor, Tensor
@@ -253,7 +254,7 @@ def _origin(value: Outlet | None) -> str:
 
 
 def _contrast(old: Any, new: Any) -> str:
-    if any(isinstance(each, Tensor) and is_unreadable(each) for each in (old, new)):
+    if any(isinstance(each, Tensor) and is_unread(each) for each in (old, new)):
         return "refers to other external data"
     are_alike = isinstance(old, Tensor) and isinstance(new, Tensor) and old.type == new.type
     if are_alike and old.size > _MAX_SHOWN_ELEMENTS:

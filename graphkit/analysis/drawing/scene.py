@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from graphkit.analysis.summary import operator_name
+from graphkit.formats.binary.tensors import is_unread
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ops import AttrRef
 from graphkit.types import SparseTensor, Tensor, TensorType, is_float
@@ -174,7 +175,8 @@ def _details(node: Node) -> Iterator[str]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, Tensor) and value.size <= _MAX_SHOWN_ELEMENTS and len(value.shape) <= 1:
+    is_short = isinstance(value, Tensor) and value.size <= _MAX_SHOWN_ELEMENTS
+    if is_short and len(value.shape) <= 1 and not is_unread(value):
         array = value.numpy()
         return _text((array.astype(float) if is_float(array.dtype) else array).tolist())
     if isinstance(value, Tensor | SparseTensor):
