@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 import inspect
 import itertools
+import operator
 import traceback
 import warnings
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 __all__ = ["DeviceError", "FeedError", "GraphError", "GraphkitError", "LoadError", "RunError"]
 
@@ -59,6 +60,23 @@ def warn(message: str) -> None:
     packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
     ours = itertools.takewhile(("graphkit", "contextlib").__contains__, packages)
     warnings.warn(message, stacklevel=1 + len(list(ours)))
+
+
+def expect(given: object, kind: Any, rule: str) -> None:
+    """Raise GraphError, stating a rule, unless an argument is of a class or a union of them."""
+    if not isinstance(given, kind):
+        raise GraphError(f"{rule}, not {given!r:.200}.")
+
+
+def expect_integer(given: Any, rule: str, least: int = -(2**63)) -> int:
+    """An integer argument, which has to fit in ONNX's integers."""
+    try:
+        number = operator.index(given)
+    except TypeError:
+        raise GraphError(f"{rule}, not {given!r:.200}.") from None
+    if not least <= number < 2**63:
+        raise GraphError(f"{rule}, and {number} is out of range.")
+    return number
 
 
 def suggest(name: str, candidates: Iterable[str]) -> str:

@@ -40,7 +40,7 @@ class Model(Module):
 
     @ir_version.setter
     def ir_version(self, version: int) -> None:
-        self._assign("_ir_version", version)
+        self._state_ir_version(version)
 
     def check(self, strict: bool = False, portable: bool = False) -> Self:
         """Resolve names, sort the nodes, and raise GraphError for the first fault.

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from graphkit.analysis.plain_text import counted, scaled, table
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError, expect, suggest
 from graphkit.formats import ir_version_of
 from graphkit.formats.binary.tensors import raw_size
 from graphkit.ir import Graph, Module, Node, Outlet
@@ -112,6 +112,7 @@ def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
 
     `dims` gives sizes to named dimensions, which the count of FLOPs needs.
     """
+    expect(dims, Mapping | None, "dims maps the names of dimensions to sizes")
     flat = module.copy()
     if dims:
         bind_dims(flat, dims)

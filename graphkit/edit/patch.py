@@ -224,7 +224,7 @@ def remove_unused(values: Iterable[Outlet | None]) -> None:
             editing.remove_value(value)
         elif not any(output is not None and output.is_used for output in node.outputs):
             pending += node.reads
-            node.remove()
+            editing.remove_node(node)
 
 
 def needs_copy(old: Outlet, new: Outlet) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
-from graphkit.errors import GraphError, suggest
-from graphkit.ir.building.builder import as_result
+from graphkit.errors import GraphError, expect, suggest
+from graphkit.ir.building.builder import as_result, check_call
 from graphkit.ir.changes import imports
 from graphkit.ir.core import mutations
 from graphkit.ir.core.tree import Atomic, FunctionKey
@@ -50,9 +50,14 @@ class Function(Graph):
         registry: Registry | None = None,
     ) -> None:
         Graph.__init__(self, name, opset, registry)
+        expect(overload, str, "An overload is a string")
+        expect(attrs, Iterable | None, "attrs maps names to defaults, or lists names")
         self._domain, self._overload = normalize_domain(domain), overload
         self._states_opset = opset is not None
-        defaults = attrs if isinstance(attrs, Mapping) else dict.fromkeys(attrs or ())
+        names = [attrs] if isinstance(attrs, str) else [] if attrs is None else list(attrs)
+        for key in names:
+            expect(key, str, "An attribute's name is a string")
+        defaults = attrs if isinstance(attrs, Mapping) else dict.fromkeys(names)
         self._attrs = {
             key: None if default is None else as_attribute(key, default)
             for key, default in defaults.items()
@@ -80,6 +85,7 @@ class Function(Graph):
 
     def attr(self, name: str) -> AttrRef:
         """A reference to an attribute: pass it as a node's attribute, or use it as an operand."""
+        expect(name, str, "An attribute's name is a string")
         if name not in self._attrs:
             raise GraphError(
                 f"Function {self._name!r} has no attribute {name!r}.{suggest(name, self._attrs)}"
@@ -91,6 +97,7 @@ class Function(Graph):
         self, *inputs: Any, name: str = "", outputs: int | None = None, **attributes: Any
     ) -> Any:
         """Register the function with its inputs' graph and call it there, as `g.op` would."""
+        check_call(self._name, name, outputs)
         anchor = next((value for value in inputs if isinstance(value, Outlet)), None)
         if anchor is None:
             raise GraphError(

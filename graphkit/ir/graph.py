@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import attrs
 
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError, expect, suggest
 from graphkit.ir import matching
 from graphkit.ir.building import clone, control_flow, wiring
 from graphkit.ir.building.builder import OpBuilder
@@ -58,8 +58,7 @@ class Graph(Annotated, Body):
     def __init__(
         self, name: str = "", opset: OpsetLike | None = None, registry: Registry | None = None
     ) -> None:
-        if not isinstance(name, str):
-            raise GraphError(f"A graph's name is a string, not {name!r}.")
+        expect(name, str, "A graph's name is a string")
         Annotated.__init__(self)
         self._name = name
         self._tree = Tree(self)
@@ -128,11 +127,10 @@ class Graph(Annotated, Body):
 
     def __getitem__(self, name: str) -> Outlet:
         """The value of that name, here or in a graph around this one."""
+        expect(name, str, "A value is looked up by its name")
         value = naming.lookup(self, name)
         if value is None:
-            raise GraphError(
-                f"The graph has no value named {name!r}.{suggest(str(name), self._names)}"
-            )
+            raise GraphError(f"The graph has no value named {name!r}.{suggest(name, self._names)}")
         return value
 
     def __contains__(self, name: object) -> bool:
@@ -143,11 +141,10 @@ class Graph(Annotated, Body):
 
     def node(self, label: str) -> Node:
         """The node with that label, which is its name where that is unique."""
+        expect(label, str, "A node is looked up by its label")
         labels = self._tree.labels
         if label not in labels:
-            raise GraphError(
-                f"The graph has no node labelled {label!r}.{suggest(str(label), labels)}"
-            )
+            raise GraphError(f"The graph has no node labelled {label!r}.{suggest(label, labels)}")
         return labels[label]
 
     def find(
@@ -161,7 +158,10 @@ class Graph(Annotated, Body):
         """The nodes of some operators whose names match a shell pattern such as "/layer1/*"."""
         if not isinstance(op, Collection | None) or not isinstance(name, str | None):
             raise GraphError(f"find takes operator names and a name pattern, not {op!r}, {name!r}.")
+        expect(domain, str | None, "A domain is a string")
         op_types = [op] if isinstance(op, str) else op
+        for op_type in () if op_types is None else op_types:
+            expect(op_type, str, "An operator's name is a string")
         return [
             node
             for node in (self.all_nodes() if subgraphs else self._nodes)
@@ -200,6 +200,7 @@ class Graph(Annotated, Body):
 
     def initializer(self, name: str, data: Any, overridable: bool = False) -> Outlet:
         """Add a named constant from a copy of an array. An overridable one is an optional input."""
+        naming.check_name(name)
         tensor = literals.as_tensor(data)
         with Atomic(self._tree):
             if not self._accepts_initializers:
@@ -224,12 +225,13 @@ class Graph(Annotated, Body):
         """Add an unnamed constant. Python floats are float32 and ints int64 unless `dtype` says."""
         if dtype is not None and hasattr(data, "astype"):
             data = data.astype(as_dtype(dtype))
-        return self._op._target()._constant(
-            literals.as_tensor(data, None if dtype is None else as_dtype(dtype))
-        )
+        tensor = literals.as_tensor(data, None if dtype is None else as_dtype(dtype))
+        with Atomic(self._tree):
+            return self._op._target()._constant(tensor)
 
     def output(self, value: Any, name: str | None = None, type: TypeLike | None = None) -> Outlet:
         """Add an output, renamed if `name` is given. `type` states what cannot be inferred."""
+        expect(name, str | None, "An output's name is a string")
         with Atomic(self._tree):
             outlet = (
                 wiring.output(self, value) if isinstance(value, str) else self._op._operand(value)
@@ -304,13 +306,16 @@ class Graph(Annotated, Body):
 
     def infer_io(self) -> Self:
         """Make the names that nothing produces inputs, and unread values outputs."""
-        wiring.infer_io(self)
+        with Atomic(self._tree):
+            wiring.infer_io(self)
         return self
 
     # Editing
 
     def remove(self, *items: Node | Outlet) -> Self:
         """Remove nodes, inputs and initializers that nothing else reads."""
+        for item in items:
+            expect(item, Node | Outlet, "remove takes nodes and outlets")
         nodes = sorted((item for item in items if isinstance(item, Node)), key=mutations.position)
         with Atomic(self._tree):
             for item in dict.fromkeys([*nodes[::-1], *items]):

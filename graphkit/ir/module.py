@@ -8,7 +8,7 @@ from typing import Self
 
 import attrs
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, expect, expect_integer
 from graphkit.ir.changes import check, imports
 from graphkit.ir.core.annotated import Annotated, Recorded
 from graphkit.ir.core.tree import Atomic
@@ -58,15 +58,23 @@ class Module(Annotated):
     ) -> None:
         Annotated.__init__(self)
         self._graph, self._is_sole_holder, self._lender = Graph(), False, None
-        self._producer_name, self._producer_version = producer_name, producer_version
-        self._domain, self._model_version, self._ir_version = domain, model_version, ir_version
-        self.doc, self.metadata = doc, metadata or {}
+        self._producer_name = self._producer_version = self._domain = ""
+        self._model_version, self._ir_version = 0, None
+        texts = {"producer_name": producer_name, "producer_version": producer_version}
+        for field, given in {**texts, "domain": domain, "doc": doc, "metadata": metadata}.items():
+            if given is not None:
+                setattr(self, field, given)
+        if model_version is not None:
+            self.model_version = expect_integer(model_version, "model_version is a 64-bit integer")
+        self._state_ir_version(ir_version)
+        expect(functions, Iterable, "functions= takes a list of gk.Function")
         if opsets is not None:
             imports.set_opsets(self._graph._tree, opset_versions(opsets))
-        if graph is not None:
-            self.add_graph(graph)
-        for function in functions:
-            self.add_function(function)
+        with Atomic((graph if isinstance(graph, Graph) else self._graph)._tree):
+            if graph is not None:
+                self.add_graph(graph)
+            for function in functions:
+                self.add_function(function)
 
     @property
     def graph(self) -> Graph:
@@ -125,7 +133,8 @@ class Module(Annotated):
 
     def add_opset(self, opset: Opset) -> Self:
         """Import a domain at a version."""
-        imports.require_opsets(self._graph._tree, opset_versions(opset))
+        with Atomic(self._graph._tree):
+            imports.require_opsets(self._graph._tree, opset_versions(opset))
         return self
 
     def edit(self) -> AbstractContextManager[None]:
@@ -169,6 +178,11 @@ class Module(Annotated):
         for field in _HEADER:
             setattr(module, field, getattr(like, field))
         return module
+
+    def _state_ir_version(self, version: int | None) -> None:
+        if version is not None:
+            version = expect_integer(version, "An IR version is an integer")
+        self._assign("_ir_version", version)
 
     def _borrowed(self) -> Self:
         """This model, for work that neither keeps a part of it nor shows one to the user's code."""

@@ -7,11 +7,12 @@ from typing import Any, Self, TypeAlias, overload
 
 import attrs as attrs_module
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, expect, expect_integer
 from graphkit.ir.changes import edits
-from graphkit.ir.core import mutations
-from graphkit.ir.core.annotated import Annotated
+from graphkit.ir.core import mutations, naming
+from graphkit.ir.core.annotated import Annotated, as_dict
 from graphkit.ir.core.forward import Function, Graph
+from graphkit.ir.core.tree import Atomic
 from graphkit.ir.inference.propagation import Baseline
 from graphkit.ir.outlet import Outlet
 from graphkit.ops import (
@@ -64,10 +65,8 @@ class Node(Annotated):
         attrs: Mapping[str, Any] | None = None,
         overload: str = "",
     ) -> None:
-        if not op_type or not isinstance(op_type, str) or not isinstance(name or "", str):
-            raise GraphError(
-                f"A node's operator and name are strings, not {op_type!r} and {name!r}."
-            )
+        naming.check_operator(op_type, name, overload)
+        expect(attrs, Mapping | None, "A node's attrs map names to values")
         try:
             stored = as_attributes(None, attrs or {})
         except GraphError as error:
@@ -123,9 +122,7 @@ class Node(Annotated):
 
     @name.setter
     def name(self, name: str) -> None:
-        if not isinstance(name, str):
-            raise GraphError(f"A node's name is a string, not {name!r}.")
-        mutations.set_node_name(self, name)
+        edits.rename_node(self, name)
 
     @property
     def label(self) -> str:
@@ -146,7 +143,7 @@ class Node(Annotated):
 
     @inputs.setter
     def inputs(self, values: Iterable[Any]) -> None:
-        edits.set_inputs(self, list(values))
+        edits.set_inputs(self, _listed(values, "inputs"))
 
     @property
     def outputs(self) -> list[Any]:
@@ -199,7 +196,9 @@ class Node(Annotated):
 
     def input(self, index: int) -> Outlet | None:
         """An input, or None if it is omitted or past the end."""
-        return self._inputs[index] if index < len(self._inputs) else None
+        if type(index) is not int:
+            index = expect_integer(index, "An input's position is an integer")
+        return self._inputs[index] if -len(self._inputs) <= index < len(self._inputs) else None
 
     def bypass(self, input: int = 0) -> None:
         """Remove the node, and give the readers of its first output one of its inputs instead."""
@@ -207,7 +206,8 @@ class Node(Annotated):
 
     def remove(self) -> None:
         """Remove the node. Nothing may still read its outputs."""
-        edits.remove(self)
+        with Atomic(self.graph._tree):
+            edits.remove(self)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -218,17 +218,25 @@ class Node(Annotated):
         return f"Node({self.label!r}: {outputs} = {operator}({inputs}))"
 
 
-def _descriptions(values: Iterable[str | Outlet | None], role: str) -> list[Outlet | None]:
+def _listed(values: Iterable[Any], role: str) -> list[Any]:
     if isinstance(values, str | Outlet) or not isinstance(values, Iterable):
         raise GraphError(f"A node's {role} are a list of names or outlets, not {values!r}.")
+    return list(values)
+
+
+def _descriptions(values: Iterable[str | Outlet | None], role: str) -> list[Outlet | None]:
     described: list[Outlet | None] = []
-    for value in values:
+    for value in _listed(values, role):
         if isinstance(value, str):
             value = Outlet(value) if value else None
         elif value is not None and not isinstance(value, Outlet):
             raise GraphError(f"A node's {role} are names or outlets, not {type(value).__name__}.")
         described.append(value)
     return described
+
+
+class NoSuchInputError(GraphError, IndexError):
+    """A node has no input at some position."""
 
 
 class NodeInputs(MutableSequence[Any]):
@@ -254,20 +262,37 @@ class NodeInputs(MutableSequence[Any]):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         values = list(self)
-        if isinstance(index, int) and not -len(values) <= index < len(values):
-            raise GraphError(f"Node {self._node.label!r} has no input {index}; append adds one.")
-        values[index] = value
+        values[self._place(index)] = _listed(value, "inputs") if type(index) is slice else value
         self._node.inputs = values
 
     def __delitem__(self, index: int | slice) -> None:
         values = list(self)
-        del values[index]
+        del values[self._place(index)]
         self._node.inputs = values
 
     def insert(self, index: int, value: Any) -> None:
-        values = list(self)
-        values.insert(index, value)
-        self._node.inputs = values
+        index = expect_integer(index, "An input's position is an integer")
+        self[index:index] = [value]
+
+    # Each of these is one edit, where the base class would make one for each input.
+
+    def extend(self, values: Iterable[Any]) -> None:
+        self[len(self) :] = values
+
+    def reverse(self) -> None:
+        self._node.inputs = self[::-1]
+
+    def clear(self) -> None:
+        self._node.inputs = []
+
+    def _place(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return index
+        if not -len(self) <= expect_integer(index, "An input's position is an integer") < len(self):
+            raise NoSuchInputError(
+                f"Node {self._node.label!r} has no input {index}; append adds one."
+            )
+        return index
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -307,7 +332,11 @@ class NodeAttrs(MutableMapping[str, Any]):
         return name in self._node._attrs
 
     def __setitem__(self, name: str, value: Any) -> None:
+        expect(name, str, "An attribute's name is a string")
         edits.set_attributes(self._node, {name: value})
+
+    def clear(self) -> None:
+        edits.set_attributes(self._node, dict.fromkeys(self))
 
     def __delitem__(self, name: str) -> None:
         if name not in self._node._attrs:
@@ -316,7 +345,7 @@ class NodeAttrs(MutableMapping[str, Any]):
 
     def update(self, *others: Any, **changes: Any) -> None:
         """Set several attributes in one edit."""
-        edits.set_attributes(self._node, dict(*others, **changes))
+        edits.set_attributes(self._node, as_dict("Attributes", others, changes))
 
     def __repr__(self) -> str:
         return repr(self._node._attrs)

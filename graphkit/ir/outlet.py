@@ -58,6 +58,8 @@ class Outlet(FluentOutlet, Annotated):
         self, name: str, type: TypeLike | None = None, shape: Iterable[Dim] | None = None
     ) -> None:
         Annotated.__init__(self)
+        if not isinstance(name, str):
+            raise GraphError(f"A value's name is a non-empty string, not {name!r}.")
         self._name = name
         self._graph = self._producer = self._tensor = self._declared = None
         self._sole_reader = self._several_uses = None

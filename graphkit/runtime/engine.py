@@ -144,6 +144,8 @@ class Engine:
         """
         wanted = self._snapshot.outputs if outputs is None else _names_of(outputs)
         destinations: dict[str, Destination] = dict.fromkeys(wanted, False)
+        if out is not None and not isinstance(out, Mapping):
+            raise FeedError(f"out= maps output names to buffers, not {type(out).__name__}.")
         for name, buffer in (out or {}).items():
             check_buffer(name, buffer)
             if name not in destinations:

@@ -139,7 +139,7 @@ def _tensor_signature(dtype: DType) -> str:
 def _as_dim(dim: Dim) -> Dim:
     if dim is None or isinstance(dim, str):
         return canonical(dim)
-    if not hasattr(dim, "__index__") or dim < 0:
+    if not hasattr(dim, "__index__") or not 0 <= dim < 2**63:
         raise GraphError(f"A dimension is a size, a name, or None if unknown; {dim!r} is not.")
     return operator.index(dim)
 

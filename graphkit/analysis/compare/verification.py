@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -14,6 +13,7 @@ from graphkit.analysis.compare.repeatable_runs import Backends
 from graphkit.analysis.feeds.generation import FeedSets, feed_sets
 from graphkit.errors import GraphError
 from graphkit.ir import Module
+from graphkit.ir.doors.unchecked import guarded
 
 
 @attrs.frozen
@@ -27,7 +27,7 @@ class Proof:
 Verify: TypeAlias = bool | FeedSets | Proof
 
 
-@contextlib.contextmanager
+@guarded
 def verified(
     module: Module, verify: Verify | None = True, batch: int | str | None = None
 ) -> Iterator[None]:

@@ -36,6 +36,9 @@ from graphkit.ops import (
 )
 from graphkit.types import SparseTensor, Tensor
 
+MAX_OUTPUTS = 1_000_000
+"""The most that one call makes. A mistaken count would otherwise fill the memory."""
+
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 _LOOSE = (NoneType, AttrRef, *literals.LITERAL_TYPES)
 """Operands that are omitted, or take their dtype from the others."""
@@ -65,14 +68,9 @@ class OpBuilder(Operators):
         **attributes: Any,
     ) -> Any:
         """Add one node. `name` names the node, and `outputs` says how many it has."""
-        if not isinstance(op_type, str) or not isinstance(name or "", str):
-            raise GraphError(
-                f"A node's operator and name are strings, not {op_type!r} and {name!r}."
-            )
-        if outputs is not None and (not isinstance(outputs, int) or outputs < 1):
-            raise GraphError(f"outputs= is the number of outputs, not {outputs!r}.")
+        check_call(op_type, name, outputs)
         domain = normalize_domain(domain)
-        results = self._target()._add(op_type, inputs, attributes, outputs, domain, name or "")
+        results = self._target()._add(op_type, inputs, attributes, outputs, domain, name)
         return as_result(results, outputs)
 
     if not TYPE_CHECKING:
@@ -124,7 +122,7 @@ class OpBuilder(Operators):
         tree = graph._tree
         function = tree.find_function((domain, op_type, overload))
         schema = None if function else tree.find_schema(domain, op_type)
-        node = Node._wired(op_type, domain, name, [], [], {})
+        node = Node._wired(op_type, domain, name or "", [], [], {})
         node._overload = overload
         with Atomic(tree):
             if ONNX_DOMAIN in tree.provisional and domain == ONNX_DOMAIN:
@@ -155,6 +153,8 @@ class OpBuilder(Operators):
             if schema.deprecated:
                 raise GraphError(f"it was withdrawn at opset {schema.since_version}.")
             count = count or _usual_output_count(node, schema, inputs)
+            if count > MAX_OUTPUTS:
+                raise GraphError(f"it would have {count} outputs; the limit is {MAX_OUTPUTS:,}.")
             facts = infer_node(schema, inputs, node._attrs, count)
         except GraphError as error:
             raise GraphError(
@@ -271,6 +271,13 @@ class OpBuilder(Operators):
         return owned
 
 
+def check_call(op_type: object, name: object, outputs: object) -> None:
+    """Raise for a call's operator, `name=` or `outputs=` that is not of the right kind."""
+    naming.check_operator(op_type, name)
+    if outputs is not None and not (isinstance(outputs, int) and 0 < outputs <= MAX_OUTPUTS):
+        raise GraphError(f"outputs= is the number of outputs, not {outputs!r}.")
+
+
 def as_result(outlets: list[Outlet], wanted: int | None = None) -> Any:
     """What a call returns: a tuple, or a lone outlet bare unless a number of them was asked for."""
     return outlets[0] if wanted is None and len(outlets) == 1 else tuple(outlets)
@@ -294,7 +301,10 @@ def _usual_output_count(node: Node, schema: OpSchema, inputs: Sequence[Fact | No
         sizes = inputs[1].shape if len(inputs) > 1 and inputs[1] is not None else None
         if sizes and isinstance(sizes[0], int):
             return sizes[0]
-        return int(node._attrs.get("num_outputs") or len(node._attrs.get("split", ())) or 1)
+        # An attribute of the wrong kind is for inference to refuse.
+        count, parts = node._attrs.get("num_outputs"), node._attrs.get("split")
+        count = count if isinstance(count, int) else len(parts) if isinstance(parts, tuple) else 1
+        return count or 1
     return max(schema.min_outputs, 1)
 
 

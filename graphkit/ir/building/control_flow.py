@@ -19,6 +19,7 @@ def build_if(
     graph: Graph, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any], name: str
 ) -> Any:
     """An If node."""
+    naming.check_operator("If", name)
     with Atomic(graph._tree):
         branches = {
             "then_branch": _Body(graph, "then", then, []),
@@ -41,6 +42,7 @@ def build_loop(
     graph: Graph, build: Callable[..., Any], state: Sequence[Any], trips: Any, cond: Any, name: str
 ) -> Any:
     """A Loop node."""
+    naming.check_operator("Loop", name)
     with Atomic(graph._tree):
         initial = _outlets(graph, state, "state")
         # With no condition ONNX would ignore the one that the body returns.
@@ -67,6 +69,7 @@ def build_scan(
     graph: Graph, build: Callable[..., Any], state: Sequence[Any], inputs: Sequence[Any], name: str
 ) -> Any:
     """A Scan node, over the first axis of each input."""
+    naming.check_operator("Scan", name)
     if graph.opset < 9:
         raise OpsetTooOldError(f"scan needs opset 9 or later, and the graph is at {graph.opset}.")
     with Atomic(graph._tree):
@@ -90,11 +93,10 @@ class _Body:
             graph.input(naming.fresh_name(graph, f"{name}_input"), type_) for type_ in types
         ]
         tree = parent._tree
-        outer, tree.building = tree.building, graph
-        try:
-            returned = build(*arguments)
-        finally:
-            tree.building = outer
+        outer = tree.building
+        tree.set(tree, "building", graph)
+        returned = build(*arguments)
+        tree.building = outer
         self.results = list(returned) if isinstance(returned, tuple | list) else [returned]
         if not self.results or any(result is None for result in self.results):
             raise GraphError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, expect
 from graphkit.ir.changes import check, edits
 from graphkit.ir.core import mutations, naming, ordering
 from graphkit.ir.core.forward import Graph
@@ -152,6 +152,7 @@ def needs_identity(graph: Graph, value: Outlet) -> bool:
 
 
 def _listed(described: Iterable[str | Outlet]) -> Iterable[str | Outlet]:
+    expect(described, Iterable, "Expected a list of outlets or names")
     return [described] if isinstance(described, str | Outlet) else described
 
 

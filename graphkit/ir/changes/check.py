@@ -7,7 +7,7 @@ import warnings
 from graphkit.errors import GraphError, suggest
 from graphkit.ir.core import mutations, naming, ordering
 from graphkit.ir.core.forward import Graph, Node, Outlet
-from graphkit.ir.core.tree import Tree
+from graphkit.ir.core.tree import Atomic, Tree
 from graphkit.ir.inference import propagation
 from graphkit.ir.inference.node_facts import is_dead_branch
 from graphkit.ops import AttrRef
@@ -20,7 +20,8 @@ def resolve(root: Graph) -> None:
         if value._graph is not None and not value.is_defined:
             outer = naming.lookup(value._graph._parent, value._name)
             if outer is not None:
-                merge(value, outer)
+                with Atomic(root._tree):
+                    merge(value, outer)
     for graph in mutations.nested_graphs(root):
         ordering.sort(graph)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, expect
 from graphkit.ir.changes.transaction import checked_edit
 from graphkit.ir.core import mutations, naming, ordering
 from graphkit.ir.core.forward import Graph, Node, Outlet
+from graphkit.ir.core.tree import Atomic
 from graphkit.ir.inference import propagation
 from graphkit.ops import as_attributes
 from graphkit.types import SparseTensor, Tensor, ValueType, types_conflict
@@ -16,12 +18,20 @@ from graphkit.types import SparseTensor, Tensor, ValueType, types_conflict
 
 def rename(value: Outlet, name: str) -> None:
     """Give a value a free name."""
+    naming.check_name(name)
     if value._graph is None:
-        naming.check_name(name)
         value._name = name
     elif name != value._name:
         naming.check_free(value._graph, name)
-        mutations.set_name(value, name)
+        with Atomic(value._graph._tree):
+            mutations.set_name(value, name)
+
+
+def rename_node(node: Node, name: str) -> None:
+    """Give a node a name, which need not be free."""
+    expect(name, str, "A node's name is a string")
+    with Atomic(node._graph._tree) if node._graph else contextlib.nullcontext():
+        mutations.set_node_name(node, name)
 
 
 def declare(value: Outlet, declared: ValueType | None) -> None:
@@ -81,6 +91,7 @@ def set_attributes(node: Node, changes: Mapping[str, Any]) -> None:
 
 def set_operator(node: Node, op_type: str, domain: str) -> None:
     """Make a node call another operator."""
+    naming.check_operator(op_type)
     with checked_edit(node.graph, [node]):
         node.graph._tree.import_domain(domain, op_type)
         mutations.set_operator(node, op_type, domain)
@@ -106,6 +117,7 @@ def replace(old: Outlet, operand: Any) -> Outlet:
 
 def insert_after(old: Outlet, build: Callable[[Outlet], Outlet]) -> Outlet:
     """Point the present readers of `old` at a value built from it."""
+    expect(build, Callable, "insert_after takes a function, as in `lambda v: v.relu()`")
     uses, output_of = list(old._uses), old._output_of
     with checked_edit(old.graph, _readers(old)):
         new = build(old)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from graphkit.errors import GraphError
 from graphkit.ir.changes import check
 from graphkit.ir.core import ordering
+from graphkit.ir.core.blocks import guarded
 from graphkit.ir.core.forward import Graph, Node
 from graphkit.ir.core.tree import Atomic, Tree
 from graphkit.ir.inference import propagation
 
 
-@contextlib.contextmanager
+@guarded
 def transaction(graph: Graph) -> Iterator[None]:
     """Defer checks to the end of the block, and undo it all on any exception.
 
@@ -36,7 +36,7 @@ def transaction(graph: Graph) -> Iterator[None]:
             ordering.sort(disturbed)  # This raises for a cycle.
 
 
-@contextlib.contextmanager
+@guarded
 def checked_edit(graph: Graph, readers: Iterable[Node] = ()) -> Iterator[None]:
     """One edit, undone if it raises or if it breaks one of `readers` outside a transaction.
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, expect, expect_integer
 from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Tree
 
@@ -27,8 +27,9 @@ class Recorded(Generic[_T]):
         return value
 
     def __set__(self, instance: Annotated, value: _T) -> None:
-        if not isinstance(value, self._kind):
-            raise GraphError(f"{self._name} must be of type {self._kind.__name__}, not {value!r}.")
+        expect(value, self._kind, f"{self._name} must be of type {self._kind.__name__}")
+        if isinstance(value, int):
+            expect_integer(value, f"{self._name} is a 64-bit integer")
         instance._assign("_" + self._name, value)
 
 
@@ -56,6 +57,7 @@ class Annotated:
 
     @metadata.setter
     def metadata(self, entries: Mapping[str, str]) -> None:
+        expect(entries, Mapping, "Metadata maps strings to strings")
         for key, value in entries.items():
             if not isinstance(key, str) or not isinstance(value, str):
                 raise GraphError(f"Metadata maps strings to strings, not {key!r} to {value!r}.")
@@ -76,6 +78,14 @@ class Annotated:
         self._doc, self._metadata, self._extras = other._doc, other._metadata, other._extras
 
 
+def as_dict(subject: str, others: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What the arguments of a mapping's `update` stand for."""
+    try:
+        return dict(*others, **keywords)
+    except (TypeError, ValueError) as error:
+        raise GraphError(f"{subject} can be updated from a mapping or pairs: {error}.") from None
+
+
 class _Metadata(MutableMapping[str, str]):
     def __init__(self, owner: Annotated) -> None:
         self._owner = owner
@@ -84,7 +94,15 @@ class _Metadata(MutableMapping[str, str]):
         return self._owner._metadata[key]
 
     def __setitem__(self, key: str, value: str) -> None:
-        self._owner.metadata = {**self._owner._metadata, key: value}
+        expect(key, str, "A metadata key is a string")
+        self.update({key: value})
+
+    def update(self, *others: Any, **entries: str) -> None:
+        """Set several entries, or none if one is wrong."""
+        self._owner.metadata = {**self._owner._metadata, **as_dict("Metadata", others, entries)}
+
+    def clear(self) -> None:
+        self._owner.metadata = {}
 
     def __delitem__(self, key: str) -> None:
         entries = dict(self._owner._metadata)

@@ -1,7 +1,8 @@
 """The primitives through which every change to a graph goes.
 
 Each keeps consumer lists, name tables and labels right, marks what needs inferring again, and
-journals what it writes. None of them judges whether the change makes sense: `edits` does.
+journals what it writes. None of them judges whether the change makes sense: `edits` does. They
+take several steps, so a change to a user's graph is safe from interrupts only inside an `Atomic`.
 """
 
 from __future__ import annotations
@@ -140,15 +141,18 @@ def set_node_name(node: Node, name: str, label: str = "") -> None:
 
 
 def mark_stale(node: Node | None) -> None:
-    """Have a node, and those that hold it, inferred again when next asked."""
-    while node is not None and node._graph is not None:
-        graph = node._graph
-        tree = graph._tree
+    """Have a node, those that hold it and those that call it inferred again when next asked."""
+    if node is not None and node._graph is not None:
+        _mark_with_holders(node)
+        if node._graph._tree.callers:
+            _mark_callers(node._graph._tree)
+
+
+def _mark_with_holders(node: Node | None) -> None:
+    while node is not None and (graph := node._graph) is not None:
         if not node._stale:
-            graph._nodes._queue(tree.journal, node)
-            tree.set(node, "_stale", True)
-        if tree.callers:
-            _mark_callers(tree)
+            graph._nodes._queue(graph._tree.journal, node)
+            graph._tree.set(node, "_stale", True)
         node = graph._owner
 
 
@@ -169,12 +173,11 @@ def note_caller(body: Tree, caller: Node) -> None:
 
 
 def _mark_callers(body: Tree) -> None:
-    callers = list(body.callers)
-    for caller in callers:
+    """Those that call it through other functions are among its callers too."""
+    for caller in list(body.callers):
+        _mark_with_holders(caller)
         # The rollback that makes a caller fresh again is the one that must list it again.
         (caller._find_tree() or body).drop(body.callers, caller)
-    for caller in callers:
-        mark_stale(caller)
 
 
 def _disconnect(tree: Tree, node: Node) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, expect
 from graphkit.ir.core import mutations
 from graphkit.ir.core.forward import Graph, Outlet
 
@@ -64,6 +64,15 @@ def check_name(name: object) -> None:
     """Raise unless this can name a value."""
     if not isinstance(name, str) or not name:
         raise GraphError(f"A value's name is a non-empty string, not {name!r}.")
+
+
+def check_operator(op_type: object, node_name: object = "", overload: object = "") -> None:
+    """Raise unless these can say what a node calls, and name it."""
+    if not isinstance(op_type, str) or not op_type or not isinstance(node_name, str | None):
+        raise GraphError(
+            f"A node's operator and name are strings, not {op_type!r} and {node_name!r}."
+        )
+    expect(overload, str, "An overload is a string")
 
 
 def check_free(graph: Graph, name: str) -> None:

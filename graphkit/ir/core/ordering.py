@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from graphkit.errors import GraphError
 from graphkit.ir.core import mutations
 from graphkit.ir.core.forward import Graph, Node, Outlet
+from graphkit.ir.core.tree import Atomic
 
 
 def holder_in(graph: Graph, node: Node | None) -> Node | None:
@@ -49,7 +50,8 @@ def sort(graph: Graph) -> None:
         return
     wanted = ancestors(nodes._as_list())
     if wanted != nodes._as_list():
-        mutations.reorder(graph, wanted)
+        with Atomic(graph._tree):
+            mutations.reorder(graph, wanted)
     graph._tree.set(nodes, "is_sorted", True)
     graph._tree.drop(graph._tree.disordered, graph)
 

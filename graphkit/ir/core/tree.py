@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import attrs
 
+from graphkit.ir.core.blocks import Guarded
 from graphkit.ir.core.forward import Function, Graph, Node, Outlet
 from graphkit.ir.core.journal import Journal, Journaled, undo_steps
 from graphkit.ops import (
@@ -98,10 +99,10 @@ class Tree(Journaled):
         self.set(self, "provisional", self.provisional | {domain})
 
 
-class Atomic:
-    """A block whose changes to some trees are all undone if it raises. Blocks nest.
+class Atomic(Guarded):
+    """A block whose changes to some trees are all undone if it raises or is interrupted.
 
-    A tree that joins a journal stays in it until the outermost block ends.
+    Blocks nest. A tree that joins a journal stays in it until the outermost block ends.
     """
 
     __slots__ = ("_opened", "_trees", "_undo")
@@ -113,19 +114,21 @@ class Atomic:
 
     def __enter__(self) -> None:
         self._opened: Journal = []
-        journal = self._opened
+        journal, undo = self._opened, None
         for tree in self._trees:
-            journal = journal or tree.journal or journal
-        self._undo = undo_steps(journal)
+            if tree.journal and tree.journal is not journal:
+                journal = tree.journal
+                undo = undo_steps(journal) if undo is None else chain(undo_steps(journal), undo)
+        self._undo = undo or undo_steps(journal)
+        self._guard(self._undo)
         for tree in self._trees:
-            if not tree.journal:
-                tree.journal = journal
-            elif tree.journal is not journal:
-                self._undo = chain(undo_steps(tree.journal), self._undo)
+            journal += setattr, tree, "journal", tree.journal
             journal += setattr, tree, "counter", tree.counter
+            tree.journal = tree.journal or journal
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def _leave(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
             self._opened.clear()
+            self._on_release = None
         else:
             deque(self._undo, maxlen=0)

@@ -14,7 +14,9 @@ from typing import Any, TypeVar
 from graphkit.ir.building.clone import Cloner
 from graphkit.ir.changes import check, edits, imports
 from graphkit.ir.changes.edits import fold, remove_value
+from graphkit.ir.changes.edits import remove as remove_node
 from graphkit.ir.core import mutations, naming
+from graphkit.ir.core.blocks import guarded
 from graphkit.ir.core.mutations import (
     enter,
     set_attributes,
@@ -37,8 +39,8 @@ from graphkit.ops import ONNX_DOMAIN, UNKNOWN, BodyInference, Fact, OpSchema, Re
 from graphkit.types import ValueType
 
 __all__ = [
-    "check_visible", "enclosing", "enter", "fold", "free_name", "place_options", "remove_value",
-    "set_attributes", "set_input", "set_inputs", "set_node_name", "set_operator",
+    "check_visible", "enclosing", "enter", "fold", "free_name", "place_options", "remove_node",
+    "remove_value", "set_attributes", "set_input", "set_inputs", "set_node_name", "set_operator",
 ]  # fmt: skip
 
 AnyModule = TypeVar("AnyModule", bound=Module)
@@ -211,14 +213,14 @@ class UndoError(Exception):
     """Leaves an `attempt`."""
 
 
-@contextlib.contextmanager
+@guarded
 def attempt(*graphs: Graph) -> Iterator[None]:
     """A block whose changes to some graphs any exception undoes. UndoError goes no further."""
     with contextlib.suppress(UndoError), Atomic(*(graph._tree for graph in graphs)):
         yield
 
 
-@contextlib.contextmanager
+@guarded
 def building_at(graph: Graph, before: Node | None, added: dict[Node, None]) -> Iterator[None]:
     """Send the builder's nodes to a place, even from code that closes over the main graph's `op`.
 
@@ -230,10 +232,11 @@ def building_at(graph: Graph, before: Node | None, added: dict[Node, None]) -> I
         stand_in = main._new_subgraph(graph.name)
         stand_in._op = graph._op
     count, outer = len(tree.labels), (tree.building, main._tree.building, tree.building_before)
-    tree.building, main._tree.building, tree.building_before = graph, stand_in, before
-    try:
+    with Atomic(tree):
+        tree.set(main._tree, "building", stand_in)
+        tree.set(tree, "building", graph)
+        tree.set(tree, "building_before", before)
         yield
-    finally:
         tree.building, main._tree.building, tree.building_before = outer
     newest = itertools.islice(reversed(tree.labels.values()), max(len(tree.labels) - count, 0))
     added.update((node, None) for node in reversed(list(newest)) if node._graph is graph)
@@ -258,7 +261,7 @@ def set_functions(module: Module, functions: Iterable[Function]) -> None:
 
 def state_ir_version(module: Module, version: int | None) -> None:
     """Set the IR version; None lets saving choose."""
-    module._assign("_ir_version", version)
+    module._state_ir_version(version)
 
 
 def define_once(cloner: Cloner, value: Outlet, graph: Graph) -> Outlet:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from graphkit.ir.building.clone import Cloner
 from graphkit.ir.changes import imports
 from graphkit.ir.changes.check import resolve
+from graphkit.ir.core.blocks import guarded
 from graphkit.ir.core.mutations import (
     set_declared,
     set_initializer,
@@ -25,7 +26,7 @@ from graphkit.ir.module import Module
 from graphkit.ops import Registry
 
 __all__ = [
-    "Cloner", "fresh_name", "resolve", "set_declared", "set_initializer", "set_name",
+    "Cloner", "fresh_name", "guarded", "resolve", "set_declared", "set_initializer", "set_name",
     "splice_inputs", "splice_outputs",
 ]  # fmt: skip
 

@@ -12,6 +12,7 @@ from graphkit.errors import ConstantNeededError, GraphError
 from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import constant, in_pattern, is_outlet
 from graphkit.ir.fluent.emit import emit
+from graphkit.ir.fluent.sameness import Sameness
 from graphkit.ops import AttrKind, AttrRef, checked_axis
 from graphkit.types import INT64, Array, is_integer
 
@@ -27,6 +28,8 @@ def as_int(value: Any, name: str) -> int:
     """An argument that has to be an integer when the graph is built."""
     if is_outlet(value) and value.value is not None:
         value = value.value
+    if isinstance(value, Sameness):
+        value.refuse()
     try:
         return operator.index(value)
     except TypeError:
@@ -41,7 +44,7 @@ def flag(value: Any, name: str) -> Any:
         value = value.value
     if isinstance(value, np.ndarray | np.generic) and not value.ndim:
         value = value.item()
-    if value is None or isinstance(value, int):
+    if value is None or isinstance(value, int | Sameness):
         return bool(value)
     raise _refusal(f"{name} is True or False", value)
 

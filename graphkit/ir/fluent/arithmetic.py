@@ -19,16 +19,16 @@ from graphkit.ir.fluent.base import (
     atomic,
     holds_floats,
     holds_integers,
-    is_outlet,
     like,
     outlet_like,
 )
 from graphkit.ir.fluent.emit import emit, has_operator
-from graphkit.ops import AttrRef
+from graphkit.ir.fluent.literals import is_literal
 from graphkit.types import FLOAT32
 
 _FIRST_WITH_FLOORED_FLOAT_MOD = 28
 _FIRST_WITH_OPTIONAL_GEMM_BIAS = 11
+_READY = (OutletMixin, np.ndarray)
 _NO_TRANSACTION = contextlib.nullcontext()
 
 
@@ -160,7 +160,7 @@ class Arithmetic(OutletMixin):
 
 def _binary(x: Outlet, op_type: str, other: Operand, reflected: bool = False) -> Outlet:
     # Usually only one node is at stake, and this is the commonest call of all.
-    is_one_node = is_outlet(other) or (x.dtype is not None and not isinstance(other, AttrRef))
+    is_one_node = isinstance(other, _READY) or (is_literal(other) and x.dtype is not None)
     with _NO_TRANSACTION if is_one_node else Atomic(x.graph._tree):
         other = like(other, x)
         return emit(op_type, other, x) if reflected else emit(op_type, x, other)

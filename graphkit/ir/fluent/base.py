@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
@@ -17,6 +17,8 @@ from graphkit.ops import AttrRef
 from graphkit.types import BOOL, Array, DType, Tensor, as_dtype, dtype_name, is_float, is_integer
 
 Operand: TypeAlias = "Outlet | npt.ArrayLike | AttrRef"
+_MAX_NESTING = 3
+"""An outlet is an argument, in a list of them, or in a pair or a slice inside one."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -55,12 +57,31 @@ def in_pattern(x: Outlet) -> bool:
     return x.graph.op._traces_pattern
 
 
+def all_or_none(x: Outlet, operands: Iterable[Any]) -> Atomic:
+    """A block that is undone if it raises: in the graph of `x`, and in any that an operand is in.
+
+    An outlet from another graph may be cast or reshaped, in that graph, before it is refused.
+    """
+    trees, level = [x.graph._tree], operands
+    for _ in range(_MAX_NESTING):
+        inner: list[Any] = []
+        for operand in level:
+            if isinstance(operand, list | tuple):
+                inner += operand
+            elif isinstance(operand, slice):
+                inner += operand.start, operand.stop, operand.step
+            elif is_outlet(operand) and operand._graph and operand._graph._tree not in trees:
+                trees.append(operand._graph._tree)
+        level = inner
+    return Atomic(*trees)
+
+
 def atomic(function: _Function) -> _Function:
     """Make a function whose first argument is an outlet add all of its nodes or none."""
 
     @functools.wraps(function)
     def all_or_nothing(x: Outlet, /, *arguments: Any, **keywords: Any) -> Any:
-        with Atomic(x.graph._tree):
+        with all_or_none(x, [*arguments, *keywords.values()]):
             return function(x, *arguments, **keywords)
 
     return cast(_Function, all_or_nothing)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,13 @@ from graphkit.ir.fluent.base import (
     outlet_like,
 )
 from graphkit.ir.fluent.emit import emit, has_operator, native_or
-from graphkit.types import BOOL, INT64
+from graphkit.ir.fluent.literals import LITERAL_TYPES
+from graphkit.ir.fluent.sameness import Sameness
+from graphkit.ops import AttrRef
+from graphkit.types import BOOL, INT64, Tensor
 
+_SAMENESS = (Sameness(False), Sameness(True))
+_OPERANDS = (OutletMixin, *LITERAL_TYPES, np.ndarray, Tensor, AttrRef, Sameness)
 _FIRST_WITH_BROADCAST_MAX = 8
 _FIRST_WITH_FLOAT_EQUAL = 11
 _FIRST_WITH_CLIP_INPUTS = 11
@@ -33,6 +39,13 @@ class Comparison(OutletMixin):
     """`==` and `!=` compare outlets by identity; `equal` and `not_equal` compare elements."""
 
     __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return _SAMENESS[self is other] if isinstance(other, _OPERANDS) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return _SAMENESS[self is not other] if isinstance(other, _OPERANDS) else NotImplemented
 
     def less(self, other: Operand) -> Outlet:
         """`self < other`."""

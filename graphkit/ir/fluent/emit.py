@@ -10,8 +10,7 @@ import numpy as np
 
 from graphkit.errors import ConstantNeededError, OpsetTooOldError
 from graphkit.ir.core.forward import Outlet
-from graphkit.ir.core.tree import Atomic
-from graphkit.ir.fluent.base import atomic, builder_for, is_outlet, like
+from graphkit.ir.fluent.base import all_or_none, atomic, builder_for, is_outlet, like
 from graphkit.ops import ONNX_DOMAIN, OpSchema, Trait, newest_version, standard_schema
 from graphkit.types import BOOL, FLOAT32, INT64, DType, TensorType, is_integer
 
@@ -72,7 +71,7 @@ def emit_many(
     if carrier is None:
         return builder_for(anchor, inputs)._add(op_type, inputs, options, outputs)
     variable = schema.inputs[0].variable
-    with Atomic(anchor.graph._tree):
+    with all_or_none(anchor, inputs):
         widened = [
             _widened(given, anchor, carrier) if schema.input_at(i).variable == variable else given
             for i, given in enumerate(inputs)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphkit.errors import GraphError, OpsetTooOldError
+from graphkit.errors import GraphError, OpsetTooOldError, expect, expect_integer
 from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import (
     Axes,
@@ -26,6 +26,7 @@ from graphkit.ir.fluent.arguments import (
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, is_outlet, like, outlet_like
 from graphkit.ir.fluent.emit import emit, emit_many, has_operator, takes
 from graphkit.ir.fluent.ranges import positions
+from graphkit.ops import AttrRef
 from graphkit.types import INT64
 
 _FIRST_WITH_NUM_OUTPUTS = 18
@@ -93,6 +94,7 @@ class Layout(OutletMixin):
         of every before and then every after.
         """
         x = self._outlet
+        expect(mode, str | AttrRef, "pad's mode is a string")
         if mode == "wrap" and x.graph.opset < _FIRST_WITH_WRAP:
             raise OpsetTooOldError(f"pad with mode='wrap' needs opset {_FIRST_WITH_WRAP} or later.")
         chosen = None if axes is None else as_ints(axes, "axes")
@@ -172,7 +174,7 @@ def _on_every_axis(x: Outlet, widths: list[Any], axes: list[int]) -> list[Any]:
 
 @atomic
 def _triangle(x: Outlet, k: int, upper: bool) -> Outlet:
-    k = as_int(k, "k")
+    k = expect_integer(as_int(k, "k"), "k is a 64-bit integer")
     if has_operator(x, "Trilu"):
         return emit("Trilu", x, k=np.array(k, INT64) if k else None, upper=upper)
     diagonal = positions(x.dim(-1)) - positions(x.dim(-2)).unsqueeze(1)

@@ -25,6 +25,7 @@ from graphkit.types import (
 )
 
 LITERAL_TYPES = (float, int, list, tuple, str, bytes, complex, range, np.generic)
+_MAX_RANK = 64  # numpy refuses a list that nests deeper.
 _NATURAL = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT32, "c": np.dtype(np.complex64)}
 _PREFERRED = tuple(map(as_dtype, ("int64", "int32", "float", "double", "float16", "uint8", "bool")))
 
@@ -38,6 +39,7 @@ def as_tensor(data: Any, dtype: DType | None = None) -> Tensor | SparseTensor:
     """An array as it is, copied, or a literal in `dtype`: by default float32, int64 or the like."""
     if isinstance(data, Tensor | SparseTensor):
         return data
+    _refuse_outlets(data)
     if not is_literal(data) or (dtype is None and isinstance(data, np.generic)):
         return Tensor.copy_of(data)
     dtype = dtype or natural_dtype([data])
@@ -67,11 +69,22 @@ def natural_dtype(literals: Sequence[Any], formal: Parameter | None = None) -> D
     )
 
 
-def _kind(literal: Any) -> str:
-    if isinstance(literal, list | tuple) and any(hasattr(item, "_uses") for item in literal):
+def _refuse_outlets(literal: Any, depth: int = 0) -> None:
+    """numpy would compute with an outlet inside a list, and so add nodes to its graph."""
+    if not isinstance(literal, list | tuple) or depth > _MAX_RANK:
+        return
+    kinds = set(map(type, literal))
+    if any(hasattr(kind, "_uses") for kind in kinds):
         raise GraphError(
             "A list of outlets is not one input. Pass them one by one, as in Concat(*parts)."
         )
+    if any(issubclass(kind, list | tuple) for kind in kinds):
+        for item in literal:
+            _refuse_outlets(item, depth + 1)
+
+
+def _kind(literal: Any) -> str:
+    _refuse_outlets(literal)
     try:
         array = np.asarray(literal)
     except ValueError as error:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from graphkit.errors import GraphError
+import numpy as np
+
+from graphkit.errors import GraphError, expect
 from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, holds_integers, like
 from graphkit.ir.fluent.emit import emit, has_operator, native_or
+from graphkit.ops import AttrRef
 
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE = 0.3275911
@@ -230,7 +233,7 @@ class Unary(OutletMixin):
         x = self._outlet
         if has_operator(x, "Swish"):
             return emit("Swish", x, alpha=alpha)
-        return x * (x if alpha == 1 else x * alpha).sigmoid()
+        return x * (x if np.isscalar(alpha) and alpha == 1 else x * alpha).sigmoid()
 
     def silu(self) -> Outlet:
         """`self * sigmoid(self)`."""
@@ -240,6 +243,7 @@ class Unary(OutletMixin):
     def gelu(self, approximate: Literal["none", "tanh"] = "none") -> Outlet:
         """The Gaussian error linear unit, exact or by its tanh approximation."""
         x = self._outlet
+        expect(approximate, str | AttrRef, "gelu's approximate is 'none' or 'tanh'")
         if has_operator(x, "Gelu"):
             return emit("Gelu", x, approximate=None if approximate == "none" else approximate)
         if approximate == "none":

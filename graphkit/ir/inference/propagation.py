@@ -81,6 +81,7 @@ def _drain(graph: Graph, until: Node | None = None) -> None:
 
 
 def _update(tree: Tree, node: Node) -> None:
+    """Infer a node. It stays stale until the last step, so an interrupted update is done again."""
     inputs = [None if value is None else value._fact for value in node._inputs]
     if node._subgraphs and node._baseline is not None and _all_typed(inputs):
         _loosen_body_inputs(node, node._baseline, _types(inputs))

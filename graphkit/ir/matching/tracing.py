@@ -9,6 +9,7 @@ from typing import Any
 from graphkit.errors import GraphError
 from graphkit.ir.building.builder import OpBuilder
 from graphkit.ir.core import naming
+from graphkit.ir.core.blocks import guarded
 from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent import literals
@@ -81,7 +82,7 @@ class _UndoError(Exception):
     """Leaves an `Atomic` block in order to undo it."""
 
 
-@contextlib.contextmanager
+@guarded
 def _diverted(main: Graph, tracer: _Tracer) -> Iterator[None]:
     """Code that closes over the model builds with the tracer, and changes nothing."""
     tree, stand_in = main._tree, main._new_subgraph("")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import attrs
 
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, expect_integer
 
 ONNX_DOMAIN = ""
 MICROSOFT_DOMAIN = "com.microsoft"
@@ -41,9 +40,8 @@ def opset_versions(opsets: OpsetLike) -> dict[str, int]:
     versions: dict[str, int] = {}
     for item in opsets if isinstance(opsets, Iterable) else [opsets]:
         opset = item if isinstance(item, Opset) else Opset(ONNX_DOMAIN, item)
-        if not hasattr(opset.version, "__index__") or opset.version < 1:
-            raise GraphError(f"An opset version is a positive integer, not {opset.version!r}.")
-        if versions.setdefault(opset.domain, operator.index(opset.version)) != opset.version:
+        version = expect_integer(opset.version, "An opset version is a positive integer", least=1)
+        if versions.setdefault(opset.domain, version) != version:
             raise GraphError(
                 f"{describe_domain(opset.domain)} is given twice, "
                 f"at versions {versions[opset.domain]} and {opset.version}."

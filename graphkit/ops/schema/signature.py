@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError, expect, suggest
 from graphkit.ops.errors import OperandError
 from graphkit.ops.facts import Fact, constant_fact
 from graphkit.ops.schema.attributes import as_attribute, describe_kind, kind_of
@@ -16,6 +16,8 @@ from graphkit.types import SparseTensor
 def as_attributes(schema: OpSchema | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """A user's attributes in stored form, of the kinds that the schema asks for. None is unset."""
     specs = schema.attributes if schema else {}
+    for name in given:
+        expect(name, str, "An attribute's name is a string")
     return {
         name: as_attribute(name, value, specs[name].kind)
         if name in specs

@@ -44,7 +44,7 @@ def set_batch(module: Module, batch: int | str) -> None:
 def _checked_batch(batch: Any) -> int | str:
     if isinstance(batch, str) and batch not in ("", "?"):
         return batch
-    if isinstance(batch, bool) or not hasattr(batch, "__index__") or batch < 1:
+    if isinstance(batch, bool) or not hasattr(batch, "__index__") or not 0 < batch < 2**63:
         raise GraphError(f"A batch is a positive size or a name such as 'N', not {batch!r}.")
     return operator.index(batch)
 
