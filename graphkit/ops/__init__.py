@@ -42,6 +42,7 @@ from graphkit.ops.schema.signature import as_attributes
 from graphkit.ops.schema.traits import Trait
 from graphkit.ops.standard.nn.resize_tables import AxisTable, resize_tables, upsample_tables
 from graphkit.ops.standard.random import next_seed, seed_unseeded_draws
+from graphkit.ops.standard.shapes import size_or_copy
 from graphkit.ops.support.arrays import as_scalar, check_choice
 from graphkit.ops.support.call import BodyInference
 from graphkit.ops.support.costs import estimate_flops
@@ -102,6 +103,7 @@ __all__ = [
     "resize_tables",
     "seed_unseeded_draws",
     "show",
+    "size_or_copy",
     "sliding_windows",
     "standard_names",
     "standard_schema",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import attrs
 import numpy as np
@@ -19,8 +20,11 @@ class Fact:
     type: ValueType | None = None
     tensor: Tensor | SparseTensor | None = None
     """Set for constants only."""
-    computed: tuple[Dim, ...] | None = None
-    """The elements of a small integer or bool tensor that was worked out from shapes."""
+    computed: tuple[Any, ...] | None = None
+    """What was worked out from shapes: a small tensor's flat elements, or a short sequence's types.
+
+    An integer or bool element is a `Dim`. A float one is a number, a `Ratio` or None.
+    """
 
     @property
     def dtype(self) -> DType | None:
@@ -34,10 +38,11 @@ class Fact:
 
     @property
     def elements(self) -> tuple[Dim, ...] | None:
-        """A small integer or bool tensor's flat contents, each a number, a name or None."""
+        """A small integer or bool tensor's flat contents, each a dimension."""
         tensor = self.tensor
         if not isinstance(tensor, Tensor):
-            return self.computed
+            dtype = None if self.computed is None else self.dtype
+            return None if dtype is None or dtype.kind == "f" else self.computed
         if tensor.dtype.kind not in "biu" or math.prod(tensor.shape) > MAX_TRACKED_ELEMENTS:
             return None
         return tuple(tensor.numpy().ravel().tolist())
@@ -51,7 +56,7 @@ class Fact:
         if self.computed is None or shape is None:
             return None
         for element in self.computed:
-            if not isinstance(element, int):
+            if not isinstance(element, int | float):
                 return None
         return np.array(self.computed).astype(self.dtype).reshape(shape)
 

@@ -21,6 +21,7 @@ from graphkit.ops.schema.signature import (
 )
 from graphkit.ops.schema.traits import Trait
 from graphkit.ops.support.call import BodyInference, Call
+from graphkit.ops.support.values import follows_floats
 from graphkit.types import FLOAT32, ValueType, with_shape
 
 # Models repeat the same few layers, so most nodes have been seen before.
@@ -29,8 +30,8 @@ _MEMO_CAPACITY = 4096
 _PLAIN_KINDS = (AttrKind.INT, AttrKind.INTS, AttrKind.FLOAT, AttrKind.STRING)
 
 
-def _no_bodies(body: Any, types: Sequence[ValueType | None]) -> Sequence[ValueType | None]:
-    return [None] * len(body.outputs)
+def _no_bodies(body: Any, arguments: Sequence[Fact], trial: bool) -> Sequence[Fact]:
+    return [UNKNOWN] * len(body.outputs)
 
 
 def infer_node(
@@ -68,7 +69,9 @@ def _memo_key(
             key.append(fact and (fact.type or "untyped"))
         elif (elements := fact.elements) is not None:
             key.append((fact.type, elements))
-        elif fact.dtype == FLOAT32 and not schema.structural_inputs:
+        elif fact.computed is not None:
+            key.append(fact)
+        elif fact.dtype == FLOAT32 and not schema.structural_inputs and not follows_floats(inputs):
             key.append((fact.type, "constant"))
         else:
             return None

@@ -15,11 +15,11 @@ from graphkit.ops import (
     standard_schema,
 )
 from graphkit.ops.schema.declared import parse_signature
-from graphkit.types import TensorType
+from graphkit.types import TensorType, with_shape
 from tests.ops.nodes import infer
 
 NUMBERS = [-(2**63), -5, -2, -1, 0, 0, 1, 1, 1, 2, 2, 3, 2**63 - 1]
-DIMS = [0, 1, 1, 2, 2, 3, "N", None]
+DIMS = [0, 1, 1, 2, 2, 3, "N", "N - 1", None]
 SCHEMAS = {
     (name, schema.since_version): schema
     for name in standard_names("")
@@ -32,13 +32,14 @@ SCHEMAS = {
 
 def random_input(rng, formal, preferred):
     signature = preferred if preferred in formal.allowed else min(formal.allowed)
-    dtype = parse_signature(signature).dtype
+    type_ = parse_signature(signature)
+    dtype = getattr(type_, "element", type_).dtype
     if formal.optional and rng.random() < 0.4:
         return None
-    if dtype.kind in "if" and rng.random() < 0.4:
+    if isinstance(type_, TensorType) and dtype.kind in "if" and rng.random() < 0.4:
         return np.array(rng.choices(NUMBERS, k=rng.randrange(5))).astype(dtype)
     shape = tuple(rng.choices(DIMS, k=rng.randrange(5)))
-    return Fact(TensorType(dtype, shape if rng.random() < 0.9 else None))
+    return Fact(with_shape(type_, shape if rng.random() < 0.9 else None))
 
 
 def random_attribute(rng, kind):

@@ -60,7 +60,7 @@ def test_a_loop_in_a_function_serves_calls_of_different_sizes():
                 d = Identity(c)  t = Mul(s, x)
             }>
         }""")
-    assert [node.attrs["body"].inputs[2].shape for node in after.graph.nodes] == [(None,)] * 2
+    assert [node.attrs["body"].inputs[2].shape for node in after.graph.nodes] == [(2,), (3,)]
 
 
 def test_a_graph_passed_as_an_attribute_is_copied_for_each_use():

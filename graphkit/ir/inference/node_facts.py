@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
@@ -23,7 +24,7 @@ from graphkit.ops import (
     knows_every_operator,
     newest_version,
 )
-from graphkit.types import ValueType, fill_gaps
+from graphkit.types import fill_gaps
 
 MAX_CALL_DEPTH = 64
 
@@ -35,6 +36,7 @@ class NodeInference:
     origin: Node
     _calls: tuple[Function, ...] = ()
     _results: dict[object, list[Fact]] | None = None
+    _is_trying: bool = False
 
     def node(
         self,
@@ -86,27 +88,45 @@ class NodeInference:
                 self._calls = self._calls[:-1]
         return [Fact(fact.type, None, fact.computed) for fact in results[key][:count]]
 
-    def _graph(
-        self, graph: Graph, facts: MutableMapping[Outlet, Fact | None], bound: Mapping[str, Any]
+    def body(
+        self,
+        facts: MutableMapping[Outlet, Fact | None],
+        bound: Mapping[str, Any] | None,
+        body: Any,
+        arguments: Sequence[Fact],
+        trial: bool,
     ) -> list[Fact]:
-        def infer_body(body: Any, types: Sequence[ValueType | None]) -> list[ValueType | None]:
-            check_body_inputs(body, types)
-            local: dict[Outlet, Fact | None] = {
-                value: Fact(fill_gaps(type_, value._declared))
-                for value, type_ in zip(body._inputs, types, strict=False)
-            }
-            try:
-                return [fact.type for fact in self._graph(body, ChainMap(local, facts), bound)]
-            except GraphError:
-                if not is_dead_branch(body, lambda value: facts.get(value) or value._fact):
-                    raise
-                return [None] * len(body._outputs)
+        """A subgraph's results, given `facts` of outer values and its function's attributes."""
+        if trial and self._is_trying:
+            raise GraphError("trials of nested loops would take exponential time.")
+        check_body_inputs(body, arguments)
+        local: dict[Outlet, Fact | None] = {
+            value: Fact(fill_gaps(fact.type, value._declared), None, fact.computed)
+            for value, fact in zip(body._inputs, arguments, strict=False)
+        }
+        was_trying, self._is_trying = self._is_trying, self._is_trying or trial
+        try:
+            return self._graph(body, ChainMap(local, facts), bound)
+        except GraphError:
+            if not is_dead_branch(body, lambda value: facts.get(value) or value._fact):
+                raise
+            return [UNKNOWN] * len(body._outputs)
+        finally:
+            self._is_trying = was_trying
 
+    def _graph(
+        self,
+        graph: Graph,
+        facts: MutableMapping[Outlet, Fact | None],
+        bound: Mapping[str, Any] | None,
+    ) -> list[Fact]:
+        infer_body = functools.partial(self.body, facts, bound)
         ordering.sort(graph)
         for node in graph._nodes._as_list():
             inputs = [None if v is None else facts.get(v, v._fact) for v in node._inputs]
+            attributes = node._attrs if bound is None else bind_references(node._attrs, bound)
             try:
-                results = self.node(node, inputs, bind_references(node._attrs, bound), infer_body)
+                results = self.node(node, inputs, attributes, infer_body)
             except GraphError as error:
                 raise GraphError(describe_failure(node, inputs, error)) from None
             for value, fact in zip(node._outputs, results, strict=True):

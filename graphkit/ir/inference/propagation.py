@@ -105,12 +105,14 @@ def _update(tree: Tree, node: Node) -> None:
     node._stale = False
 
 
-def _infer_body(body: Any, types: Types) -> Types:
-    check_body_inputs(body, types)
-    for value, type_ in zip(body._inputs, types, strict=False):
-        mutations.set_fact(value, Fact(type_))
+def _infer_body(body: Any, arguments: Sequence[Fact], trial: bool) -> Sequence[Fact]:
+    if trial:
+        return NodeInference(body._owner).body({}, None, body, arguments, trial)
+    check_body_inputs(body, arguments)
+    for value, fact in zip(body._inputs, arguments, strict=False):
+        mutations.set_fact(value, fact)
     _drain(body)
-    return [value._fact.type for value in body._outputs]
+    return [value._fact for value in body._outputs]
 
 
 def _types(facts: Sequence[Fact | None]) -> Types:

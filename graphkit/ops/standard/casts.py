@@ -11,9 +11,9 @@ import numpy as np
 
 from graphkit.ops.facts import Fact
 from graphkit.ops.schema import Trait, define
+from graphkit.ops.support import values
 from graphkit.ops.support.arrays import check_choice, widened
 from graphkit.ops.support.call import Call, Inferred
-from graphkit.ops.support.values import converted, holding
 from graphkit.types import (
     STRING,
     Array,
@@ -114,9 +114,7 @@ def _infer_cast(call: Call) -> Inferred:
 
 def _cast_to(source: Fact | None, dtype: DType) -> Inferred:
     assert source is not None
-    type_ = TensorType(dtype, source.shape)
-    elements = source.elements if dtype.kind in "biu" else None
-    return type_ if elements is None else holding(type_, converted(elements, dtype))
+    return values.cast(source, TensorType(dtype, source.shape))
 
 
 @define("Cast", rule=_infer_cast, traits=Trait.ELEMENTWISE | Trait.INFERS_UNTYPED)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,26 +10,38 @@ import numpy as np
 
 from graphkit.errors import GraphError
 from graphkit.ops.schema import Trait, define
-from graphkit.ops.support import dims, values
+from graphkit.ops.support import ratios, values
 from graphkit.ops.support.arrays import rounded_once, widened
 from graphkit.ops.support.call import Call, Inferred, same_type
 from graphkit.ops.support.dims import broadcast, show
 from graphkit.ops.support.erf import erf
 from graphkit.ops.support.values import ElementRule, mapped
-from graphkit.types import BOOL, Array, TensorType, is_float, shapes_conflict
+from graphkit.types import BOOL, Array, TensorType, dims, is_float, shapes_conflict
 
 BROADCASTING = Trait.ELEMENTWISE | Trait.BROADCASTS
 _COMMUTING = BROADCASTING | Trait.COMMUTATIVE
 
+_RATIO_RULES: dict[str, ratios.RatioRule] = {
+    "Add": ratios.add,
+    "Sub": ratios.subtract,
+    "Mul": ratios.multiply,
+    "Div": ratios.divide,
+    "Floor": ratios.floor,
+    "Ceil": ratios.ceil,
+}
 
-def _infer_unary(elements: ElementRule, call: Call) -> Inferred:
+
+def _infer_unary(elements: ElementRule | None, call: Call) -> Inferred:
     return _with_values(call, call.tensor(0), elements)
 
 
 def _with_values(call: Call, type_: TensorType, elements: ElementRule | None) -> Inferred:
-    if elements is None or type_.dtype.kind == "f":
+    if call.tensor(-1).dtype.kind != "f":
+        return type_ if elements is None else mapped(type_, call.inputs, elements)
+    rule, kernel = _RATIO_RULES.get(call.schema.name), call.schema.kernel
+    if rule is None or kernel is None:
         return type_
-    return mapped(type_, call.inputs, elements)
+    return mapped(type_, call.inputs, functools.partial(ratios.applied, kernel, rule, type_.dtype))
 
 
 def _infer_predicate(call: Call) -> Inferred:
@@ -39,7 +50,7 @@ def _infer_predicate(call: Call) -> Inferred:
 
 _define_unary = functools.partial(define, rule=same_type, traits=Trait.ELEMENTWISE)
 _define_unary("Abs", kernel=np.absolute, rule=functools.partial(_infer_unary, values.absolute))
-_define_unary("Neg", kernel=np.negative, rule=functools.partial(_infer_unary, values.negative))
+_define_unary("Neg", kernel=np.negative, rule=functools.partial(_infer_unary, dims.negate))
 _define_unary("Not", kernel=np.logical_not, rule=functools.partial(_infer_unary, values.negation))
 _define_unary("IsNaN", kernel=np.isnan, rule=_infer_predicate)
 _define_unary("BitwiseNot", kernel=np.invert)
@@ -50,13 +61,13 @@ _define_unary("Asin", kernel=rounded_once(np.arcsin))
 _define_unary("Asinh", kernel=rounded_once(np.arcsinh))
 _define_unary("Atan", kernel=rounded_once(np.arctan))
 _define_unary("Atanh", kernel=rounded_once(np.arctanh))
-_define_unary("Ceil", kernel=rounded_once(np.ceil))
+_define_unary("Ceil", kernel=rounded_once(np.ceil), rule=functools.partial(_infer_unary, None))
 _define_unary("Cos", kernel=rounded_once(np.cos))
 _define_unary("Cosh", kernel=rounded_once(np.cosh))
 _define_unary("Erf", kernel=rounded_once(erf))
 _define_unary("Exp", kernel=rounded_once(np.exp))
 _define_unary("Expm1", kernel=rounded_once(np.expm1))
-_define_unary("Floor", kernel=rounded_once(np.floor))
+_define_unary("Floor", kernel=rounded_once(np.floor), rule=functools.partial(_infer_unary, None))
 _define_unary("Log", kernel=rounded_once(np.log))
 _define_unary("Log1p", kernel=rounded_once(np.log1p))
 _define_unary("Reciprocal", kernel=rounded_once(np.reciprocal))
@@ -83,7 +94,7 @@ def divide(a: Array, b: Array) -> Any:
 
 def _infer_mod(call: Call) -> Inferred:
     element_rule = functools.partial(values.remainder, truncated=bool(call.attrs["fmod"]))
-    return mapped(_broadcast_type(call), call.inputs, element_rule)
+    return _with_values(call, _broadcast_type(call), element_rule)
 
 
 def _broadcast_type(call: Call) -> TensorType:
@@ -174,21 +185,21 @@ def _define_binary(
 
 
 _define_binary("Add", np.add, dims.add, _COMMUTING)
-_define_binary("Sub", np.subtract, values.subtract)
+_define_binary("Sub", np.subtract, dims.subtract)
 _define_binary("Mul", np.multiply, dims.multiply, _COMMUTING)
-_define_binary("Div", divide, values.quotient)
+_define_binary("Div", divide, dims.truncated_divide)
 _define_binary("Pow", power)
-_define_binary("And", np.logical_and, values.on_numbers(operator.and_), _COMMUTING)
-_define_binary("Or", np.logical_or, values.on_numbers(operator.or_), _COMMUTING)
-_define_binary("Xor", np.logical_xor, values.on_numbers(operator.xor), _COMMUTING)
+_define_binary("And", np.logical_and, dims.minimum, _COMMUTING)
+_define_binary("Or", np.logical_or, dims.maximum, _COMMUTING)
+_define_binary("Xor", np.logical_xor, values.unequal, _COMMUTING)
 _define_binary("BitwiseAnd", np.bitwise_and, traits=_COMMUTING)
 _define_binary("BitwiseOr", np.bitwise_or, traits=_COMMUTING)
 _define_binary("BitwiseXor", np.bitwise_xor, traits=_COMMUTING)
-_define_binary("Equal", np.equal, values.comparison(operator.eq), _COMMUTING, compares=True)
-_define_binary("Greater", np.greater, values.comparison(operator.gt), compares=True)
-_define_binary("GreaterOrEqual", np.greater_equal, values.comparison(operator.ge), compares=True)
-_define_binary("Less", np.less, values.comparison(operator.lt), compares=True)
-_define_binary("LessOrEqual", np.less_equal, values.comparison(operator.le), compares=True)
+_define_binary("Equal", np.equal, values.opposite(values.unequal), _COMMUTING, compares=True)
+_define_binary("Greater", np.greater, values.greater, compares=True)
+_define_binary("GreaterOrEqual", np.greater_equal, values.opposite(values.less), compares=True)
+_define_binary("Less", np.less, values.less, compares=True)
+_define_binary("LessOrEqual", np.less_equal, values.opposite(values.greater), compares=True)
 
 
 @define(
@@ -241,7 +252,17 @@ def mean(first: Array, *others: Array) -> Any:
 def _infer_clip(call: Call) -> Inferred:
     call.check_single(1)
     call.check_single(2)
-    return call.tensor(0)
+    data = call.tensor(0)
+    if data.dtype.kind not in "iu":
+        return data
+
+    def clipped(element: Any) -> Any:
+        for index, limit in ((1, values.largest), (2, values.smallest)):
+            if bound := call.input(index):
+                element = limit(element, bound.elements[0] if bound.elements else None)
+        return element
+
+    return mapped(data, call.inputs[:1], clipped)
 
 
 @define("Clip", rule=_infer_clip, traits=Trait.ELEMENTWISE, became_inputs={"min": 1, "max": 2})

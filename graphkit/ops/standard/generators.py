@@ -26,6 +26,7 @@ from graphkit.types import (
     Tensor,
     TensorType,
     as_dtype,
+    dims,
 )
 
 _DTYPES = {"float": FLOAT32, "int": INT64, "string": STRING}
@@ -63,7 +64,7 @@ def _infer_constant_of_shape(call: Call) -> Inferred:
     if value.size != 1:
         raise GraphError(f"value must hold one element, not shape {show(value.shape)}.")
     type_ = TensorType(value.dtype, shape)
-    if not is_tracked(type_):
+    if type_.dtype.kind == "f" or not is_tracked(type_):
         return type_
     return holding(type_, [value.numpy().item()] * math.prod(numbers(shape) or ()))
 
@@ -91,22 +92,29 @@ def _infer_range(call: Call) -> Inferred:
     dtype = call.tensor(0).dtype
     start, limit, delta = (call.scalar(index) for index in range(3))
     length = _range_length(start, limit, delta)
-    if isinstance(start, int) and isinstance(limit, int) and isinstance(delta, int):
-        return holding(TensorType(dtype, (length,)), range(start, limit, delta))
-    return TensorType(dtype, (length,))
+    type_ = TensorType(dtype, (length,))
+    if dtype.kind == "f" or not isinstance(length, int):
+        return type_
+    first, step = _whole(start), _whole(delta)
+    return holding(type_, (dims.add(first, dims.multiply(step, n)) for n in range(length)))
 
 
 def _range_length(start: Dim | float, limit: Dim | float, delta: Dim | float) -> Dim:
     if delta == 0:
         raise OperandError("delta cannot be 0.")
-    if isinstance(start, int) and isinstance(limit, int) and isinstance(delta, int):
-        return max(-((start - limit) // delta), 0)
     if isinstance(start, float) and isinstance(limit, float) and isinstance(delta, float):
         steps = (limit - start) / delta
         if not math.isfinite(steps):
             raise OperandError(f"the range from {start} to {limit} by {delta} has no end.")
         return max(math.ceil(steps), 0)
-    return limit if start == 0 and delta == 1 and isinstance(limit, str) else None
+    span = dims.subtract(_whole(limit), _whole(start))
+    return dims.maximum(0, dims.ceil_divide(span, _whole(delta)))
+
+
+def _whole(number: Dim | float) -> Dim:
+    if isinstance(number, float):
+        return int(number) if number.is_integer() else None
+    return number
 
 
 @define("Range", rule=_infer_range, structural_inputs=(0, 1, 2))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from graphkit.errors import GraphError
@@ -12,19 +10,18 @@ from graphkit.ops.schema import define
 from graphkit.ops.support.arrays import as_ints, as_scalar, zero_of
 from graphkit.ops.support.call import Call, Inferred, same_rank
 from graphkit.ops.support.dims import (
-    add,
     best_known,
     checked_axes,
     checked_axis,
     concrete,
     divided,
-    multiply,
     numbers,
     replaced,
     show,
 )
 from graphkit.ops.support.values import rearranged
 from graphkit.types import Array, Shape, TensorType, shapes_conflict
+from graphkit.types.dims import multiply, total
 
 _BLOCK_MODES = {"mode": ("DCR", "CRD")}
 
@@ -68,7 +65,7 @@ def _infer_concat(call: Call) -> Inferred:
                 "their ranks and their other sizes must be equal."
             )
         common = tuple(map(best_known, common, replaced(shape, axis, None)))
-    length = functools.reduce(add, [None if shape is None else shape[axis] for shape in shapes])
+    length = total([None if shape is None else shape[axis] for shape in shapes])
     type_ = TensorType(dtype, replaced(common, axis, length))
     return rearranged(type_, call.inputs, lambda *arrays: np.concatenate(arrays, axis))
 

@@ -15,8 +15,8 @@ from graphkit.ops.schema import define
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import rounded_once, widened
 from graphkit.ops.support.call import Call, Inferred
-from graphkit.ops.support.dims import broadcast, concrete, differ, show, try_broadcast
-from graphkit.types import Array, Dim, Shape, TensorType
+from graphkit.ops.support.dims import best_known, broadcast, concrete, differ, show, try_broadcast
+from graphkit.types import Array, Dim, Shape, TensorType, dims
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
@@ -38,6 +38,10 @@ def product_shape(left: Shape | None, right: Shape | None) -> Shape | None:
             f"cannot multiply {show(left)} by {show(right)}: the inner sizes {left[-1]} and "
             f"{inner} differ. Transpose or reshape one of them."
         )
+    if left[-1] != inner and isinstance(size := best_known(left[-1], inner), int):
+        # In a run that succeeds the inner sizes are equal, wherever else they appear.
+        known = {dim: size for dim in (left[-1], inner) if isinstance(dim, str)}
+        left, right = (tuple([dims.substitute(d, known) for d in each]) for each in (left, right))
     if len(right) <= 2:
         return left[:-1] + right[1:]
     batch = try_broadcast(left[:-2], right[:-2])

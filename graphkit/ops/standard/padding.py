@@ -11,8 +11,9 @@ from graphkit.ops.errors import OperandError
 from graphkit.ops.schema import define
 from graphkit.ops.support.arrays import Integers, as_ints, as_scalar, zero_of
 from graphkit.ops.support.call import Call, Inferred, same_rank
-from graphkit.ops.support.dims import add, checked_axes, concrete, numbers, show
+from graphkit.ops.support.dims import checked_axes, concrete, numbers, show
 from graphkit.types import Array, Dim, Shape, TensorType
+from graphkit.types.dims import add
 
 
 def _infer_pad(call: Call) -> Inferred:
@@ -89,4 +90,15 @@ def _extend(x: Array, widths: list[tuple[int, int]], mode: Any) -> Array:
     return extended
 
 
-define("CenterCropPad", structural_inputs=(1,))
+def _infer_center_crop_pad(call: Call) -> Inferred:
+    data, sizes = call.tensor(0), call.listed_sizes("shape")
+    if data.shape is None:
+        return data
+    axes = checked_axes(call.attrs.get("axes") or range(len(data.shape)), len(data.shape))
+    if sizes is not None and len(sizes) != len(axes):
+        raise OperandError(f"shape {show(sizes)} needs a size for each of the axes {show(axes)}.")
+    new = dict(zip(axes, sizes or [None] * len(axes), strict=True))
+    return TensorType(data.dtype, tuple(new.get(axis, dim) for axis, dim in enumerate(data.shape)))
+
+
+define("CenterCropPad", rule=_infer_center_crop_pad, structural_inputs=(1,))

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.standard.elementwise import divide
-from graphkit.ops.support import dims
 from graphkit.ops.support.arrays import Integers, along, as_ints, as_scalar, rounded_once, widened
 from graphkit.ops.support.call import Call, Inferred, along_axis
 from graphkit.ops.support.dims import checked_axis, numbers
-from graphkit.ops.support.values import ElementRule, converted, holding
-from graphkit.types import BOOL, INT64, Array, Dim, DType, Shape, TensorType
+from graphkit.ops.support.values import converted, holding, largest, smallest
+from graphkit.types import BOOL, INT64, Array, Dim, DType, Shape, TensorType, dims
 
 _Axes: TypeAlias = tuple[int, ...]
 # Reduces an array over axes, keeping them with size 1.
 _Reducer: TypeAlias = Callable[[Array, _Axes], Any]
-# How shape arithmetic is followed through a reduction: what combines elements, and from where.
-_Fold: TypeAlias = tuple[ElementRule, Dim]
+# How shape arithmetic is followed through a reduction of all the elements.
+_Fold: TypeAlias = Callable[[Sequence[Dim]], Dim]
 
 
 def _sum(x: Array, axes: _Axes) -> Any:
@@ -93,8 +92,7 @@ def _infer_reduce(fold: _Fold | None, call: Call) -> Inferred:
     elements = source.elements if source and fold else None
     if not fold or elements is None or type_.shape is None or dims.product(type_.shape) != 1:
         return type_
-    combine, initial = fold
-    return holding(type_, converted([functools.reduce(combine, elements, initial)], data.dtype))
+    return holding(type_, converted([fold(elements)], data.dtype))
 
 
 def _reduced_shape(shape: Shape | None, axes: Shape | None, keepdims: int) -> Shape | None:
@@ -126,11 +124,11 @@ _define_reduction("ReduceL1", lambda x, axes: _sum(np.abs(x), axes))
 _define_reduction("ReduceL2", lambda x, axes: np.sqrt(_sum(np.square(_as_real(x)), axes)))
 _define_reduction("ReduceLogSum", lambda x, axes: np.log(_sum(x, axes)))
 _define_reduction("ReduceLogSumExp", _log_sum_exp)
-_define_reduction("ReduceMax", _max)
+_define_reduction("ReduceMax", _max, lambda elements: largest(*elements) if elements else None)
 _define_reduction("ReduceMean", _mean)
-_define_reduction("ReduceMin", _min)
-_define_reduction("ReduceProd", _product, (dims.multiply, 1))
-_define_reduction("ReduceSum", _sum, (dims.add, 0))
+_define_reduction("ReduceMin", _min, lambda elements: smallest(*elements) if elements else None)
+_define_reduction("ReduceProd", _product, dims.product)
+_define_reduction("ReduceSum", _sum, dims.total)
 _define_reduction("ReduceSumSquare", lambda x, axes: _sum(np.square(x), axes))
 
 

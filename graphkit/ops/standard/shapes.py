@@ -21,12 +21,12 @@ from graphkit.ops.support.dims import (
     concrete,
     differ,
     numbers,
-    product,
     replaced,
     show,
 )
 from graphkit.ops.support.values import holding, rearranged, reshaped
-from graphkit.types import INT64, Array, Dim, Shape, TensorType, static_shape
+from graphkit.types import INT64, Array, Dim, Shape, TensorType, dims, static_shape
+from graphkit.types.dims import product
 
 
 def _infer_identity(call: Call) -> Inferred:
@@ -89,6 +89,9 @@ def _reshaped_shape(source: Shape | None, target: Shape, copies_zeros: bool) -> 
     if not copies_zeros and 0 in target and -1 in target:
         raise OperandError(f"with allowzero=1, shape {show(target)} cannot hold both 0 and -1.")
     copied = [axis for axis, dim in enumerate(target) if dim == 0 and copies_zeros]
+    if -1 not in target:
+        # A computed size that may be -1 is as good as unknown.
+        target = tuple([dim if dims.at_most(0, dim, source or ()) else None for dim in target])
     if source is None:
         return tuple(None if dim == -1 or i in copied else dim for i, dim in enumerate(target))
     if copied and copied[-1] >= len(source):
@@ -97,6 +100,8 @@ def _reshaped_shape(source: Shape | None, target: Shape, copies_zeros: bool) -> 
             f"input {show(source)} lacks."
         )
     shape = tuple([source[axis] if axis in copied else dim for axis, dim in enumerate(target)])
+    if copies_zeros and numbers(target) is None:
+        shape = _allowing_for_copies(source, shape)
     # A copied size is on both sides, so it cancels even if it is unknown or 0.
     cancelled = [axis for axis in copied if source[axis] is None or -1 in target]
     have = [dim for axis, dim in enumerate(source) if axis not in cancelled]
@@ -108,7 +113,36 @@ def _reshaped_shape(source: Shape | None, target: Shape, copies_zeros: bool) -> 
             f"cannot reshape {show(source)} to {show(target)}: the numbers of elements cannot "
             "be equal. One size may be -1, to be worked out from the others."
         ) from None
-    return replaced(shape, shape.index(-1), missing) if -1 in shape else shape
+    if -1 in shape:
+        return replaced(shape, shape.index(-1), missing)
+    if shape.count(None) == 1:
+        others = product([dim for dim in shape if dim is not None])
+        if dims.at_most(1, others):
+            return replaced(shape, shape.index(None), dims.floor_divide(product(source), others))
+    return shape
+
+
+def size_or_copy(size: Dim, copied: Dim) -> Dim:
+    """What Reshape makes of a computed size: itself, or where it is 0 the input's size."""
+    if dims.at_most(1, size) or dims.exact_divide(copied, size) is not None:
+        return size
+    return dims.add(size, dims.multiply(copied, dims.subtract(1, dims.minimum(1, size))))
+
+
+def _allowing_for_copies(source: Shape, shape: Shape) -> Shape:
+    """A target's sizes, mended where one may come to 0 and the run would succeed with a copy.
+
+    One that is 0 only for an empty input is left as it is, and so is one whose copy would change
+    the number of elements.
+    """
+    count, sizes = product(source), list(shape)
+    for axis, (size, copied) in enumerate(zip(shape, source, strict=False)):
+        if isinstance(size, str) and count is not None and dims.exact_divide(count, size) is None:
+            if -1 in shape:
+                sizes[axis] = size_or_copy(size, copied)
+            elif product(replaced(shape, axis, copied)) == count:
+                sizes[axis] = copied
+    return tuple(sizes)
 
 
 def _quotient(have: list[Dim], want: list[Dim], must_be_one: bool) -> Dim:
@@ -118,30 +152,25 @@ def _quotient(have: list[Dim], want: list[Dim], must_be_one: bool) -> Dim:
         if name is not None and name in have_open:
             have_open.remove(name)
             want_open.remove(name)
-    if want_open:
-        # What is left of the target can only multiply its known sizes.
-        if not have_open and (have_size % want_size if want_size else have_size):
-            raise ValueError
-        return None
-    if must_be_one:
+    # What is left open on one side can only multiply its known sizes.
+    if must_be_one and not want_open:
         fits = want_size % have_size == 0 if have_open and have_size else want_size == have_size
-        if not fits:
-            raise ValueError
-        return 1
-    if want_size == 0:
-        return None
-    if have_size % want_size == 0:
-        return product([have_size // want_size, *have_open])
-    if not have_open:
+    elif have_open or not (want_size or want_open):
+        fits = True
+    else:
+        fits = not (have_size % want_size if want_size else have_size)
+    if not fits:
         raise ValueError
-    return None
+    if must_be_one:
+        return 1
+    return dims.floor_divide(product([have_size, *have_open]), product([want_size, *want_open]))
 
 
-def _factors(dims: Iterable[Dim]) -> tuple[int, list[Dim]]:
+def _factors(sizes: Iterable[Dim]) -> tuple[int, list[Dim]]:
     """The product of the known sizes, and the other dimensions."""
     size = 1
     others: list[Dim] = []
-    for dim in dims:
+    for dim in sizes:
         if isinstance(dim, int):
             size *= dim
         else:
@@ -193,7 +222,8 @@ def _squeezed_shape(shape: Shape | None, axes: Sequence[Dim] | None) -> Shape | 
     if shape is None or axes is None:
         return None
     if not axes:
-        return None if numbers(shape) is None else tuple(dim for dim in shape if dim != 1)
+        kept = tuple([dim for dim in shape if dim != 1])
+        return kept if all(isinstance(dim, int) or dims.unequal(dim, 1) for dim in kept) else None
     known = numbers(axes)
     if known is None:
         return (None,) * (len(shape) - len(axes))

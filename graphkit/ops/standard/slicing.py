@@ -13,8 +13,8 @@ from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import Integers, along, as_ints
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axes, checked_axis, differ, numbers, replaced, show
-from graphkit.ops.support.values import is_tracked, rearranged
-from graphkit.types import Array, Dim, Shape, TensorType
+from graphkit.ops.support.values import is_tracked, less, rearranged
+from graphkit.types import Array, Dim, Shape, TensorType, dims
 
 # Exporters spell "to the end" with the limit of int32 as well as that of int64.
 _UNBOUNDED = 2**31 - 1
@@ -62,25 +62,31 @@ def _split_sizes(call: Call, shape: Shape, axis: int) -> Shape:
         return _even_sizes(total, count, last_may_be_short="num_outputs" in call.attrs)
     if len(sizes) != count:
         raise GraphError(f"split {show(sizes)} has {len(sizes)} sizes for {count} outputs.")
-    known = numbers(sizes)
-    if known is not None and differ(sum(known), total):
-        raise GraphError(
-            f"split {show(sizes)} adds up to {sum(known)}, but axis {axis} of {show(shape)} "
-            f"has size {total}."
-        )
+    check_split(sizes, shape, axis)
+    if sizes.count(None) == 1:
+        rest = dims.subtract(total, dims.total(filter(None, sizes)))
+        return replaced(sizes, sizes.index(None), rest)
     return sizes
 
 
+def check_split(sizes: Shape, shape: Shape, axis: int) -> None:
+    """Raise if parts of these sizes cannot cover an axis."""
+    known = numbers(sizes)
+    if known is not None and differ(sum(known), shape[axis]):
+        raise GraphError(
+            f"split {show(sizes)} adds up to {sum(known)}, but axis {axis} of {show(shape)} "
+            f"has size {shape[axis]}."
+        )
+
+
 def _even_sizes(total: Dim, count: int, last_may_be_short: bool) -> Shape:
-    if not isinstance(total, int):
-        return (total,) if count == 1 else (None,) * count
-    size = -(-total // count)
-    last = total - size * (count - 1)
-    if last < 0 or (last != size and not last_may_be_short):
+    size = dims.ceil_divide(total, count) if last_may_be_short else dims.floor_divide(total, count)
+    last = dims.subtract(total, dims.multiply(size, count - 1))
+    if isinstance(last, int) and (last < 0 or (differ(last, size) and not last_may_be_short)):
         raise GraphError(
             f"an axis of size {total} does not split evenly into {count}; give the sizes."
         )
-    return (size,) * (count - 1) + (last,)
+    return (size,) * (count - 1) + (last if last_may_be_short else size,)
 
 
 def _taken(call: Call, type_: TensorType, kept: dict[int, range]) -> Inferred:
@@ -162,15 +168,25 @@ def _slice_bounds(call: Call, rank: int) -> dict[int, tuple[Dim, Dim, Dim]] | No
 
 
 def _open_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
-    """The length of a slice where something is not a number: known only if it takes all or none."""
-    if size == 0:
-        return 0
-    if step == 1 and start == 0:
-        to_the_end = end == size or (isinstance(end, int) and end >= _UNBOUNDED)
-        return size if to_the_end else None
-    if step == -1 and isinstance(start, int) and isinstance(end, int):
-        return size if (start == -1 or start >= _UNBOUNDED) and end <= -_UNBOUNDED else None
-    return None
+    """The length of a slice where something is not a number."""
+    if size == 0 or not isinstance(step, int):
+        return 0 if size == 0 else None
+    if step > 0:
+        first = dims.maximum(_position(start, size), 0)
+        span = dims.subtract(dims.minimum(_position(end, size), size), first)
+    else:
+        first = dims.minimum(dims.maximum(_position(start, size), 0), dims.subtract(size, 1))
+        span = dims.subtract(first, dims.maximum(_position(end, size), -1))
+    # A size is never negative, even where its expression could be.
+    span = span if dims.at_most(0, span, given=[size]) else dims.maximum(span, 0)
+    return dims.ceil_divide(span, abs(step))
+
+
+def _position(index: Dim, size: Dim) -> Dim:
+    """A bound counted from the front, which may lie beyond either end."""
+    if isinstance(index, int) and abs(index) >= _UNBOUNDED:
+        return size if index > 0 else -1
+    return dims.add(index, dims.multiply(size, less(index, 0)))
 
 
 def _kept_indices(size: int, start: int, end: int, step: int) -> range:

@@ -17,6 +17,7 @@ from graphkit.errors import GraphError
 from graphkit.ops.facts import MAX_TRACKED_ELEMENTS, Fact
 from graphkit.ops.schema.op_schema import OpSchema
 from graphkit.ops.support.dims import checked_axis, show, stretches_to
+from graphkit.ops.support.ratios import Ratio
 from graphkit.types import (
     Dim,
     DType,
@@ -28,8 +29,11 @@ from graphkit.types import (
     static_shape,
 )
 
-BodyInference: TypeAlias = Callable[[Any, Sequence[ValueType | None]], Sequence[ValueType | None]]
-"""From a graph attribute and the types of its inputs to the types of its outputs."""
+BodyInference: TypeAlias = Callable[[Any, Sequence[Fact], bool], Sequence[Fact]]
+"""From a graph attribute and the facts of its inputs to the facts of its outputs.
+
+The flag asks for a trial, which leaves the graph as it is, and may be refused with GraphError.
+"""
 
 
 @attrs.define
@@ -155,6 +159,8 @@ class Call:
             return None
         if fact.elements:
             return fact.elements[0]
+        if fact.computed and isinstance(ratio := fact.computed[0], Ratio):
+            return ratio.numerator if ratio.denominator == 1 else None
         array = fact.array
         return None if array is None else float(array.item())
 

@@ -1,7 +1,4 @@
-"""Arithmetic on dimensions and shapes that may be named or unknown.
-
-A name stands for one size, which may be 0 or 1. No result claims more than holds for every size.
-"""
+"""Checks and combines axes and shapes, whose dimensions may be named, computed or unknown."""
 
 from __future__ import annotations
 
@@ -9,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import cast
 
 from graphkit.ops.errors import OperandError
-from graphkit.types import Dim, Shape
+from graphkit.types import Dim, Shape, dims
 
 
-def show(dims: Iterable[Dim] | None) -> str:
+def show(sizes: Iterable[Dim] | None) -> str:
     """A shape, or a list of integers, for a message."""
-    if dims is None:
+    if sizes is None:
         return "[...]"
-    return f"[{','.join('?' if dim is None else str(dim) for dim in dims)}]"
+    return f"[{','.join('?' if dim is None else str(dim) for dim in sizes)}]"
 
 
 def concrete(shape: Shape | None) -> tuple[int, ...]:
@@ -33,7 +30,7 @@ def numbers(values: Sequence[Dim] | None) -> list[int] | None:
 
 
 def differ(first: Dim, second: Dim) -> bool:
-    """Whether two dimensions are certain to be unequal."""
+    """Whether two dimensions are unequal numbers. Files misuse names too often to go by those."""
     return first != second and isinstance(first, int) and isinstance(second, int)
 
 
@@ -42,42 +39,12 @@ def best_known(first: Dim, second: Dim) -> Dim:
     return second if first is None or isinstance(second, int) else first
 
 
-def add(first: Dim, second: Dim) -> Dim:
-    """The sum of two dimensions."""
-    if isinstance(first, int) and isinstance(second, int):
-        return first + second
-    if first == 0:
-        return second
-    return first if second == 0 else None
-
-
-def multiply(first: Dim, second: Dim) -> Dim:
-    """The product of two dimensions."""
-    if isinstance(first, int) and isinstance(second, int):
-        return first * second
-    if first == 0 or second == 0:
-        return 0
-    if first == 1:
-        return second
-    return first if second == 1 else None
-
-
-def product(dims: Iterable[Dim]) -> Dim:
-    """The product of any number of dimensions."""
-    result: Dim = 1
-    for dim in dims:
-        result = multiply(result, dim)
-    return result
-
-
 def divided(shape: Shape, axis: int, divisor: int) -> Dim:
     """The size of an axis over a number that has to divide it."""
     size = shape[axis]
-    if not isinstance(size, int):
-        return size if divisor == 1 else None
-    if size % divisor:
+    if isinstance(size, int) and size % divisor:
         raise OperandError(f"axis {axis} of {show(shape)} must be a multiple of {divisor}.")
-    return size // divisor
+    return dims.floor_divide(size, divisor)
 
 
 def replaced(shape: Shape, axis: int, dim: Dim) -> Shape:
@@ -115,10 +82,7 @@ def try_broadcast(first: Shape, second: Shape) -> Shape | None:
             continue
         if differ(dim, other) and dim != 1:
             return None
-        if dim == 1 or isinstance(other, int):
-            result[axis] = other
-        elif not isinstance(dim, int):
-            result[axis] = None  # Either of the two may turn out to be 1.
+        result[axis] = other if dim == 1 else dims.broadcast(dim, other)
     return tuple(result)
 
 

@@ -15,7 +15,7 @@ import attrs
 from graphkit.errors import GraphError
 from graphkit.ops.support.call import Call
 from graphkit.ops.support.dims import numbers, show
-from graphkit.types import Dim, Shape
+from graphkit.types import Dim, Shape, dims
 
 IMAGE_LAYOUT = "[batch,channels,spatial...]"
 
@@ -223,7 +223,15 @@ def _window_outputs(
 def _slide(axis: WindowAxis, size: Dim) -> Dim:
     if isinstance(size, int):
         return axis.slide(size).output_size
-    return size if _keeps_size(axis) else None
+    if axis.pads_to_same:
+        return dims.ceil_divide(size, axis.stride)
+    room = dims.add(size, axis.pad_begin + axis.pad_end - axis.extent)
+    steps = (dims.ceil_divide if axis.ceil_mode else dims.floor_divide)(room, axis.stride)
+    output = dims.add(steps, 1)
+    if axis.ceil_mode:
+        starts = dims.ceil_divide(dims.add(size, axis.pad_begin), axis.stride)
+        output = dims.maximum(steps, dims.minimum(output, starts))
+    return dims.maximum(output, 0)
 
 
 def _spread(axis: WindowAxis, size: Dim) -> Dim:
@@ -231,9 +239,6 @@ def _spread(axis: WindowAxis, size: Dim) -> Dim:
         return axis.spread(size).output_size
     if axis.output_size is not None:
         return axis.output_size
-    return size if _keeps_size(axis) and not axis.output_padding else None
-
-
-def _keeps_size(axis: WindowAxis) -> bool:
-    padding = axis.pad_begin + axis.pad_end
-    return axis.stride == 1 and (axis.pads_to_same or padding == axis.extent - 1)
+    spare = axis.extent + axis.output_padding - axis.stride
+    extra = min(spare, 0) if axis.pads_to_same else spare - axis.pad_begin - axis.pad_end
+    return dims.maximum(dims.add(dims.multiply(size, axis.stride), extra), 0)

@@ -1,24 +1,21 @@
 """What can be proved of each value from the model's inputs and constants alone.
 
 `Outlet.fact` fills its gaps from declared shapes, which real files leave stale. These facts take
-only element types from declarations. Each size that is not a number gets a symbol, and two sizes
-with one symbol are equal on every run. Rewrites keep values, so a fact never stops being true.
+only element types from declarations. Each size that cannot be worked out gets a name of its own,
+so two sizes that are spelled alike are equal on every run. Rewrites keep values, so a fact never
+stops being true.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Node, Outlet
 from graphkit.ir.doors import editing
-from graphkit.ops import UNKNOWN, Fact, Trait, has_trait
-from graphkit.types import Dim, Shape, Tensor, TensorType, ValueType, with_shape
-
-# Exporters use these for any unknown size, so two of them need not be equal.
-_PLACEHOLDERS = frozenset(("-1", "*", "none", "null", "unk", "unknown", "dynamic"))
-_MAX_BROADCAST_SOURCES = 8
+from graphkit.ops import UNKNOWN, Fact, size_or_copy
+from graphkit.types import Dim, Shape, Tensor, TensorType, ValueType, dims, with_shape
 
 
 class Facts(dict[Outlet, Fact]):
@@ -27,9 +24,8 @@ class Facts(dict[Outlet, Fact]):
     def __init__(self, variables: Container[Outlet]) -> None:
         self._variables = variables
         """Initializers that do not count as constants."""
-        self._symbols: dict[Hashable, str] = {}
-        self._sources: dict[str, frozenset[str]] = {}
-        """For each symbol, those that broadcast to it; itself if it is not such a result."""
+        self._input_names: dict[Dim, str] = {}
+        self._names: set[str] = set()
 
     def __missing__(self, value: Outlet) -> Fact:
         fact = self[value] = self._source_fact(value)
@@ -43,7 +39,7 @@ class Facts(dict[Outlet, Fact]):
         """Work out the facts of a node's outputs. False if the node is wrong."""
         inputs = self.of_inputs(node)
         try:
-            results = editing.infer(node, inputs, self._body_types)
+            results = editing.infer(node, inputs, self._body_facts)
         except GraphError:
             return False
         for value, fact in zip(node.outputs, results, strict=True):
@@ -62,15 +58,20 @@ class Facts(dict[Outlet, Fact]):
         return Fact(TensorType(type_.dtype, tuple(map(self._input_dim, type_.shape))))
 
     def _input_dim(self, dim: Dim) -> Dim:
-        if isinstance(dim, int):
-            return dim if dim >= 0 else self._fresh()
-        return self._fresh() if dim is None or dim.lower() in _PLACEHOLDERS else self._symbol(dim)
+        """Other runtimes do not hold feeds to a declared "P + S", so it counts as one name."""
+        if isinstance(dim, int) and dim >= 0:
+            return dim
+        if not dims.names(dim):
+            return self._new_name()
+        return self._input_names.get(dim) or self._input_names.setdefault(dim, self._new_name())
 
-    def _body_types(self, body: Any, types: Sequence[ValueType | None]) -> list[ValueType | None]:
-        return [self[value].type for value in body.outputs]
+    def _body_facts(self, body: Any, arguments: Sequence[Fact], trial: bool) -> list[Fact]:
+        if trial:
+            raise GraphError("a loop's state is taken to have any shape.")
+        return [self[value] for value in body.outputs]
 
     def _proved(self, node: Node, inputs: list[Fact | None], value: Outlet, fact: Fact) -> Fact:
-        """An inferred fact, without what may not hold and with a symbol for each open size."""
+        """An inferred fact, without what may not hold and with a name for each open size."""
         type_ = fact.type
         # A loop's shapes may change with each iteration, and there may be none.
         if not isinstance(type_, TensorType) or (node.subgraphs and node.op_type != "If"):
@@ -80,54 +81,40 @@ class Facts(dict[Outlet, Fact]):
         shape = type_.shape
         if shape is None:
             return fact
-        if node.op_type == "Reshape" and node.is_op("Reshape"):
-            shape = self._after_reshape(node, inputs, shape)
-        elif None in shape and has_trait(node.schema, Trait.BROADCASTS):
-            shape = self._after_broadcast(inputs, shape)
-        shape = tuple([d if type(d) is int or d in self._sources else self._fresh() for d in shape])
-        return fact if shape == type_.shape else Fact(TensorType(type_.dtype, shape))
+        if node.op_type == "Reshape" and node.is_op("Reshape") and len(inputs) == 2:
+            shape = _after_reshape(node, inputs, shape)
+        shape = tuple([dim if self._is_own(dim) else self._new_name() for dim in shape])
+        # A size that has passed through a float is exact only while it is small.
+        is_whole = fact.computed is None or type_.dtype.kind != "f"
+        return fact if shape == type_.shape and is_whole else Fact(TensorType(type_.dtype, shape))
 
-    def _after_reshape(self, node: Node, inputs: list[Fact | None], shape: Shape) -> Shape:
-        """A size in the target that turns out to be 0 copies the input's size instead."""
-        data, target = inputs[0], inputs[-1]
-        if data is None or target is None or len(inputs) < 2 or node.attrs.get("allowzero"):
-            return shape
-        elements = target.elements or ()
-        source = (None,) * len(shape) if data.shape is None else data.shape
-        doubtful = [
-            axis
-            for axis, (dim, copied) in enumerate(zip(elements, source, strict=False))
-            if isinstance(dim, str) and dim != copied
-        ]
-        if not doubtful:
-            return shape
-        proved = [None if dim == -1 else size for dim, size in zip(elements, shape, strict=True)]
-        for axis in doubtful:
-            copied = source[axis]
-            proved[axis] = None if copied is None else self._symbol((elements[axis], copied))
-        return tuple(proved)
+    def _is_own(self, dim: Dim) -> bool:
+        if type(dim) is int or dim in self._names:
+            return True
+        return dim is not None and self._names.issuperset(dims.names(dim))
 
-    def _after_broadcast(self, inputs: list[Fact | None], shape: Shape) -> Shape:
-        """Give one symbol to all the broadcasts of the same sizes, such as in masking twice."""
-        shapes = [fact.shape or () for fact in inputs if fact is not None]
-        proved = list(shape)
-        for axis in range(-len(shape), 0):
-            dims = [each[axis] for each in shapes if len(each) >= -axis]
-            sources = frozenset().union(*(self._sources[d] for d in dims if isinstance(d, str)))
-            if shape[axis] is None and 1 < len(sources) <= _MAX_BROADCAST_SOURCES:
-                proved[axis] = symbol = self._symbol(sources)
-                self._sources[symbol] = sources
-        return tuple(proved)
+    def _new_name(self) -> str:
+        name = f"_.{len(self._names)}"
+        self._names.add(name)
+        return name
 
-    def _symbol(self, meaning: Hashable) -> str:
-        if meaning not in self._symbols:
-            self._symbols[meaning] = self._fresh()
-        return self._symbols[meaning]
 
-    def _fresh(self) -> str:
-        symbol = f"#{len(self._sources)}"
-        self._sources[symbol] = frozenset([symbol])
-        return symbol
+def _after_reshape(node: Node, inputs: list[Fact | None], shape: Shape) -> Shape:
+    """Reshape's rule is not held to empty tensors, where a computed 0 copies the input's size."""
+    data, target = inputs
+    elements = target and target.elements
+    if data is None or not elements or node.attrs.get("allowzero"):
+        return shape
+    source = (None,) * len(shape) if data.shape is None else data.shape
+    proved, may_copy = list(shape), False
+    for axis, (size, copied) in enumerate(zip(elements, source, strict=False)):
+        if isinstance(size, str) and size != copied:
+            is_size = -1 in elements or dims.at_most(0, size)
+            proved[axis] = size_or_copy(size, copied) if is_size else None
+            may_copy = may_copy or not dims.at_most(1, size)
+    if may_copy and -1 in elements:
+        proved[elements.index(-1)] = None
+    return tuple(proved)
 
 
 def _shapeless(type_: ValueType | None) -> Fact:

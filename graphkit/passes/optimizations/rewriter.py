@@ -118,7 +118,7 @@ class Rewriter:
     # Questions
 
     def shape(self, value: Outlet) -> Shape | None:
-        """A value's shape, in numbers and symbols."""
+        """A value's shape, in numbers and names."""
         return self.facts[value].shape
 
     def dtype(self, value: Outlet) -> DType | None:

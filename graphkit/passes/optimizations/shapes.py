@@ -1,4 +1,4 @@
-"""Folds arithmetic on shapes, even where some of the sizes are only symbols."""
+"""Folds arithmetic on shapes, even where some of the sizes are only names."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _measure_earlier(rewriter: Rewriter, node: Node) -> bool:
 
 @rewrites()
 def _known_contents(rewriter: Rewriter, node: Node) -> bool:
-    """Numbers become a constant, and symbols are read from the first value that held them."""
+    """Numbers become a constant, and other sizes are read from the first value that held them."""
     outputs = node.outputs
     if len(outputs) != 1 or outputs[0] is None:
         return False
@@ -60,8 +60,8 @@ def _known_contents(rewriter: Rewriter, node: Node) -> bool:
 def _pick_from_shape(rewriter: Rewriter, node: Node) -> bool:
     """Sizes that were taken from a shape one by one are gathered from it at once."""
     fact = rewriter.facts[node.outputs[0]]
-    symbol = next((size for size in fact.computed or () if isinstance(size, str)), None)
-    holder = None if symbol is None else rewriter.earlier(symbol, node)
+    named = next((size for size in fact.computed or () if isinstance(size, str)), None)
+    holder = None if named is None else rewriter.earlier(named, node)
     layout = static_shape(fact.type)
     if holder is None or fact.computed is None or fact.dtype != INT64 or layout is None:
         return False

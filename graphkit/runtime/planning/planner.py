@@ -141,7 +141,7 @@ class Planner:
         facts = done.get(key)
         if facts is None:
             facts = op_facts.infer(op, inputs)
-            if self.optimize or budget == math.inf or all(f.computed is not None for f in facts):
+            if self.optimize or budget == math.inf or all(f.elements is not None for f in facts):
                 facts = op_facts.fold(op, inputs, facts, budget) or facts
             done[key] = facts
         return facts

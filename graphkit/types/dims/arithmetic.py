@@ -47,12 +47,12 @@ def multiply(first: Dim, second: Dim) -> Dim:
 
 def total(dims: Iterable[Dim]) -> Dim:
     """The sum of any number of dimensions."""
-    return functools.reduce(add, dims, 0)
+    return functools.reduce(add, [0, *dims])
 
 
 def product(dims: Iterable[Dim]) -> Dim:
     """The product of any number of dimensions."""
-    return functools.reduce(multiply, dims, 1)
+    return functools.reduce(multiply, [1, *dims])
 
 
 def floor_divide(dividend: Dim, divisor: Dim) -> Dim:

@@ -81,8 +81,8 @@ def broadcast(first: Dim, second: Dim) -> Dim:
     return _broadcast_of(sources)
 
 
-def _broadcast_of(sources: Iterable[Dim]) -> Dim:
-    return multiply(functools.reduce(maximum, sources), functools.reduce(minimum, sources, 1))
+def _broadcast_of(sources: list[Dim]) -> Dim:
+    return multiply(functools.reduce(maximum, sources), functools.reduce(minimum, [1, *sources]))
 
 
 def _sources(dim: Dim) -> set[Dim]:

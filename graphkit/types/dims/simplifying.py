@@ -49,7 +49,7 @@ def summed(first: Polynomial, second: Polynomial = (), factor: int = 1) -> Polyn
 @functools.lru_cache(maxsize=1024)
 def _by_its_opposite(atom: Atom) -> Polynomial:
     opposite = extreme("min" if atom.kind == "max" else "max", atom.operands)
-    return plus(plus(*atom.operands), opposite, -1)
+    return plus(plus(atom.operands[0], atom.operands[1]), opposite, -1)
 
 
 def floored(dividend: Polynomial, divisor: Polynomial) -> Polynomial:

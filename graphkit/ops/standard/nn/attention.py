@@ -13,8 +13,9 @@ from graphkit.ops.standard.softmax import softmax
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import check_indices, widened
 from graphkit.ops.support.call import Call, Inferred
-from graphkit.ops.support.dims import add, differ, divided, multiply, show
+from graphkit.ops.support.dims import differ, divided, show
 from graphkit.types import Array, Shape, TensorType, as_dtype
+from graphkit.types.dims import add, multiply
 
 _BY_HEAD = "[batch,heads,length,head_size]"
 

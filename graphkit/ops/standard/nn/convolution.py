@@ -16,7 +16,7 @@ from graphkit.ops.standard.nn.taps import fold_into, spatial_sizes, unfold
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import widened
 from graphkit.ops.support.call import Call, Inferred
-from graphkit.ops.support.dims import best_known, differ, multiply, show
+from graphkit.ops.support.dims import best_known, differ, show
 from graphkit.ops.support.windows import (
     IMAGE_LAYOUT,
     Window,
@@ -25,6 +25,7 @@ from graphkit.ops.support.windows import (
     transposed_windows,
 )
 from graphkit.types import Array, Shape, TensorType
+from graphkit.types.dims import floor_divide, multiply, product
 
 # A block of scratch is small enough to stay in cache, unless BLAS would get too few columns.
 _BLOCK_ELEMENTS = 1 << 17
@@ -164,7 +165,16 @@ def conv_transpose(
     return add_bias(y, bias).astype(x.dtype, copy=False)
 
 
-@define("Col2Im", structural_inputs=(1, 2))
+def _infer_col2im(call: Call) -> Inferred:
+    columns = call.ranked_shape(0, 3, "[batch,channels*block,blocks]")
+    image, block = call.listed_sizes("image_shape"), call.listed_sizes("block_shape")
+    if image is None:
+        return TensorType(call.tensor(0).dtype)
+    channels = floor_divide(columns[1], product(block)) if block else None
+    return TensorType(call.tensor(0).dtype, (columns[0], channels, *image))
+
+
+@define("Col2Im", rule=_infer_col2im, structural_inputs=(1, 2))
 def col2im(x: Array, image_shape: Array, block_shape: Array, **attrs: Any) -> Array:
     """Sum sliding blocks back into an image."""
     sizes = image_shape.tolist()

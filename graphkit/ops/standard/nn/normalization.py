@@ -11,8 +11,9 @@ from graphkit.errors import GraphError
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.support.arrays import widened
 from graphkit.ops.support.call import Call, Inferred, along_axis
-from graphkit.ops.support.dims import checked_axes, checked_axis, product, show
+from graphkit.ops.support.dims import checked_axes, checked_axis, show
 from graphkit.types import Array, Dim, TensorType, as_dtype
+from graphkit.types.dims import product
 
 _PER_CHANNEL = "one value for each channel, on axis 1 of the input"
 

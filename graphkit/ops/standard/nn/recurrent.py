@@ -24,8 +24,9 @@ from graphkit.ops.standard.activations import (
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import check_choice, widened
 from graphkit.ops.support.call import Call, Inferred
-from graphkit.ops.support.dims import best_known, multiply
+from graphkit.ops.support.dims import best_known
 from graphkit.types import Array, TensorType
+from graphkit.types.dims import multiply
 
 Activation = Callable[[Array], Array]
 States = tuple[Array, ...]

@@ -18,10 +18,12 @@ from graphkit.ops.standard.nn.resize_tables import (
     scaled_size,
     upsample_tables,
 )
+from graphkit.ops.support import ratios
 from graphkit.ops.support.arrays import widened
 from graphkit.ops.support.call import Call, Inferred
-from graphkit.ops.support.dims import numbers, product, show
-from graphkit.types import Array, Dim, Shape, TensorType
+from graphkit.ops.support.dims import numbers, show
+from graphkit.types import FLOAT32, Array, Dim, Shape, TensorType
+from graphkit.types.dims import multiply, product
 
 
 def _infer_resize(call: Call) -> Inferred:
@@ -70,7 +72,10 @@ def _scaled_dim(dim: Dim, scale: float) -> Dim:
     if isinstance(dim, int):
         return scaled_size(dim, scale)
     scaled_size(1, scale)  # Refuses a bad scale.
-    return dim if scale == 1 else None
+    if scale == int(scale):
+        return multiply(dim, int(scale))
+    size = ratios.applied(np.multiply, ratios.multiply, FLOAT32, ratios.Ratio(dim), scale)
+    return ratios.truncated(size)
 
 
 def _count(call: Call, index: int) -> int | None:

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphkit.errors import GraphError
 from graphkit.ops.schema import define
 from graphkit.ops.standard.nn.taps import spatial_sizes
 from graphkit.ops.support.arrays import check_choice, widened
-from graphkit.types import Array
+from graphkit.ops.support.call import Call
+from graphkit.ops.support.dims import best_known, show
+from graphkit.types import Array, TensorType
 
 # The neighbours of some coordinates along one axis: an index and a weight array for each.
 Taps = list[tuple[Array, Array]]
@@ -90,7 +93,17 @@ def grid_sample(
     return y.reshape(*x.shape[:2], *grid.shape[1:-1]).astype(x.dtype, copy=False)
 
 
-@define("AffineGrid", structural_inputs=(1,))
+def _infer_affine_grid(call: Call) -> TensorType:
+    dtype, size = call.tensor(0).dtype, call.listed_sizes("size")
+    if size is None:
+        return TensorType(dtype)
+    if len(size) not in (4, 5):
+        raise GraphError(f"size is {show(size)}, but needs [batch,channels,(depth,)height,width].")
+    batch = best_known(size[0], call.ranked_shape(0, 3, "[batch,rank,rank+1]")[0])
+    return TensorType(dtype, (batch, *size[2:], len(size) - 2))
+
+
+@define("AffineGrid", rule=_infer_affine_grid, structural_inputs=(1,))
 def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
     """The sampling grid of a batch of affine maps."""
     batch, _, *sizes = size.tolist()

@@ -11,11 +11,38 @@ from graphkit.errors import GraphError
 from graphkit.ops.schema import define
 from graphkit.ops.support.arrays import as_scalar, widened
 from graphkit.ops.support.call import Call
-from graphkit.ops.support.dims import checked_axis, differ, show
-from graphkit.types import Array, Dim, TensorType, as_dtype
+from graphkit.ops.support.dims import checked_axis, differ, numbers, replaced, show
+from graphkit.types import Array, Dim, TensorType, as_dtype, dims
 
 
-@define("DFT", structural_inputs=(1, 2), became_inputs={"axis": 2})
+def _one_side(length: Dim) -> Dim:
+    """How many frequencies a real signal has."""
+    return dims.add(dims.floor_divide(length, 2), 1)
+
+
+def _infer_dft(call: Call) -> TensorType:
+    data, axes = call.tensor(0), numbers(call.listed("axis"))
+    inverse, onesided = call.attrs.get("inverse"), call.attrs.get("onesided")
+    if data.shape is None:
+        return data
+    if len(data.shape) < 2:
+        raise GraphError(f"its input has shape {show(data.shape)}, but needs [...,length,1 or 2].")
+    parts = 1 if inverse and onesided else 2
+    if axes is None:
+        return TensorType(data.dtype, (*[None] * (len(data.shape) - 1), parts))
+    axis = checked_axis(axes[0] if axes else -2, len(data.shape))
+    if axis == len(data.shape) - 1:
+        raise GraphError("the last axis holds the complex parts, and cannot be transformed.")
+    length = data.shape[axis]
+    if call.input(1) is not None:
+        length = _positive_at(call, 1)
+    elif inverse and onesided:
+        length = dims.multiply(dims.subtract(length, 1), 2)
+    length = _one_side(length) if onesided and not inverse else length
+    return TensorType(data.dtype, (*replaced(data.shape, axis, length)[:-1], parts))
+
+
+@define("DFT", rule=_infer_dft, structural_inputs=(1, 2), became_inputs={"axis": 2})
 def dft(
     x: Array,
     dft_length: Array | None = None,
@@ -46,20 +73,17 @@ def _infer_stft(call: Call) -> TensorType:
     if differ(parts, 1) and differ(parts, 2):
         raise GraphError(f"{call.describe(0)} has shape {show(signal)}, but needs {layout}.")
     step, length = _positive_at(call, 1), _frame_length(call, samples)
-    frames = bins = None
-    if isinstance(length, int):
-        bins = length // 2 + 1 if call.attrs["onesided"] else length
-        if isinstance(samples, int) and samples < length:
-            raise GraphError(f"a frame of {length} does not fit in a signal of {samples}.")
-        if isinstance(samples, int) and step is not None:
-            frames = (samples - length) // step + 1
-    return TensorType(call.tensor(0).dtype, (batch, frames, bins, 2))
+    if isinstance(length, int) and isinstance(samples, int) and samples < length:
+        raise GraphError(f"a frame of {length} does not fit in a signal of {samples}.")
+    frames = dims.add(dims.floor_divide(dims.subtract(samples, length), step), 1)
+    bins = _one_side(length) if call.attrs["onesided"] else length
+    return TensorType(call.tensor(0).dtype, (batch, dims.maximum(frames, 0), bins, 2))
 
 
-def _positive_at(call: Call, index: int) -> int | None:
+def _positive_at(call: Call, index: int) -> Dim:
     value = call.scalar(index)
     if not isinstance(value, int | float):
-        return None
+        return value
     if value < 1:
         raise GraphError(f"{call.describe(index)} must be 1 or more, not {value}.")
     return int(value)
@@ -101,13 +125,18 @@ def stft(
     return _parted(_spectrum(frames, length, 2, onesided), x)
 
 
-@define("HannWindow", structural_inputs=(0,))
+def _infer_window(call: Call) -> TensorType:
+    call.check_single(0)
+    return TensorType(call.dtype_attribute("output_datatype"), call.listed_sizes("size") or (None,))
+
+
+@define("HannWindow", rule=_infer_window, structural_inputs=(0,))
 def hann_window(size: Array, *, periodic: int = 1, output_datatype: int = 1) -> Array:
     """The Hann window."""
     return _cosine_sum(size, (0.5, -0.5), periodic, output_datatype)
 
 
-@define("HammingWindow", structural_inputs=(0,))
+@define("HammingWindow", rule=_infer_window, structural_inputs=(0,))
 def hamming_window(
     size: Array,
     *,
@@ -120,13 +149,18 @@ def hamming_window(
     return _cosine_sum(size, (alpha, -beta), periodic, output_datatype)
 
 
-@define("BlackmanWindow", structural_inputs=(0,))
+@define("BlackmanWindow", rule=_infer_window, structural_inputs=(0,))
 def blackman_window(size: Array, *, periodic: int = 1, output_datatype: int = 1) -> Array:
     """The Blackman window."""
     return _cosine_sum(size, (0.42, -0.5, 0.08), periodic, output_datatype)
 
 
-@define("MelWeightMatrix", structural_inputs=(0, 1))
+def _infer_mel_weights(call: Call) -> TensorType:
+    shape = _one_side(_positive_at(call, 1)), _positive_at(call, 0)
+    return TensorType(call.dtype_attribute("output_datatype"), shape)
+
+
+@define("MelWeightMatrix", rule=_infer_mel_weights, structural_inputs=(0, 1))
 def mel_weight_matrix(
     num_mel_bins: Array,
     dft_length: Array,

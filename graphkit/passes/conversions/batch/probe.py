@@ -12,7 +12,7 @@ from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ops import UNKNOWN, Fact
-from graphkit.types import Shape, shape_of
+from graphkit.types import Shape, dims, shape_of
 
 PROBE_SIZE = 7919
 """A prime that no real model has as a dimension, so that its multiples give the batch away."""
@@ -68,7 +68,10 @@ class Probe:
 
     def may_hide_batch(self, value: Outlet) -> bool:
         """Whether a value could have the batch in an axis of unknown size."""
-        return value in self.dependent and (value.shape is None or None in value.shape)
+        shape = (None,) if value.shape is None else value.shape
+        return value in self.dependent and not all(
+            isinstance(d, int) or dims.is_name(d) for d in shape
+        )
 
     def scaled(self, patch: Patch, size: int) -> Outlet:
         """A vector of one element: what an axis that had `size` has at any batch size."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import attrs
 
 from graphkit.types import Dim, Shape
+from graphkit.types.dims import is_name
 
 _LARGE_PRIMES = (10007, 10009, 10037, 10039, 10061, 10067, 10069, 10079)
 
@@ -27,7 +28,7 @@ def find_landing(source: Shape, start: Landing, target: Shape, batch: int) -> La
     A batch of 1 fits in several places. An axis of its own is the likeliest, then a merge with
     the axis before that leaves the rest alone, and a merge into the last axis the least likely.
     """
-    names = [dim for dim in dict.fromkeys((*source, *target)) if isinstance(dim, str)]
+    names = [dim for dim in dict.fromkeys((*source, *target)) if is_name(dim)]
     stand_ins: dict[Dim, int] = dict(zip(names, _LARGE_PRIMES, strict=False))
 
     def size(dims: Iterable[Dim]) -> int | None:
