@@ -11,8 +11,11 @@ from graphkit.ir.building.builder import as_result
 from graphkit.ir.core import mutations, naming
 from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
+from graphkit.ir.inference import propagation
 from graphkit.ir.outlet import Outlet
-from graphkit.types import BOOL, INT64, TensorType, ValueType, widen
+from graphkit.types import BOOL, INT64, TensorType, ValueType, shape_of, widen, with_shape
+
+_Types = list[ValueType | None]
 
 
 def build_if(
@@ -50,19 +53,74 @@ def build_loop(
         flag = (
             cond.type if isinstance(cond, Outlet) and cond.dtype == BOOL else TensorType(BOOL, ())
         )
-        body = _Body(
-            graph, "loop", build, [TensorType(INT64, ()), flag, *(v.type for v in initial)]
-        )
-        if len(body.results) < max(1 + len(initial), 2):
-            raise GraphError(
-                f"A loop's body returns the condition, its {len(initial)} state values and any to "
-                f"scan, at least two in all; this one returned {len(body.results)}."
-            )
-        body.finish(body.graph._inputs[1:])
-        _widen_state(body.graph._inputs[2:], body.graph._outputs[1:])
+        body = _settled_loop_body(graph, build, flag, [value.type for value in initial])
         return as_result(
-            graph.op._add("Loop", [trips, cond, *initial], {"body": body.graph}, None, name=name)
+            graph.op._add("Loop", [trips, cond, *initial], {"body": body}, None, name=name)
         )
+
+
+class _StateChangedError(Exception):
+    """Undoes a body that was built for types that the state does not keep."""
+
+    def __init__(self, types: _Types) -> None:
+        self.types = types
+
+
+def _settled_loop_body(
+    graph: Graph, build: Callable[..., Any], flag: ValueType | None, initial: _Types
+) -> Graph:
+    """A body built for types that hold in every iteration, since `build` may read their sizes."""
+    types = initial
+    while True:
+        try:
+            with Atomic(graph._tree):
+                body = _loop_body(graph, build, flag, types)
+                if (wider := _widen_state(body)) != types:
+                    raise _StateChangedError(wider)
+                return body
+        except _StateChangedError as change:
+            types = change.types
+        except (GraphError, TypeError) as error:
+            if types != initial:
+                error.add_note(f"The loop's state changes shape, so its body is given {types}.")
+                raise
+            if (changed := _changed_state(graph, build, flag, initial)) is None:
+                raise
+            types = changed
+
+
+def _changed_state(
+    graph: Graph, build: Callable[..., Any], flag: ValueType | None, initial: _Types
+) -> _Types | None:
+    """The types of state that changes, if only a branch fails for the first iteration's."""
+    unsized = [t and with_shape(t, (s := shape_of(t)) and (None,) * len(s)) for t in initial]
+    if unsized == initial:
+        return None
+    try:
+        with Atomic(graph._tree):
+            body = _loop_body(graph, build, flag, unsized)
+            for value, type_ in zip(body._inputs[2:], initial, strict=True):
+                mutations.set_declared(value, type_)
+            propagation.refresh(body)
+            fails = any(node in graph._tree.failed for node in body._nodes._as_list())
+            raise _StateChangedError(initial if fails else _widen_state(body))
+    except _StateChangedError as change:
+        return None if change.types == initial else change.types
+    except (GraphError, TypeError):
+        return None
+
+
+def _loop_body(
+    graph: Graph, build: Callable[..., Any], flag: ValueType | None, state: _Types
+) -> Graph:
+    body = _Body(graph, "loop", build, [TensorType(INT64, ()), flag, *state])
+    if len(body.results) < max(1 + len(state), 2):
+        raise GraphError(
+            f"A loop's body returns the condition, its {len(state)} state values and any to "
+            f"scan, at least two in all; this one returned {len(body.results)}."
+        )
+    body.finish(body.graph._inputs[1:])
+    return body.graph
 
 
 def build_scan(
@@ -134,8 +192,9 @@ def _outlets(graph: Graph, operands: Sequence[Any], role: str) -> list[Outlet]:
     return [graph.op._operand(operand) for operand in operands]
 
 
-def _widen_state(entering: Sequence[Outlet], leaving: Sequence[Outlet]) -> None:
-    """Loosen the state's shapes until they cover every iteration."""
+def _widen_state(body: Graph) -> _Types:
+    """Loosen the shapes of a loop's state until they cover every iteration; return its types."""
+    entering, leaving = body._inputs[2:], body._outputs[1:]
     changed = True
     while changed:
         changed = False
@@ -144,3 +203,4 @@ def _widen_state(entering: Sequence[Outlet], leaving: Sequence[Outlet]) -> None:
             if old and new and old.signature == new.signature and widen(old, new) != old:
                 mutations.set_declared(before, widen(old, new))
                 changed = True
+    return [value._declared for value in entering]
