@@ -14,11 +14,11 @@ from graphkit.ir.fluent.base import constant, in_pattern, is_outlet
 from graphkit.ir.fluent.emit import emit
 from graphkit.ir.fluent.sameness import Sameness
 from graphkit.ops import AttrKind, AttrRef, checked_axis
-from graphkit.types import INT64, Array, is_integer
+from graphkit.types import INT64, Array, Dim, dims, is_integer
 
 Axes: TypeAlias = "int | Sequence[int] | Array | AttrRef"
 Size: TypeAlias = "int | str | Outlet | AttrRef"
-"""A number, the name of one of the receiver's dimensions, or an outlet."""
+"""A number, a dimension of the receiver or an expression over those, or an outlet."""
 Sizes: TypeAlias = "Size | Sequence[Size] | Array"
 
 _FIRST_WITH_NEGATIVE_AXES = 11
@@ -156,13 +156,30 @@ def size_vector(x: Outlet, sizes: Sizes, name: str) -> Outlet:
     return constant(x, np.array(listed, INT64)) if isinstance(listed, list) else listed
 
 
+def measure(x: Outlet, dim: Dim) -> int | Outlet | None:
+    """A dimension as a number, or as a vector computed from the sizes of `x` if it can be."""
+    shape = x.shape or ()
+    if not isinstance(dim, str):
+        return dim
+    if dim in shape:
+        return x.shape_of().gather([shape.index(dim)])
+    if all(name in shape for name in dims.names(dim)):
+        computed: Outlet = dims.interpret(dim, lambda name: measure(x, name))
+        return computed
+    for size in shape:
+        rest = dims.exact_divide(dim, size) if isinstance(size, str) else None
+        if (factor := measure(x, rest)) is not None:
+            return x.shape_of().gather([shape.index(size)]) * factor
+    return None
+
+
 def _size(x: Outlet, item: Any, name: str) -> int | Outlet:
     if is_outlet(item):
         return as_vector(item)
     if isinstance(item, AttrRef):
         return constant(x, AttrRef(item.name, AttrKind.INT)).unsqueeze(0)
-    if isinstance(item, str) and item in (x.shape or ()):
-        return x.shape_of().gather([(x.shape or ()).index(item)])
+    if isinstance(item, str) and (measured := measure(x, dims.canonical(item))) is not None:
+        return measured
     if item is None or isinstance(item, str):
         raise GraphError(
             f"{name} cannot use {item!r}, which is not a named dimension of {x.name!r} "

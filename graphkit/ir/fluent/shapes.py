@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from graphkit.errors import GraphError
@@ -11,10 +13,12 @@ from graphkit.ir.fluent.arguments import (
     Sizes,
     as_int,
     as_ints,
+    as_list,
     axes_for,
     axis_for,
     flag,
     from_front,
+    measure,
     rank_of,
     size_list,
     size_vector,
@@ -23,13 +27,14 @@ from graphkit.ir.fluent.arguments import (
 from graphkit.ir.fluent.base import OutletMixin, atomic, constant, in_pattern, is_outlet
 from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ops import AttrRef
-from graphkit.types import BOOL, Array, DTypeLike, as_dtype, dtype_code
+from graphkit.types import BOOL, INT64, Array, Dim, DTypeLike, as_dtype, dims, dtype_code
 
+_FIRST_WITH_ALLOWZERO = 14
 _FIRST_WITH_SHAPE_RANGE = 15
 
 
 class Shapes(OutletMixin):
-    """A size may be a number, an integer outlet, or the name of one of this value's dimensions."""
+    """A size may be a number, an integer outlet, or a dimension of this value: "N", "N*S"."""
 
     __slots__ = ()
 
@@ -65,9 +70,18 @@ class Shapes(OutletMixin):
 
     @atomic
     def reshape(self, *shape: Sizes, allowzero: bool = False) -> Outlet:
-        """The elements in another shape. -1 is worked out; 0 keeps a size, unless `allowzero`."""
-        target = size_list(self._outlet, spread(shape), "reshape")
-        return emit("Reshape", self, target, allowzero=flag(allowzero, "allowzero") or None)
+        """The elements in another shape. -1 is worked out; 0 keeps a size, unless `allowzero`.
+
+        A named size that turns out to be 0 means 0.
+        """
+        x, sizes, allowzero = self._outlet, spread(shape), flag(allowzero, "allowzero")
+        if allowzero is False and _moves_a_name(x, as_list(sizes)):
+            sizes, allowzero = _spelled_out(x, as_list(sizes)), True
+        target = size_list(x, sizes, "reshape")
+        if allowzero is True and x.graph.opset < _FIRST_WITH_ALLOWZERO and not in_pattern(x):
+            target = size_vector(x, target, "reshape")
+            return emit("Reshape", _empty_like_target(x, target), target)
+        return emit("Reshape", x, target, allowzero=allowzero or None)
 
     def flatten(self, axis: int | None = None) -> Outlet:
         """A vector of all the elements, or a matrix whose columns are the axes from `axis` on."""
@@ -127,3 +141,36 @@ class Shapes(OutletMixin):
         rank = as_int(target.shape and target.shape[0], "Before opset 8, the length of a shape")
         ones = emit("Tile", constant(x, np.ones((1,) * rank, np.float32)), target).cast(x.dtype)
         return x & ones if x.dtype == BOOL else x * ones
+
+
+def _moves_a_name(x: Outlet, sizes: list[Any]) -> bool:
+    """Whether a named size that came to 0 would copy another size of `x`."""
+    for size, copied in zip(sizes, x.shape or (), strict=False):
+        if isinstance(size, str) and dims.canonical(size) != copied and not dims.at_most(1, size):
+            return True
+    return False
+
+
+def _spelled_out(x: Outlet, sizes: list[Any]) -> list[Any]:
+    """Sizes without the 0 that copies and, where it can be worked out, without -1."""
+    shape = x.shape or ()
+    known: list[Dim] = []
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int | np.integer):
+            known.append(shape[axis] if size == 0 and axis < len(shape) else int(size))
+            if size == 0:
+                sizes[axis] = x.dim(axis) if known[-1] is None else known[-1]
+        else:
+            known.append(dims.canonical(size) if isinstance(size, str) else None)
+    if known.count(-1) == 1:
+        others = dims.product(size for size in known if size != -1)
+        missing = measure(x, dims.exact_divide(dims.product(shape), others))
+        sizes[known.index(-1)] = -1 if missing is None else missing
+    return sizes
+
+
+def _empty_like_target(x: Outlet, target: Outlet) -> Outlet:
+    """The elements of `x` with an axis of 0 wherever `target` has one, for Reshape to copy."""
+    rank = as_int(target.shape and target.shape[0], "Before opset 14, the length of a shape")
+    repeats = emit("Concat", target.cast(BOOL).cast(INT64), np.array([1]), axis=0)
+    return x.reshape([1] * rank + [-1]).expand(repeats)
