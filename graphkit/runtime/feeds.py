@@ -23,6 +23,7 @@ from graphkit.types import (
     ValueType,
     as_dtype,
     convert_literal,
+    dims,
     shapes_conflict,
 )
 
@@ -34,6 +35,7 @@ class FeedChecker:
 
     def __init__(self) -> None:
         self._sizes: dict[str, tuple[int, str]] = {}
+        self._expressions: list[str] = []
 
     def check(self, name: str, type_: ValueType | None, value: Any, agree: bool = True) -> Value:
         """The value as kernels want it; FeedError if it is not of the input's type."""
@@ -91,14 +93,34 @@ class FeedChecker:
                 f"but is {TensorType(dtype, shape)}, of shape {shape}."
             )
         for index, dim in enumerate(type_.shape):
-            if agree and isinstance(dim, str):
+            if agree and isinstance(dim, str) and (names := dims.names(dim)):
                 size = shape[index]
+                if dim not in self._sizes and _is_binding_expression(dim, names):
+                    self._expressions.append(dim)
                 known, source = self._sizes.setdefault(dim, (size, name))
                 if known != size:
                     raise FeedError(
                         f"Input {name!r} ({type_}) has {dim} = {size}, "
                         f"but input {source!r} has {dim} = {known}."
                     )
+        if self._expressions:
+            self._check_expressions()
+
+    def _check_expressions(self) -> None:
+        """Check each dimension such as "P + S", once the feeds so far give sizes to its names."""
+        sizes = {dim: size for dim, (size, _) in self._sizes.items()}
+        for dim in self._expressions:
+            size, source = self._sizes[dim]
+            if (wanted := dims.evaluate(dim, sizes)) not in (None, size):
+                parts = " and ".join(f"{name} = {sizes[name]}" for name in dims.names(dim))
+                raise FeedError(
+                    f"Input {source!r} has {dim} = {size}, but with {parts} that is {wanted}."
+                )
+
+
+def _is_binding_expression(dim: str, names: tuple[str, ...]) -> bool:
+    # Exporters trace one step of a decoder, and write "past + 1" where any number may be added.
+    return dim != names[0] and dim != dims.add(names[0], 1)
 
 
 def _as_tensor(name: str, type_: TensorType | None, value: Any) -> Value:
