@@ -16,7 +16,7 @@ from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
 from graphkit.ir.doors.unchecked import as_class
 from graphkit.ops import Registry
-from graphkit.passes import Pass, inline_functions, optimize, prune
+from graphkit.passes import Pass, inline_functions, optimize, prune, set_dims
 from graphkit.passes.conversions import convert_opset, set_batch, set_input_shapes, to_float16
 from graphkit.passes.conversions.float16.convert import Keep
 from graphkit.passes.conversions.standard import to_standard
@@ -173,6 +173,11 @@ class Model(Module):
     def set_input_shapes(self, shapes: Mapping[str, Iterable[Dim]]) -> Self:
         """Give inputs new shapes, and infer every other shape again."""
         set_input_shapes(self._borrowed(), shapes)
+        return self
+
+    def set_dims(self, dims: Mapping[str, Dim]) -> Self:
+        """Fix or rename named dimensions, everywhere: `{"batch": 1, "seq": "S"}`."""
+        set_dims(self._borrowed(), dims)
         return self
 
     def set_batch(self, batch: int | str, *, verify: Verify = False) -> Self:

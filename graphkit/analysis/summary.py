@@ -11,15 +11,16 @@ import attrs
 import numpy as np
 
 from graphkit.analysis.plain_text import counted, scaled, table
-from graphkit.errors import GraphError, expect, suggest
+from graphkit.edit.values import dimension_names
+from graphkit.errors import GraphError, expect
 from graphkit.formats import ir_version_of
 from graphkit.formats.binary.tensors import raw_size
 from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import looking
 from graphkit.ops import estimate_flops
-from graphkit.passes import inline_functions
-from graphkit.passes.conversions import set_input_shapes, whole_model
-from graphkit.types import SparseTensor, Tensor, shape_of, static_shape
+from graphkit.passes import inline_functions, set_dims
+from graphkit.passes.conversions import whole_model
+from graphkit.types import SparseTensor, Tensor, static_shape
 
 __all__ = ["Summary", "summarize"]
 
@@ -133,7 +134,7 @@ def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
         inputs=_types([value for value in graph.inputs if value.initializer is None]),
         optional_inputs=_types([value for value in graph.inputs if value.initializer is not None]),
         outputs=_types(graph.outputs),
-        open_dims=_named_dims(graph),
+        open_dims=dimension_names(graph.inputs),
         functions=len(module.functions),
         nodes=operators.total(),
         operators=dict(sorted(operators.items(), key=lambda entry: (-entry[1], entry[0]))),
@@ -146,30 +147,16 @@ def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
 
 
 def bind_dims(module: Module, dims: Mapping[str, int]) -> None:
-    """Give sizes to named dimensions of the inputs, in place."""
-    names = _named_dims(module.graph)
+    """Give sizes to named dimensions, in place."""
     for name, size in dims.items():
-        if name not in names:
-            hint = suggest(str(name), names) or f" The named dimensions are {names}."
-            raise GraphError(f"No input has a dimension {name!r}.{hint}")
         if not isinstance(size, int | np.integer) or size < 0:
             raise GraphError(f"Dimension {name!r} needs a size, not {size!r}.")
-    shapes = {
-        value.name: [dims.get(dim, dim) if isinstance(dim, str) else dim for dim in shape]
-        for value in module.graph.inputs
-        if (shape := shape_of(value.type)) and any(dim in dims for dim in shape)
-    }
-    set_input_shapes(module, shapes)
+    set_dims(module, dims)
 
 
 def operator_name(node: Node) -> str:
     """A node's operator, after its domain unless that is the standard one."""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-
-
-def _named_dims(graph: Graph) -> list[str]:
-    dims = (dim for value in graph.inputs for dim in shape_of(value.type) or ())
-    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
 
 
 def _types(values: Sequence[Outlet]) -> dict[str, str]:

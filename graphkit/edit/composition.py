@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 from graphkit.edit import reconciling
 from graphkit.edit.patch import Patch
-from graphkit.edit.values import respell
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Graph, Module, Outlet
 from graphkit.ir.doors import editing, stored, unchecked
@@ -28,8 +27,9 @@ def compose(
     """A new model that runs `first`, and `second` on the values that `connect` maps to its inputs.
 
     By default outputs feed the inputs of the same names, or else all the inputs in order. Other
-    inputs and outputs stay, and inputs of one name and type become one. The older standard opset
-    is raised by `upgrade(module, version)`. Neither model is changed.
+    inputs and outputs stay, and inputs of one name and type become one. A named dimension of the
+    second model is the first's only where such a link ties them, and is otherwise renamed. The
+    older standard opset is raised by `upgrade(module, version)`. Neither model is changed.
     """
     head, tail = _checked_copy(first, "first"), _checked_copy(second, "second")
     names = _default_connections(head, tail) if connect is None else _named(connect)
@@ -43,7 +43,9 @@ def compose(
     _merge_headers(both, head, tail)
     editing.settle(head.graph)
     editing.settle(tail.graph)
-    _Joiner(head.graph, tail.graph, links, both.graph).join()
+    twins = _twins(head.graph, tail.graph, links)
+    reconciling.separate_dimensions(tail.graph, head.graph, links | twins)
+    _Joiner(head.graph, tail.graph, links, twins, both.graph).join()
     try:
         return both.check()
     except GraphError as error:
@@ -115,6 +117,17 @@ def _links(first: Graph, second: Graph, names: list[tuple[str, str]]) -> dict[Ou
     return links
 
 
+def _twins(first: Graph, second: Graph, links: Mapping[Outlet, Outlet]) -> dict[Outlet, Outlet]:
+    """For each unconnected input that both graphs have, the first graph's."""
+    required = {value.name: value for value in first.inputs if value.initializer is None}
+    free = [value for value in second.inputs if value.initializer is None and value not in links]
+    return {
+        value: twin
+        for value in free
+        if (twin := required.get(value.name)) is not None and _fit(twin, value)
+    }
+
+
 def _unknown(name: str, complaint: str, candidates: Iterable[Outlet]) -> GraphError:
     names = [value.name for value in candidates]
     return GraphError(f"The {complaint} {name!r}; it has {names}.{suggest(name, names)}")
@@ -136,10 +149,15 @@ class _Joiner:
     """Copies two graphs into one. The interface goes first, so that it keeps its names."""
 
     def __init__(
-        self, first: Graph, second: Graph, links: Mapping[Outlet, Outlet], target: Graph
+        self,
+        first: Graph,
+        second: Graph,
+        links: Mapping[Outlet, Outlet],
+        twins: Mapping[Outlet, Outlet],
+        target: Graph,
     ) -> None:
         self._first, self._second = first, second
-        self._links, self._target = links, target
+        self._links, self._twins, self._target = links, twins, target
         self._cloner = unchecked.Cloner()
 
     def join(self) -> None:
@@ -155,22 +173,14 @@ class _Joiner:
         self._copy_body(self._second)
         outputs = dict.fromkeys(named[value] for value in (*spare, *self._second.outputs))
         unchecked.splice_outputs(target, 0, 0, outputs)
-        self._respell_dimensions()
 
     def _inputs(self) -> Iterator[Outlet]:
-        required = {}
-        for value in self._first.inputs:
-            yield self._define(value)
-            if value.initializer is None:
-                required[value.name] = value
+        yield from map(self._define, self._first.inputs)
         for value in self._second.inputs:
-            twin = required.get(value.name) if value.initializer is None else None
-            if value in self._links:
-                continue
-            if twin is not None and _fit(twin, value):
+            if (twin := self._twins.get(value)) is not None:
                 shared = self._cloner.values[value] = self._define(twin)
                 unchecked.set_declared(shared, fill_gaps(twin.type, value.type))
-            else:
+            elif value not in self._links:
                 yield self._define(value)
 
     def _define(self, value: Outlet) -> Outlet:
@@ -190,15 +200,6 @@ class _Joiner:
         if output is not None:
             unchecked.set_initializer(output, None)
             Patch(self._target).add("Identity", source, into=output)
-
-    def _respell_dimensions(self) -> None:
-        spellings = reconciling.misleading_dimensions(self._first, self._links)
-        copies = self._cloner.values
-        first = set(self._first.all_graphs())
-        from_first = {copy for value, copy in copies.items() if value.graph in first}
-        for copy in dict.fromkeys(copies.values()):
-            if copy is not None and copy not in from_first:
-                respell(copy, spellings)
 
     def _copy_body(self, graph: Graph) -> None:
         for value in graph.initializers:

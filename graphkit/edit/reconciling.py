@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Container, Iterator, Mapping
 
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import defined_values, dimension_names, respell
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing
 from graphkit.ops import ONNX_DOMAIN, Registry, describe_domain, standard_schema
-from graphkit.types import Dim, shape_of
+from graphkit.types import Dim, dims
 
 Upgrade = Callable[[Module, int], object]
 
@@ -70,16 +70,33 @@ def separate_node_names(module: Module, other: Module) -> None:
             taken.add(node.name)
 
 
-def misleading_dimensions(first: Graph, links: Mapping[Outlet, Outlet]) -> dict[Dim, Dim]:
-    """What `first` feeds to each named dimension of the second model that it also has itself."""
-    own = {dim for value in defined_values(first) for dim in shape_of(value.type) or ()}
-    spellings: dict[Dim, Dim] = {}
-    for target, source in links.items():
-        wanted = shape_of(target.type) or ()
-        for dim, fed in zip(wanted, shape_of(source.type) or (), strict=False):
-            if isinstance(dim, str) and dim in own and fed is not None:
+def separate_dimensions(second: Graph, first: Graph, feeders: Mapping[Outlet, Outlet]) -> None:
+    """Respell the second graph's dimensions, so that the two share only those that are tied.
+
+    `feeders` gives the value of the first graph that each of some inputs of the second will be.
+    """
+    values = _all_values(second)
+    foreign, own = set(dimension_names(_all_values(first))), dimension_names(values)
+    spellings: dict[str, Dim] = {}
+    # A name that is on no input afterwards, and that only this graph has, misleads nobody.
+    in_play = foreign.union(dimension_names(v for v in second.inputs if v not in feeders))
+    for value, feeder in feeders.items():
+        for dim, fed in zip(value.shape or (), feeder.shape or (), strict=False):
+            if isinstance(dim, str) and fed is not None and in_play.intersection(dims.names(dim)):
                 spellings.setdefault(dim, fed)
-    return spellings
+    taken = foreign.union(own)
+    for name in own:
+        if name in foreign and name not in spellings:
+            spellings[name] = free = numbered(name, taken)
+            taken.add(free)
+    for value in values:
+        respell(value, spellings)
+    for node in second.all_nodes():
+        editing.trust_declarations(node)
+
+
+def _all_values(graph: Graph) -> list[Outlet]:
+    return [value for each in graph.all_graphs() for value in defined_values(each)]
 
 
 def numbered(name: str, *taken: Container[str]) -> str:

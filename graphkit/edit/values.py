@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from graphkit.errors import GraphError
 from graphkit.ir import Graph, Outlet
 from graphkit.ir.doors import editing, unchecked
-from graphkit.types import Dim, Shape, shape_of, with_shape
+from graphkit.types import Dim, Shape, dims, shape_of, with_shape
 
 
 def defined_values(graph: Graph) -> list[Outlet]:
@@ -26,7 +27,19 @@ def declare_shape(value: Outlet, shape: Shape | None) -> None:
         unchecked.set_declared(value, with_shape(declared, shape))
 
 
-def respell(value: Outlet, spellings: Mapping[Dim, Dim]) -> None:
-    """Replace some dimensions in a value's declared type."""
+def respell(value: Outlet, spellings: Mapping[str, Dim]) -> None:
+    """Replace some names in a value's declared type, inside expressions too."""
     if shape := stated_shape(value):
-        declare_shape(value, tuple(spellings.get(dim, dim) for dim in shape))
+        sizes = [dims.substitute(dim, spellings) for dim in shape]
+        if any(isinstance(size, int) and size < 0 for size in sizes):
+            raise GraphError(
+                f"{value.name!r} is declared {editing.stated_type(value)}, so it would have the "
+                f"shape {sizes}."
+            )
+        declare_shape(value, tuple(sizes))
+
+
+def dimension_names(values: Iterable[Outlet]) -> list[str]:
+    """The names in the declared shapes of some values, each once."""
+    sizes = dict.fromkeys(dim for value in values for dim in stated_shape(value) or ())
+    return list(dict.fromkeys(name for dim in sizes for name in dims.names(dim)))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from graphkit import runtime
+from graphkit.edit.values import dimension_names
 from graphkit.errors import GraphError
 from graphkit.ort.errors import OptionError
 from graphkit.ort.values import OrtValue
-from graphkit.types import with_shape
+from graphkit.types.dims import canonical
 
 if TYPE_CHECKING:
     from graphkit.model import Model
@@ -146,12 +147,12 @@ class SessionOptions:
         for name, given in self._initializers.items():
             if isinstance(given, _ExternalInitializer) and name not in stored:
                 raise OptionError(f"The model has no initializer {name!r} to replace.")
-        sizes = self._dimensions
+        # As in ONNX Runtime, a name that no input has is ignored.
+        inputs = model.graph.inputs
+        known = {*dimension_names(inputs), *(dim for value in inputs for dim in value.shape or ())}
+        sizes = {n: size for n, size in self._dimensions.items() if canonical(n) in known - {None}}
         with model.edit():
-            for value in model.graph.inputs:
-                if value.type is not None and value.shape:
-                    shape = (sizes.get(d, d) if isinstance(d, str) else d for d in value.shape)
-                    value.declared_type = with_shape(value.type, tuple(shape))
+            model.set_dims(sizes)
             for value in model.graph.initializers:
                 if value.name in self._initializers:
                     value.value = self._initializers[value.name].numpy()

@@ -3,6 +3,6 @@
 from graphkit.passes.conversions.batch import set_batch
 from graphkit.passes.conversions.float16 import to_float16
 from graphkit.passes.conversions.opset import convert_opset
-from graphkit.passes.conversions.shapes import set_input_shapes
+from graphkit.passes.conversions.shapes import set_dims, set_input_shapes
 
-__all__ = ["convert_opset", "set_batch", "set_input_shapes", "to_float16"]
+__all__ = ["convert_opset", "set_batch", "set_dims", "set_input_shapes", "to_float16"]

@@ -1,14 +1,20 @@
-"""Changes the shapes of a model's inputs."""
+"""Changes the shapes of a model's inputs, and its named dimensions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from graphkit.edit.values import declare_shape, defined_values, respell
+from graphkit.edit.values import (
+    declare_shape,
+    defined_values,
+    dimension_names,
+    respell,
+    stated_shape,
+)
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Module, Outlet
 from graphkit.passes.conversions import whole_model
-from graphkit.types import Dim, Shape, as_shape, shape_of, shapes_conflict
+from graphkit.types import Dim, Shape, as_shape, dims, shape_of, shapes_conflict
 
 
 def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> None:
@@ -23,7 +29,7 @@ def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> Non
         )
     with module.edit():
         faulty = whole_model.settle(module)
-        given = {_input(module, name): as_shape(dims) for name, dims in shapes.items()}
+        given = {_input(module, name): as_shape(sizes) for name, sizes in shapes.items()}
         assign_shapes(module, given)
         if fault := whole_model.first_new_fault(module, faulty):
             raise GraphError(
@@ -32,35 +38,71 @@ def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> Non
             )
 
 
+def set_dims(module: Module, changes: Mapping[str, Dim]) -> None:
+    """Fix or rename named dimensions wherever the model uses them, inside expressions too.
+
+    If a node cannot take the new sizes, GraphError names it and nothing changes.
+    """
+    if not isinstance(changes, Mapping):
+        raise GraphError(f"Dimensions map names to sizes, as in {{'N': 1}}, not {changes!r}.")
+    with module.edit():
+        faulty = whole_model.settle(module)
+        names = [_dimension(module, name) for name in changes]
+        bindings = dict(zip(names, as_shape(changes.values()), strict=True))
+        _bind(module, bindings)
+        for value in module.graph.inputs:
+            _check_default(value, stated_shape(value))
+        if fault := whole_model.first_new_fault(module, faulty):
+            raise GraphError(f"The model cannot take these sizes. {fault[1]}")
+
+
 def assign_shapes(module: Module, shapes: Mapping[Outlet, Shape]) -> None:
     """Declare the shapes of some inputs, and bind their named dimensions everywhere else."""
-    bindings = _bindings(shapes)
-    sizes: dict[Dim, Dim] = {old: new for old, new in bindings.items() if isinstance(new, int)}
-    if sizes:
-        _substitute(module, sizes)
-        whole_model.settle(module)
-    renames: dict[Dim, Dim] = {
-        old: new for old, new in bindings.items() if isinstance(new, str) and new != old
-    }
-    if renames:
-        # A new name outdates nothing, so what was declared and cannot be inferred survives it.
-        _substitute(module, renames)
-        whole_model.trust_declarations(module)
-        whole_model.settle(module)
+    _bind(module, _bindings(shapes))
     for value, shape in shapes.items():
-        default = value.initializer
-        if default is not None and shapes_conflict(default.shape, shape):
-            raise GraphError(
-                f"Input {value.name!r} has a default of shape {list(default.shape)}, "
-                f"so it cannot be {list(shape)}."
-            )
+        _check_default(value, shape)
         declare_shape(value, shape)
 
 
-def _substitute(module: Module, bindings: Mapping[Dim, Dim]) -> None:
-    for graph in module.graph.all_graphs():
-        for value in defined_values(graph):
-            respell(value, bindings)
+def _bind(module: Module, bindings: Mapping[str, Dim]) -> None:
+    sizes = {old: new for old, new in bindings.items() if isinstance(new, int)}
+    renames = {old: new for old, new in bindings.items() if old not in sizes and new != old}
+    if sizes:
+        for value in _values(module):
+            respell(value, sizes)
+        whole_model.settle(module)
+    if renames:
+        # A new name outdates nothing, so what was declared and cannot be inferred survives it.
+        for value in _values(module):
+            respell(value, renames)
+        whole_model.trust_declarations(module)
+        whole_model.settle(module)
+
+
+def _check_default(value: Outlet, shape: Shape | None) -> None:
+    default = value.initializer
+    if default is not None and shapes_conflict(default.shape, shape):
+        raise GraphError(
+            f"Input {value.name!r} has a default of shape {list(default.shape)}, "
+            f"so it cannot be {list(shape or ())}."
+        )
+
+
+def _values(module: Module) -> list[Outlet]:
+    return [value for graph in module.graph.all_graphs() for value in defined_values(graph)]
+
+
+def _dimension(module: Module, name: str) -> str:
+    """A name that the model uses, or a whole expression that an input declares."""
+    spelled, inputs = dims.canonical(name), module.graph.inputs
+    if isinstance(spelled, str) and (
+        any(spelled in (stated_shape(value) or ()) for value in inputs)
+        or spelled in dimension_names(_values(module))
+    ):
+        return spelled
+    names = dimension_names(inputs)
+    hint = suggest(str(name), names) or f" The named dimensions are {names}."
+    raise GraphError(f"No input has a dimension {name!r}.{hint}")
 
 
 def _input(module: Module, name: str | Outlet) -> Outlet:
@@ -76,9 +118,9 @@ def _input(module: Module, name: str | Outlet) -> Outlet:
     return value
 
 
-def _bindings(shapes: Mapping[Outlet, Shape]) -> dict[Dim, Dim]:
+def _bindings(shapes: Mapping[Outlet, Shape]) -> dict[str, Dim]:
     """What each named dimension of the inputs becomes."""
-    bindings: dict[Dim, Dim] = {}
+    bindings: dict[str, Dim] = {}
     for value, shape in shapes.items():
         old = shape_of(value.type)
         if old is None or len(old) != len(shape):
