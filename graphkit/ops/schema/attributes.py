@@ -103,6 +103,8 @@ def kind_of(value: object) -> AttrKind:
     if isinstance(value, (AttrList, AttrRef)):
         return value.kind
     if isinstance(value, list | tuple | range):
+        if any(isinstance(item, list | tuple) for item in value):
+            return AttrKind.UNDEFINED
         kinds = {kind_of(item) for item in value} or {AttrKind.INT}
         if kinds == {AttrKind.INT, AttrKind.FLOAT}:
             return AttrKind.FLOATS
