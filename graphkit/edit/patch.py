@@ -81,7 +81,7 @@ class Patch:
         """Add a function on the node's inputs, or a branch of the node, and return its results.
 
         `attributes` are those that a function's body sees. A result is None if it is an input that
-        the node omits.
+        the node omits, or an optional output that the body does not compute.
         """
         node, graph = self.node, self.graph
 
@@ -104,7 +104,7 @@ class Patch:
         self.added.update(dict.fromkeys(copies))
         for copy in with_nested(copies):
             editing.admit(copy, copy.inputs)
-        return [cloner.value(result) for result in body.outputs]
+        return [cloner.value(result) if result.is_defined else None for result in body.outputs]
 
     # Rebuilding the node
 

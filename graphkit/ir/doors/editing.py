@@ -28,6 +28,7 @@ from graphkit.ir.core.mutations import (
 from graphkit.ir.core.naming import check_visible, enclosing, free_name
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent.emit import place_options
+from graphkit.ir.fluent.ranges import positions
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
 from graphkit.ir.inference import propagation
@@ -39,8 +40,9 @@ from graphkit.ops import ONNX_DOMAIN, UNKNOWN, BodyInference, Fact, OpSchema, Re
 from graphkit.types import ValueType
 
 __all__ = [
-    "check_visible", "enclosing", "enter", "fold", "free_name", "place_options", "remove_node",
-    "remove_value", "set_attributes", "set_input", "set_inputs", "set_node_name", "set_operator",
+    "check_visible", "enclosing", "enter", "fold", "free_name", "place_options", "positions",
+    "remove_node", "remove_value", "set_attributes", "set_input", "set_inputs", "set_node_name",
+    "set_operator",
 ]  # fmt: skip
 
 AnyModule = TypeVar("AnyModule", bound=Module)

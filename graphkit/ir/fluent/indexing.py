@@ -228,4 +228,4 @@ def _gather_leading(x: Outlet, indices: list[Outlet]) -> Outlet:
     for index, size in zip(indices, sizes, strict=True):
         flat = size * flat + index + (index < 0).cast(INT64) * size
     rows = functools.reduce(operator.mul, sizes)
-    return x.reshape(rows, x.shape_of(len(indices))).gather(flat)
+    return x.reshape(rows, x.shape_of(len(indices)), allowzero=True).gather(flat)

@@ -14,6 +14,7 @@ from graphkit.ir.fluent.arguments import (
     Size,
     Sizes,
     as_int,
+    as_int64,
     as_ints,
     as_list,
     axis_for,
@@ -113,11 +114,11 @@ class Layout(OutletMixin):
             options["value"] = fill.tolist() if isinstance(fill, np.ndarray) else fill
         return emit("Pad", x, **options)
 
-    def triu(self, k: int = 0) -> Outlet:
+    def triu(self, k: int | Outlet = 0) -> Outlet:
         """Each matrix with zeros below its `k`th diagonal."""
         return _triangle(self._outlet, k, upper=True)
 
-    def tril(self, k: int = 0) -> Outlet:
+    def tril(self, k: int | Outlet = 0) -> Outlet:
         """Each matrix with zeros above its `k`th diagonal."""
         return _triangle(self._outlet, k, upper=False)
 
@@ -173,9 +174,13 @@ def _on_every_axis(x: Outlet, widths: list[Any], axes: list[int]) -> list[Any]:
 
 
 @atomic
-def _triangle(x: Outlet, k: int, upper: bool) -> Outlet:
-    k = expect_integer(as_int(k, "k"), "k is a 64-bit integer")
+def _triangle(x: Outlet, k: int | Outlet, upper: bool) -> Outlet:
+    if is_outlet(k) and k.value is None:
+        k = as_int64(k).reshape([])
+    else:
+        k = expect_integer(as_int(k, "k"), "k is a 64-bit integer")
     if has_operator(x, "Trilu"):
-        return emit("Trilu", x, k=np.array(k, INT64) if k else None, upper=upper)
+        given = k if is_outlet(k) else np.array(k, INT64) if k else None
+        return emit("Trilu", x, k=given, upper=upper)
     diagonal = positions(x.dim(-1)) - positions(x.dim(-2)).unsqueeze(1)
     return (diagonal > k - 1 if upper else diagonal < k + 1).where(x, 0)

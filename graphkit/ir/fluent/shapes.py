@@ -171,6 +171,7 @@ def _spelled_out(x: Outlet, sizes: list[Any]) -> list[Any]:
 
 def _empty_like_target(x: Outlet, target: Outlet) -> Outlet:
     """The elements of `x` with an axis of 0 wherever `target` has one, for Reshape to copy."""
-    rank = as_int(target.shape and target.shape[0], "Before opset 14, the length of a shape")
+    rank = target.shape and target.shape[0]
+    ones = [1] * rank if isinstance(rank, int) else [target * 0 + 1]
     repeats = emit("Concat", target.cast(BOOL).cast(INT64), np.array([1]), axis=0)
-    return x.reshape([1] * rank + [-1]).expand(repeats)
+    return x.reshape(*ones, -1).expand(repeats)

@@ -131,7 +131,7 @@ def grouped_matmul(
 
 
 def _infer_einsum(call: Call) -> Inferred:
-    terms, result = _parse_equation(call.attrs["equation"], len(call.inputs))
+    terms, result = parse_equation(call.attrs["equation"], len(call.inputs))
     sizes: dict[str, Dim] = {}
     batch: Shape | None = ()
     for index, term in enumerate(terms):
@@ -154,7 +154,7 @@ def _infer_einsum(call: Call) -> Inferred:
     return TensorType(dtype, (*map(sizes.get, before), *middle, *map(sizes.get, after)))
 
 
-def _parse_equation(equation: str | bytes, num_inputs: int) -> tuple[list[str], str]:
+def parse_equation(equation: str | bytes, num_inputs: int) -> tuple[list[str], str]:
     """The term of each input, and that of the result."""
     sources, arrow, result = str(equation).replace(" ", "").partition("->")
     terms = sources.split(",")

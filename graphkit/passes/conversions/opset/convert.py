@@ -23,10 +23,14 @@ from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.opset.adapters import (
     DOWNGRADES,
     UPGRADES,
+    Adapter,
+    Crossing,
     ObstacleError,
     OpsetPatch,
+    is_read,
 )
 from graphkit.passes.conversions.opset.expansion import expand
+from graphkit.passes.conversions.opset.widening import check_types, may_lack_types, widen
 
 OLDEST_DOWNGRADE = 7
 
@@ -39,7 +43,7 @@ def convert_opset(module: Module, version: int) -> None:
     """
     version = _checked_version(module, version)
     with module.edit():
-        conversion = _Conversion(module, version, set(whole_model.settle(module)))
+        conversion = _Conversion(module, version, whole_model.settle(module))
         if version < module.opset and (stored.stated_ir_version(module) or 0) > 4:
             # A runtime that needs the older opset is unlikely to know the newer IR version.
             editing.state_ir_version(module, None)
@@ -50,8 +54,10 @@ def convert_opset(module: Module, version: int) -> None:
 
 def _checked_version(module: Module, version: Any) -> int:
     newest = newest_version(ONNX_DOMAIN) or 0
-    if module.opset > newest:
-        raise GraphError(f"The model is at opset {module.opset}; the newest known is {newest}.")
+    for root in whole_model.roots(module):
+        if root.opset > newest:
+            what = f"Function {root.name!r}" if isinstance(root, Function) else "The model"
+            raise GraphError(f"{what} is at opset {root.opset}; the newest known is {newest}.")
     oldest = min(module.opset or 1, OLDEST_DOWNGRADE)
     if not hasattr(version, "__index__") or not oldest <= version <= newest:
         raise GraphError(f"The opset to convert to is from {oldest} to {newest}, not {version!r}.")
@@ -62,8 +68,8 @@ def _checked_version(module: Module, version: Any) -> int:
 class _Conversion:
     module: Module
     target: int
-    faulty: set[Node]
-    """Nodes that were broken to begin with."""
+    faulty: dict[Node, str]
+    """Nodes that were broken to begin with, and how."""
     origins: dict[Node, str] = attrs.Factory(dict)
 
     def convert(self, root: Graph) -> None:
@@ -87,35 +93,45 @@ class _Conversion:
         ]
         if not nodes:
             return
-        for patch in self._patches(root, nodes, version - 1):
+        for patch in self._patches(root, nodes, version - 1, version):
             patch.set(consumed_inputs=None)
-            if adapter := UPGRADES.get((patch.node.op_type, version)):
-                try:
-                    adapter(patch)
-                except ObstacleError as obstacle:
-                    raise self._refusal(patch.node, str(obstacle)) from None
+            adapter = UPGRADES.get((patch.node.op_type, version))
+            if adapter and (reason := self._obstacle(adapter, patch)):
+                raise self._refusal(patch.node, reason)
         self._declare(root, version)
 
     def _step_down(self, root: Graph, version: int) -> None:
-        while nodes := [n for n in _standard_nodes(root) if _needs_downgrade(n.op_type, version)]:
-            patches = self._patches(root, nodes, version)
+        while nodes := [n for n in _standard_nodes(root) if _needs_downgrade(n, version)]:
+            patches = self._patches(root, nodes, version, version - 1)
             with editing.attempt(root):
-                blocked = [(patch, why) for patch in patches if (why := _downgrade(patch, version))]
+                blocked = [(p, why) for p in patches if (why := self._obstacle(_downgrade, p))]
                 if blocked:
                     raise editing.UndoError
                 self._declare(root, version - 1)
                 return
-            # Function bodies are of this same version, so undo the step and take it again.
+            # Casts and function bodies are of this same version, so take the step again.
             for patch, reason in blocked:
-                if not expand(patch, version):
+                if not (widen(patch) or expand(patch, version)):
                     raise self._refusal(patch.node, reason)
 
-    def _patches(self, root: Graph, nodes: list[Node], version: int) -> list[OpsetPatch]:
-        self._declare(root, version)
+    def _obstacle(self, adapter: Adapter, patch: OpsetPatch) -> str | None:
+        """Run an adapter, and return why it could not take its node across."""
+        try:
+            adapter(patch)
+        except ObstacleError as obstacle:
+            return str(obstacle)
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            if patch.node not in self.faulty:
+                raise
+            raise self._refusal(patch.node, f"it is faulty. {self.faulty[patch.node]}") from None
+        return None
+
+    def _patches(self, root: Graph, nodes: list[Node], start: int, end: int) -> list[OpsetPatch]:
+        self._declare(root, start)
         self._check()
         references = functools.partial(self._references, root)
-        known = [node for node in nodes if node.schema is not None]
-        return [OpsetPatch(node, self.origins.get(node, ""), references) for node in known]
+        crossing = Crossing(end, self.target, self.origins, references)
+        return [OpsetPatch(node, crossing) for node in nodes if node.schema is not None]
 
     def _declare(self, root: Graph, version: int) -> None:
         unchecked.set_opsets(root, {**editing.opsets(root), ONNX_DOMAIN: version})
@@ -130,7 +146,7 @@ class _Conversion:
         place = f" in function {root.name!r}" if isinstance(root, Function) else ""
         return GraphError(
             f"Cannot convert node {node.label!r} ({node.op_type}){place} to opset {self.target}: "
-            f"{reason}."
+            f"{reason.rstrip('.')}."
         )
 
     def _references(self, root: Graph, reference: AttrRef) -> list[Any]:
@@ -157,11 +173,15 @@ def _standard_nodes(root: Graph) -> list[Node]:
     return [node for node in root.all_nodes() if node.is_op(node.op_type)]
 
 
+def _needs_downgrade(node: Node, version: int) -> bool:
+    return _changed_form(node.op_type, version) or may_lack_types(node, version)
+
+
 @functools.cache
-def _needs_downgrade(op_type: str, version: int) -> bool:
-    """False where a version changed nothing, or only added types, which inference checks."""
+def _changed_form(op_type: str, version: int) -> bool:
+    """False where a version changed nothing, or only added types."""
     new, old = (standard_schema(ONNX_DOMAIN, op_type, v) for v in (version, version - 1))
-    if new is None or new is old:
+    if new is None or (new is old and (op_type, version) not in DOWNGRADES):
         return False
     if old is None or old.deprecated or (op_type, version) in DOWNGRADES:
         return True
@@ -172,16 +192,14 @@ def _form(schema: OpSchema) -> tuple[object, ...]:
     return list(schema.attributes), schema.max_inputs, schema.max_outputs
 
 
-def _downgrade(patch: OpsetPatch, version: int) -> str | None:
-    """Take a node to the opset before `version`, or return why that cannot be done."""
-    try:
-        if adapter := DOWNGRADES.get((patch.node.op_type, version)):
-            adapter(patch)
-        if editing.is_live(patch.node):
-            _drop_additions(patch, version)
-    except ObstacleError as obstacle:
-        return str(obstacle)
-    return None
+def _downgrade(patch: OpsetPatch) -> None:
+    """Take a node to the opset before."""
+    node, inputs, version = patch.node, list(patch.node.inputs), patch.crossing.opset + 1
+    if adapter := DOWNGRADES.get((node.op_type, version)):
+        adapter(patch)
+    if editing.is_live(node):
+        _drop_additions(patch, version)
+        check_types(patch, inputs)
 
 
 def _drop_additions(patch: OpsetPatch, version: int) -> None:
@@ -196,7 +214,7 @@ def _drop_additions(patch: OpsetPatch, version: int) -> None:
             raise ObstacleError(f"{name}={value!r} needs opset {version}")
     if any(value is not None for value in node.inputs[old.max_inputs :]):
         raise ObstacleError(f"its input {patch.schema.inputs[-1].name!r} needs opset {version}")
-    if any(value is not None and value.is_used for value in node.outputs[old.max_outputs :]):
+    if any(map(is_read, node.outputs[old.max_outputs :])):
         raise ObstacleError(f"its output {patch.schema.outputs[-1].name!r} needs opset {version}")
     if len(node.inputs) > old.max_inputs:
         patch.rewire(*node.inputs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit.edit.patch import Operand
 from graphkit.passes.conversions.opset.adapters import ObstacleError, OpsetPatch, downgrade, upgrade
-from graphkit.types import Array, static_shape
+from graphkit.types import Array, dims, is_float, static_shape
 
 _EMPTY = np.zeros(0, np.float32)
 _ROI, _SCALES, _SIZES = 1, 2, 3
@@ -38,7 +38,8 @@ def _state_old_sampling(patch: OpsetPatch) -> None:
     """Opset 10 takes the neighbour below on axes that grow, and the one above on the others."""
     x, scales = patch.node.inputs
     known = patch.fact(1).array
-    grows = patch.origin == "Upsample" or (known is not None and (known >= 1).all())
+    was_upsample = patch.crossing.origins.get(patch.node) == "Upsample"
+    grows = was_upsample or (known is not None and (known >= 1).all())
     shrinks = known is not None and (known <= 1).all()
     patch.set(**{_TRANSFORM: "asymmetric"})
     if patch.attr("mode") == "nearest":
@@ -56,19 +57,39 @@ def _state_old_sampling(patch: OpsetPatch) -> None:
 @downgrade(11, "Resize")
 def _old_sampling_only(patch: OpsetPatch) -> None:
     mode = patch.attr("mode")
-    if patch.attr(_TRANSFORM) != "asymmetric" or mode == "cubic":
-        raise ObstacleError(f"it samples in {mode} mode at {patch.attr(_TRANSFORM)} coordinates")
+    transform, rounding = patch.attr(_TRANSFORM), patch.attr("nearest_mode")
+    if mode != "cubic" and transform == "half_pixel":
+        _sample_at_centres(patch)
+        return
+    if transform != "asymmetric" or mode == "cubic":
+        raise ObstacleError(f"it samples in {mode} mode at {transform} coordinates")
     scales: Operand = patch.node.input(_SCALES)
     if patch.node.input(_SIZES) is not None:
         scales = _whole_scales(patch)
     if mode == "nearest":
         known = np.asarray(scales if isinstance(scales, np.ndarray) else patch.constant(_SCALES))
-        rounding = patch.attr("nearest_mode")
         if ((known > 1).any() and rounding != "floor") or (
             (known < 1).any() and rounding != "ceil"
         ):
             raise ObstacleError(f"it has nearest_mode={rounding!r}")
     patch.become("Resize", patch.node.input(0), scales, mode=mode)
+
+
+def _sample_at_centres(patch: OpsetPatch) -> None:
+    mode, rounding = patch.attr("mode"), patch.attr("nearest_mode")
+    has_sizes = patch.node.input(_SIZES) is not None
+    if mode == "linear" and not is_float(patch.dtype()):
+        raise ObstacleError("it interpolates integers at half_pixel coordinates")
+    if mode == "linear" and has_sizes:
+        sizes = patch.fact(_SIZES).elements or (None,) * patch.rank()
+        axes = [a for a, size in enumerate(sizes) if not dims.equal(size, patch.shape()[a])]
+        patch.spell(lambda x, _, __, to: x.resize(sizes=to.gather(axes), axes=axes, mode=mode))
+        return
+    scales = _whole_scales(patch) if has_sizes else np.asarray(patch.constant(_SCALES))
+    # With any other scale, rounding errors would decide between two neighbours.
+    if mode == "nearest" and ((scales % 1).any() or not rounding.startswith("round")):
+        raise ObstacleError("it takes the nearest of half_pixel coordinates")
+    patch.spell(lambda x, *_: x.resize(scales, mode=mode))
 
 
 def _whole_scales(patch: OpsetPatch) -> Array:

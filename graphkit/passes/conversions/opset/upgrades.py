@@ -9,7 +9,6 @@ from graphkit.ops import AttrKind, AttrRef
 from graphkit.passes.conversions.opset.adapters import (
     OLD_HAMMING_COEFFICIENTS,
     REDUCTIONS_BESIDES_SUM,
-    SOFTMAXES,
     ObstacleError,
     OpsetPatch,
     upgrade,
@@ -81,19 +80,6 @@ def _drop_hints(patch: OpsetPatch) -> None:
     patch.set(is_test=None, broadcast=None, output_sequence=None)
 
 
-@upgrade(9, "BatchNormalization")
-def _statistics_per_channel(patch: OpsetPatch) -> None:
-    if patch.take("spatial"):
-        return
-    if any(value is not None for value in patch.node.outputs[1:]):
-        raise ObstacleError("it trains with spatial=0")
-    x, scale, bias, mean, variance = patch.node.inputs
-    epsilon = np.array(patch.attr("epsilon"), patch.dtype())
-    deviation = patch.add("Sqrt", patch.add("Add", variance, epsilon))
-    normalized = patch.add("Div", patch.add("Sub", x, mean), deviation)
-    patch.become("Add", patch.add("Mul", normalized, scale), bias)
-
-
 @upgrade(9, "Scan")
 def _batched_scan(patch: OpsetPatch) -> None:
     raise ObstacleError("at opset 8 it scans a batch of sequences, and later only one")
@@ -107,13 +93,20 @@ def _boolean_mask(patch: OpsetPatch) -> None:
 
 @upgrade(9, "Upsample")
 @upgrade(10, "Slice")
-@upgrade(11, "Clip", "Pad")
+@upgrade(11, "Pad")
 @upgrade(13, "ReduceSum", "Split", "Squeeze", "Unsqueeze")
 @upgrade(18, *REDUCTIONS_BESIDES_SUM)
 def _attributes_to_inputs(patch: OpsetPatch) -> None:
     for name, index in patch.schema.became_inputs.items():
         if name in patch.node.attrs:
             patch.set_input(index, _take_as_operand(patch, name))
+
+
+@upgrade(11, "Clip")
+def _limits_to_inputs(patch: OpsetPatch) -> None:
+    if patch.fact().dtype == np.float64:  # The defaults were float32's extremes for every type.
+        patch.set(min=patch.attr("min"), max=patch.attr("max"))
+    _attributes_to_inputs(patch)
 
 
 @upgrade(10, "TopK")
@@ -134,34 +127,6 @@ def _drop_ratio(patch: OpsetPatch) -> None:
         patch.set_input(1, np.array(ratio, np.float32))
 
 
-@upgrade(13, *SOFTMAXES)
-def _softmax_over_one_axis(patch: OpsetPatch) -> None:
-    """Until now it was over all the axes from `axis` on."""
-    axis, shape = patch.node.attrs.get("axis", 1), patch.fact().shape
-    if not isinstance(axis, AttrRef):
-        later_dims = None if shape is None else shape[axis:][1:]
-        if axis == -1 or (later_dims is not None and all(dim == 1 for dim in later_dims)):
-            patch.set(axis=axis)
-            return
-    x = patch.node.input(0)
-    original_shape = patch.add("Shape", x)
-    patch.rewire(patch.add("Flatten", x, axis=axis))
-    patch.set(axis=-1)
-    patch.follow("Reshape", original_shape)
-
-
-@upgrade(14, "BatchNormalization")
-def _state_training_mode(patch: OpsetPatch) -> None:
-    outputs = patch.node.outputs
-    if all(value is None for value in outputs[1:]):
-        patch.set_outputs(outputs[:1])
-        return
-    if any(value is not None and value.is_used for value in outputs[3:]):
-        raise ObstacleError("its saved mean and variance are read, and are no longer outputs")
-    patch.set_outputs([*outputs, None][:3])
-    patch.set(training_mode=1)
-
-
 @upgrade(18, "Split")
 def _state_output_count(patch: OpsetPatch) -> None:
     if patch.node.input(1) is None:
@@ -171,28 +136,6 @@ def _state_output_count(patch: OpsetPatch) -> None:
 @upgrade(20, "DFT")
 def _axis_to_input(patch: OpsetPatch) -> None:
     patch.set_input(2, np.array(patch.take("axis"), np.int64))
-
-
-@upgrade(21, "GroupNormalization")
-def _scale_per_channel(patch: OpsetPatch) -> None:
-    """Until now the scale and bias had one element a group."""
-    x, *per_group = patch.node.inputs
-    groups, shape = patch.attr("num_groups"), patch.fact().shape
-    if shape is not None and isinstance(shape[1], int):
-        group_size: Operand = [shape[1] // groups]
-    else:
-        group_size = patch.add("Div", patch.add("Shape", x, start=1, end=2), [groups])
-    per_channel: list[Operand] = []
-    for index, value in enumerate(per_group, 1):
-        array = patch.fact(index).array
-        if array is not None and isinstance(group_size, list):
-            per_channel.append(np.repeat(array, group_size[0]))
-        else:
-            spread = patch.add("Expand", patch.add("Unsqueeze", value, [1]), group_size)
-            per_channel.append(patch.add("Reshape", spread, [-1]))
-    patch.rewire(x, *per_channel)
-    if patch.fact().dtype == np.float64:
-        patch.set(stash_type=np.float64)
 
 
 @upgrade(29, "HammingWindow")
@@ -211,7 +154,7 @@ def _take_as_operand(patch: OpsetPatch, name: str) -> Operand:
     if (
         isinstance(given, AttrRef)
         and patch.graph.opset >= 11
-        and None not in patch.references(given)
+        and None not in patch.crossing.references(given)
     ):
         patch.set(**{name: None})
         return patch.add("Constant", value_ints=AttrRef(given.name, AttrKind.INTS))

@@ -150,6 +150,7 @@ def test_metadata_and_unknown_domains_are_kept():
     model.convert_opset(21).check()
     assert op_types(model) == "Op Shape Flatten Softmax Reshape"
     assert gk.Opset("my", 1) in model.opsets
+    assert model.graph.find("Reshape")[0].attrs["allowzero"] == 1
     assert model.metadata["licence"] == model.graph.find("Softmax")[0].metadata["layer"] == "kept"
 
 
@@ -161,15 +162,16 @@ def test_going_down_lowers_the_ir_version():
 @pytest.mark.parametrize(
     ("call", "version", "reason"),
     [
-        ("Trilu(s)", 13, "needs opset 14"),
+        ("Det(s)", 10, "needs opset 11"),
         ("ReduceMean(s, n)", 17, "'axes' would have to be a constant"),
-        ('Pad<mode = "wrap">(s, n)', 18, "wrap"),
-        ("Relu(n)", 13, "cannot be int64"),
+        ('ScatterND<reduction = "max">(n, n, n)', 17, "max"),
+        ("Pad(n, n)", 10, "would have to be a constant"),
+        ("MatMul(n, n)", 8, "cannot be int64"),
     ],
 )
 def test_the_obstacle_is_named_and_nothing_changes(call, version, reason):
     model = parse(
-        f"g (float[2,2] x, int64[K] n) => (y) {{ s = Gelu(x)\n [culprit] y = {call} }}", 21
+        f"g (float[2,2] x, int64[K] n) => (y) {{ s = Mish(x)\n [culprit] y = {call} }}", 21
     )
     before = model.copy()
     with pytest.raises(gk.GraphError, match=f"'culprit'.*{reason}"):
@@ -181,3 +183,18 @@ def test_the_obstacle_is_named_and_nothing_changes(call, version, reason):
 def test_bad_versions(version):
     with pytest.raises(gk.GraphError, match="from 7 to"):
         parse("g (float[2] x) => (float[2] y) { y = Relu(x) }").convert_opset(version)
+
+
+def test_a_function_from_the_future_is_refused():
+    model = parse(
+        """g (float[2] x) => (float[2] y) { y = my.F(x) }
+        <domain: "my", opset_import: ["": 2147483648]> F (v) => (w) { w = Neg(v) }"""
+    )
+    with pytest.raises(gk.GraphError, match="Function 'F' is at opset 2147483648"):
+        model.convert_opset(21)
+
+
+def test_a_faulty_node_is_refused_with_its_fault():
+    model = parse("g (float[2,3] x) => (y) { [culprit] y = Split<axis = 7, num_outputs = 1>(x) }")
+    with pytest.raises(gk.GraphError, match=r"'culprit'.*faulty.*7"):
+        model.convert_opset(13)
