@@ -53,7 +53,7 @@ def call(model):
     function(model.graph["x"])
 
 
-WRITERS = ("mutations.py", "node_list.py", "blocks.py", "editing.py", "patch.py")
+WRITERS = ("mutations.py", "tables.py", "node_list.py", "blocks.py", "editing.py", "patch.py")
 SHORT = {
     "node": (SMALL, lambda m: m.graph["x"].relu()),
     "operand": (SMALL, lambda m: m.graph["x"] + np.ones(2, np.float32)),

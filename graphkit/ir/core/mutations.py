@@ -8,12 +8,12 @@ take several steps, so a change to a user's graph is safe from interrupts only i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import call, setitem
 from typing import Any
 
+from graphkit.ir.core import tables
 from graphkit.ir.core.forward import Graph, Node, Outlet
-from graphkit.ir.core.journal import Journal
 from graphkit.ir.core.node_list import NodeList
 from graphkit.ir.core.tree import Tree
 from graphkit.ops import UNKNOWN, AttrKind, AttrList, Fact, constant_fact
@@ -41,8 +41,8 @@ def insert_node(graph: Graph, node: Node, before: Node | None = None) -> None:
                 mark_unsorted(graph)
             if value._graph is None:
                 enter(graph, value)
-    _claim_label(tree, node, node._label)
-    _each_input(_add_use, tree, node)
+    tables.claim_label(tree, node, node._label)
+    tables.each_input(tables.add_use, tree, node)
     if node._stale and (graph._owner or tree.callers):
         mark_stale(node)
     if node._attrs:
@@ -59,8 +59,8 @@ def detach_node(node: Node) -> None:
         if value is not None:
             tree.set(value, "_producer", None)
             if not value.is_used:
-                _leave(graph, value)
-    _disconnect(tree, node)
+                tables.leave(graph, value)
+    tables.disconnect(tree, node)
     graph._nodes._unlink(tree.journal, node)
     tree.set(node, "_graph", None)
     tree.set(node, "_stale", True)
@@ -93,21 +93,21 @@ def set_input(node: Node, index: int, value: Outlet | None) -> None:
     """Rewire one input."""
     old, journal = node._inputs[index], node.graph._tree.journal
     if old is not None:
-        _drop_use(journal, old, node, index)
+        tables.drop_use(journal, old, node, index)
     if journal:
         journal += setitem, node._inputs, index, old
     node._inputs[index] = value
     if value is not None:
-        _add_use(journal, value, node, index)
+        tables.add_use(journal, value, node, index)
     mark_stale(node)
 
 
 def set_inputs(node: Node, values: Sequence[Outlet | None]) -> None:
     """Rewire all the inputs, whose number may change."""
     tree = node.graph._tree
-    _each_input(_drop_use, tree, node)
+    tables.each_input(tables.drop_use, tree, node)
     tree.set(node, "_inputs", list(values))
-    _each_input(_add_use, tree, node)
+    tables.each_input(tables.add_use, tree, node)
     mark_stale(node)
 
 
@@ -137,7 +137,7 @@ def set_node_name(node: Node, name: str, label: str = "") -> None:
     tree = node._graph._tree
     tree.drop(tree.labels, node._label)
     tree.set(node, "_name", name)
-    _claim_label(tree, node, label)
+    tables.claim_label(tree, node, label)
 
 
 def mark_stale(node: Node | None) -> None:
@@ -180,55 +180,6 @@ def _mark_callers(body: Tree) -> None:
         (caller._find_tree() or body).drop(body.callers, caller)
 
 
-def _disconnect(tree: Tree, node: Node) -> None:
-    tree.drop(tree.labels, node._label)
-    tree.drop(tree.failed, node)
-    _each_input(_drop_use, tree, node)
-
-
-def _each_input(change: Callable[..., None], tree: Tree, node: Node) -> None:
-    for index, value in enumerate(node._inputs):
-        if value is not None:
-            change(tree.journal, value, node, index)
-
-
-def _add_use(journal: Journal, value: Outlet, node: Node, index: int) -> None:
-    several, sole = value._several_uses, value._sole_reader
-    if several is not None:
-        if journal:
-            journal += dict.pop, several, (node, index), None
-        several[node, index] = None
-        return
-    if journal:
-        journal += setattr, value, "_sole_reader", sole, setattr, value, "_several_uses", None
-    if sole is None:
-        value._sole_reader, value._sole_index = node, index
-    else:
-        value._several_uses = {(sole, value._sole_index): None, (node, index): None}
-        value._sole_reader = None
-
-
-def _drop_use(journal: Journal, value: Outlet, node: Node, index: int) -> None:
-    if value._several_uses is None:
-        if journal:
-            journal += setattr, value, "_sole_reader", node, setattr, value, "_sole_index", index
-        value._sole_reader = None
-    else:
-        if journal:
-            journal += setitem, value._several_uses, (node, index), None
-        del value._several_uses[node, index]
-
-
-def _claim_label(tree: Tree, node: Node, wanted: str) -> None:
-    label = wanted or node._name
-    while not label or label in tree.labels:
-        label = f"{node._name or node._op_type}#{tree.next_number()}"
-    if journal := tree.journal:
-        journal += setattr, node, "_label", node._label, dict.pop, tree.labels, label, None
-    node._label = label
-    tree.labels[label] = node
-
-
 # Subgraphs
 
 
@@ -256,16 +207,16 @@ def _set_attached(subgraph: Graph, attached: bool) -> None:
     for graph in nested_graphs(subgraph):
         tree.set(graph, "_is_attached", attached)
         for name in graph._names:
-            _count_nested_name(graph, name, 1 if attached else -1)
+            tables.count_nested_name(graph, name, 1 if attached else -1)
         for value in graph._outputs:
-            _count_output(graph, value, attached)
+            tables.count_output(graph, value, attached)
         for node in graph._nodes._as_list():
             if attached:
-                _claim_label(tree, node, node._label)
-                _each_input(_add_use, tree, node)
+                tables.claim_label(tree, node, node._label)
+                tables.each_input(tables.add_use, tree, node)
                 mark_stale(node)
             else:
-                _disconnect(tree, node)
+                tables.disconnect(tree, node)
 
 
 def nested_graphs(*graphs: Graph) -> Iterator[Graph]:
@@ -307,7 +258,7 @@ def enter(graph: Graph, value: Outlet) -> None:
     names, name = graph._names, value._name
     if name in names or graph._parent is not None:
         graph._tree.set(value, "_graph", graph)
-        _index_name(graph, value)
+        tables.index_name(graph, value)
         return
     if journal := graph._tree.journal:
         journal += setattr, value, "_graph", None, dict.pop, names, name, None
@@ -318,15 +269,15 @@ def discard(value: Outlet) -> None:
     """Take out a value that nothing reads or produces."""
     if value._tensor is not None:
         set_initializer(value, None)
-    _leave(value.graph, value)
+    tables.leave(value.graph, value)
 
 
 def set_name(value: Outlet, name: str) -> None:
     """Rename a value."""
     graph = value.graph
-    _unindex_name(graph, value)
+    tables.unindex_name(graph, value)
     graph._tree.set(value, "_name", name)
-    _index_name(graph, value)
+    tables.index_name(graph, value)
 
 
 def set_initializer(value: Outlet, tensor: Tensor | SparseTensor | None) -> None:
@@ -372,46 +323,6 @@ def _update_source(value: Outlet) -> None:
         set_fact(value, constant_fact(tensor))
 
 
-def _leave(graph: Graph, value: Outlet) -> None:
-    tree = graph._tree
-    _unindex_name(graph, value)
-    tree.drop(tree.unresolved, value)
-    tree.set(value, "_graph", None)
-
-
-def _index_name(graph: Graph, value: Outlet) -> None:
-    tree, name = graph._tree, value._name
-    if name in graph._names:
-        tree.splice(graph._duplicates, len(graph._duplicates), len(graph._duplicates), [value])
-        tree.put(tree.unresolved, value, None)
-    else:
-        tree.put(graph._names, name, value)
-        if graph._parent is not None:
-            _count_nested_name(graph, name, 1)
-
-
-def _unindex_name(graph: Graph, value: Outlet) -> None:
-    tree, name, duplicates = graph._tree, value._name, graph._duplicates
-    if graph._names.get(name) is not value:
-        tree.set(graph, "_duplicates", [other for other in duplicates if other is not value])
-    elif duplicates and (heirs := [other for other in duplicates if other._name == name]):
-        _unindex_name(graph, heirs[0])
-        tree.put(graph._names, name, heirs[0])
-    else:
-        tree.drop(graph._names, name)
-        _count_nested_name(graph, name, -1)
-
-
-def _count_nested_name(graph: Graph, name: str, change: int) -> None:
-    outer = graph._parent
-    while outer is not None:
-        if count := outer._nested_names.get(name, 0) + change:
-            graph._tree.put(outer._nested_names, name, count)
-        else:
-            graph._tree.drop(outer._nested_names, name)
-        outer = outer._parent
-
-
 # A graph's interface
 
 
@@ -452,20 +363,11 @@ def replace_output(graph: Graph, old: Outlet, new: Outlet) -> None:
 
 def _splice_outputs(graph: Graph, start: int, stop: int, new: list[Outlet]) -> None:
     for value in graph._outputs[start:stop]:
-        _count_output(graph, value, False)
+        tables.count_output(graph, value, False)
     for value in new:
-        _count_output(graph, value, True)
+        tables.count_output(graph, value, True)
     graph._tree.splice(graph._outputs, start, stop, new)
     _interface_changed(graph)
-
-
-def _count_output(graph: Graph, value: Outlet, present: bool) -> None:
-    graphs = list(value._output_of)
-    if present:
-        graphs.append(graph)
-    else:
-        graphs.remove(graph)
-    graph._tree.set(value, "_output_of", tuple(graphs))
 
 
 def _interface_changed(graph: Graph) -> None:
