@@ -10,6 +10,7 @@ from graphkit.ops.support.arrays import as_scalar, widened, zero_of
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axis, replaced, show
 from graphkit.types import INT64, Array, TensorType
+from graphkit.types.dims import product
 
 
 def _infer_top_k(call: Call) -> list[Inferred]:
@@ -85,7 +86,19 @@ def non_zero(x: Array) -> Array:
     return np.ascontiguousarray(np.argwhere(x != zero_of(x.dtype)).T, INT64)
 
 
-@define("Unique", traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT)
+def _infer_unique(call: Call) -> list[Inferred]:
+    data, axis = call.tensor(0), call.attrs.get("axis")
+    shape, count = (None,) if axis is None else data.shape, None
+    if data.shape is not None and axis is None:
+        count = product(data.shape)
+    elif data.shape is not None:
+        axis = checked_axis(axis, len(data.shape))
+        shape, count = replaced(data.shape, axis, None), data.shape[axis]
+    distinct = TensorType(INT64, (None,))
+    return [TensorType(data.dtype, shape), distinct, TensorType(INT64, (count,)), distinct]
+
+
+@define("Unique", rule=_infer_unique, traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT)
 def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, Array, Array, Array]:
     """Distinct elements or slices, where each first is, which each input is, and their counts."""
     if axis is None:

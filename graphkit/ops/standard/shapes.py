@@ -135,12 +135,16 @@ def _allowing_for_copies(source: Shape, shape: Shape) -> Shape:
     One that is 0 only for an empty input is left as it is, and so is one whose copy would change
     the number of elements.
     """
-    count, sizes = product(source), list(shape)
+    known, sizes = product([dim for dim in source if dim is not None]), list(shape)
     for axis, (size, copied) in enumerate(zip(shape, source, strict=False)):
-        if isinstance(size, str) and count is not None and dims.exact_divide(count, size) is None:
+        if isinstance(size, str) and dims.exact_divide(known, size) is None:
             if -1 in shape:
                 sizes[axis] = size_or_copy(size, copied)
-            elif product(replaced(shape, axis, copied)) == count:
+            elif (
+                None not in source
+                and known is not None
+                and product(replaced(shape, axis, copied)) == known
+            ):
                 sizes[axis] = copied
     return tuple(sizes)
 

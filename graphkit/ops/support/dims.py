@@ -36,6 +36,8 @@ def differ(first: Dim, second: Dim) -> bool:
 
 def best_known(first: Dim, second: Dim) -> Dim:
     """The more telling of two dimensions that have to be equal."""
+    if isinstance(first, str) and first != second and dims.is_name(second):
+        return first if dims.is_name(first) else second
     return second if first is None or isinstance(second, int) else first
 
 

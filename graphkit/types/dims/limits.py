@@ -20,7 +20,9 @@ from graphkit.types.dims.polynomials import (
 )
 
 # Cases multiply with each atom that is opened, so a proof may open only so many.
-_MAX_STEPS = 48
+_MAX_STEPS = 24
+_MAX_SPELLED_LENGTH = 300
+_FAR = 2**70
 
 
 @functools.lru_cache(maxsize=8192)
@@ -43,7 +45,8 @@ def _lower_bound(polynomial: Polynomial, steps: Iterator[int]) -> float:
     """The bound term by term, bettered by opening an atom, whose insides may cancel others."""
     plain = _interval(polynomial)[0]
     compound = [atom for atom in atoms(polynomial) if atom.operands]
-    if not compound or next(steps, None) is None:
+    length = sum(len(atom) for monomial, _ in polynomial for atom in monomial)
+    if not compound or length > _MAX_SPELLED_LENGTH or next(steps, None) is None:
         return plain
     atom = max(compound, key=lambda atom: (_needs_every_case(atom, polynomial), len(atom)))
     slope, rest = split(polynomial, atom)
@@ -84,14 +87,20 @@ def _remainder_bound(
 def _interval(polynomial: Polynomial) -> tuple[float, float]:
     lows, highs = [], []
     for monomial, coefficient in polynomial:
-        ends: list[float] = [coefficient]
+        low, high = _near(coefficient, coefficient)
         for atom in monomial:
-            ends = [a * b if a and b else 0 for a in ends for b in _atom_interval(atom)]
-            ends = [min(ends), max(ends)]
-        # Far from 0 a bound is of no use, and might overflow on meeting an infinity.
-        lows.append(-math.inf if ends[0] < -(2**70) else min(ends[0], 2**70))
-        highs.append(math.inf if ends[-1] > 2**70 else max(ends[-1], -(2**70)))
+            ends = [a * b if a and b else 0 for a in (low, high) for b in _atom_interval(atom)]
+            low, high = _near(min(ends), max(ends))
+        lows.append(low)
+        highs.append(high)
     return sum(lows), sum(highs)
+
+
+def _near(low: float, high: float) -> tuple[float, float]:
+    """An interval that holds another, and whose ends cannot overflow on meeting an infinity."""
+    return -math.inf if low < -_FAR else min(low, _FAR), math.inf if high > _FAR else max(
+        high, -_FAR
+    )
 
 
 @functools.lru_cache(maxsize=8192)

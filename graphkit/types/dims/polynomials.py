@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
-MAX_TERMS = 32
-MAX_DEGREE = 16
+MAX_TERMS = 16
+MAX_DEGREE = 12
 MAX_COEFFICIENT = 2**64
 BARE_NAME = re.compile(r"[^\W\d][\w.]*")
 

@@ -10,7 +10,6 @@ from typing import Literal
 
 from graphkit.types.dims.limits import lower_bound, never_above, upper_bound
 from graphkit.types.dims.polynomials import (
-    MAX_TERMS,
     Atom,
     Polynomial,
     TooLargeError,
@@ -27,6 +26,7 @@ from graphkit.types.dims.polynomials import (
     without,
 )
 
+_MAX_OPERANDS = 8
 _EXTREMES: tuple[Literal["min", "max"], ...] = ("min", "max")
 
 
@@ -142,7 +142,7 @@ def _contenders(kind: str, operands: Iterable[Polynomial]) -> list[Polynomial]:
         return never_above(first, second) if kind == "min" else never_above(second, first)
 
     distinct = sorted(set(operands))
-    if len(distinct) > MAX_TERMS:
+    if len(distinct) > _MAX_OPERANDS:
         raise TooLargeError
     kept: list[Polynomial] = []
     for operand in distinct:
