@@ -25,6 +25,10 @@ class RecentCache(Generic[_T]):
         except KeyError:  # there is none, or another thread has just evicted it
             return None
 
+    def discard(self, key: Hashable) -> None:
+        """Forget the entry for a key, if there is one."""
+        self._entries.pop(key, None)
+
     def add(
         self, key: Hashable, make: Callable[[], _T], lock: AbstractContextManager[object]
     ) -> _T:

@@ -178,7 +178,7 @@ class Engine:
             provider = self._providers.opencl()
         except DeviceError as error:
             if "opencl" in self.providers:
-                self._providers.drop_opencl(error)
+                self._providers.keeps_opencl_after(error)
             return host.copy().view(HostArray)
         return provider.to_device(host)
 
@@ -218,11 +218,15 @@ class Engine:
             context.is_cancelled = lambda: options.cancelled
             context.raise_if_cancelled()
         try:
-            results = self._execute(fed, destinations, context)
+            results = self._execute(self._runner, fed, destinations, context)
         except DeviceError as error:
-            self._providers.drop_opencl(error)
-            self._runner = Runner(self._providers, self._snapshot.opsets, self._options.optimize)
-            results = self._execute(fed, destinations, context)
+            # The runner copes with a region's failure, so this is a transfer's or the device's.
+            is_kept = self._providers.keeps_opencl_after(error)
+            on_host = self._providers.without_opencl()
+            runner = Runner(on_host, self._snapshot.opsets, self._options.optimize)
+            if not is_kept:
+                self._runner = runner
+            results = self._execute(runner, fed, destinations, context)
         self._placements = context.placements
         elapsed = time.perf_counter_ns() - start
         if context.recorder is not None:
@@ -233,11 +237,12 @@ class Engine:
 
     def _execute(
         self,
+        runner: Runner,
         fed: dict[Slot, Value],
         destinations: Mapping[str, Destination],
         context: RunContext,
     ) -> dict[str, Any]:
-        runner, snapshot = self._runner, self._snapshot
+        snapshot = self._snapshot
         wanted = list(map(snapshot.value, destinations))
         schedule = runner.schedule(snapshot.program, wanted, fed)
         snapshot.require_inputs(fed, schedule.inputs)

@@ -7,6 +7,8 @@ import os
 
 PLANS_PER_STAGE = 32
 SCHEDULES_PER_GRAPH = 32
+FAILURES_PER_PLAN = 4
+"""After this many regions have failed on the device, the host gets the rest of the plan too."""
 MAX_FOLDED_CONSTANT_BYTES = 1 << 28
 """A larger result of constants is computed in each run rather than kept."""
 MAX_FOLDED_SHAPE_BYTES = 1 << 18

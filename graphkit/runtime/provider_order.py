@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -38,7 +39,7 @@ class ProviderOrder:
         self._known: set[OpSchema] = set()
         self.pins = {k: v.name if isinstance(v, Provider) else v for k, v in options.pin.items()}
         """The name of the one provider for some nodes, by label."""
-        self._may_add_opencl = listed is None
+        self.may_add_opencl = listed is None
         self._wants_opencl = options.device not in (None, "cpu") or OPENCL in self.pins.values()
         if listed is None:
             pinned = [each for each in options.pin.values() if isinstance(each, Provider)]
@@ -61,7 +62,7 @@ class ProviderOrder:
     @property
     def names(self) -> list[str]:
         """The providers that may run nodes."""
-        return [OPENCL] * self._may_add_opencl + [provider.name for provider in self._providers]
+        return [OPENCL] * self.may_add_opencl + [provider.name for provider in self._providers]
 
     @property
     def device(self) -> DeviceInfo | None:
@@ -70,7 +71,7 @@ class ProviderOrder:
 
     def for_work(self, is_worth_a_device: bool) -> list[Provider]:
         """The providers to offer some work to."""
-        if self._may_add_opencl and (is_worth_a_device or self._wants_opencl):
+        if self.may_add_opencl and (is_worth_a_device or self._wants_opencl):
             return [self.opencl(), *self._providers]
         return self._providers
 
@@ -84,12 +85,26 @@ class ProviderOrder:
             self._opencl = OpenCLProvider(options.device, options.arena, options.math_shortcuts)
         return self._opencl
 
-    def drop_opencl(self, error: DeviceError) -> None:
-        """Carry on with the host providers alone, or raise `error` if OpenCL was asked for."""
+    def keeps_opencl_after(self, error: DeviceError) -> bool:
+        """Let the host take over work that failed, or raise `error` if OpenCL was asked for.
+
+        If the device is missing or lost, the host takes over all later work too.
+        """
         if self.listed is not None or OPENCL in self.pins.values():
             raise error
-        self._may_add_opencl = False
-        _warn_once(f"Running on numpy instead of OpenCL. {error}")
+        if self.may_add_opencl and self._opencl is not None and not self._opencl.is_lost():
+            _warn_once(f"Running on numpy instead of OpenCL, only for what failed. {error}")
+            return True
+        if self.may_add_opencl:
+            self.may_add_opencl = False
+            _warn_once(f"Running on numpy instead of OpenCL. {error}")
+        return False
+
+    def without_opencl(self) -> ProviderOrder:
+        """The default providers, less OpenCL."""
+        order = copy.copy(self)
+        order.may_add_opencl = False
+        return order
 
     def should_expand(self, node: Node, schema: OpSchema | None) -> bool:
         """Whether a node is better run as the function body that defines it, if it has one."""

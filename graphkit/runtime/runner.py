@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 import time
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -16,11 +17,11 @@ from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
 from graphkit.runtime.context import Log, SessionContext, note_placement
-from graphkit.runtime.planning.plan import PLANNED, Plan, download
+from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, download
 from graphkit.runtime.planning.planner import Planner, UnknownSizesError
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic, split_stages
-from graphkit.runtime.provider_order import ProviderOrder
-from graphkit.runtime.snapshots.program import Program, Slot, external_inputs, needed_ops
+from graphkit.runtime.provider_order import OPENCL, ProviderOrder
+from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs, needed_ops
 from graphkit.types import Tensor
 
 
@@ -63,18 +64,30 @@ class Runner:
             self._run_stage(stage, values, context)
 
     def _run_stage(self, stage: Stage, values: dict[Slot, Value], context: RunContext) -> None:
-        try:
-            plan = None if stage.parts else self._plan_for(stage, values, context)
-        except UnknownSizesError as error:
-            plan = None
-            stage.split_after(*error.args)
-        if plan is None:
-            for part in stage.parts:
-                self._run_stage(part, values, context)
-            return
-        plan.run(values, context)
-        for slot in stage.last_read:
-            del values[slot]
+        if not stage.parts:
+            try:
+                self._run_plan(stage, values, context)
+            except UnknownSizesError as error:
+                stage.split_after(*error.args)
+            else:
+                for slot in stage.last_read:
+                    del values[slot]
+                return
+        for part in stage.parts:
+            self._run_stage(part, values, context)
+
+    def _run_plan(self, stage: Stage, values: dict[Slot, Value], context: RunContext) -> None:
+        """Run a stage. If OpenCL fails in a region, a plan with that on the host takes over."""
+        barred: frozenset[Op] = frozenset()
+        for failures in itertools.count(1):
+            try:
+                return self._plan_for(stage, values, context, barred).run(values, context)
+            except RegionError as failure:
+                error, group, barred = failure.error, failure.group, failure.barred
+            providers = self.planner.providers
+            if group.provider.name != OPENCL or not providers.keeps_opencl_after(error):
+                raise error
+            barred = barred.union(group.ops if failures < limits.FAILURES_PER_PLAN else stage.ops)
 
     def _make_schedule(
         self, program: Program, wanted: Sequence[Slot], overridden: frozenset[Slot]
@@ -95,14 +108,20 @@ class Runner:
             dict.fromkeys([*program.labels_without_ops, *[op.origin for op in needed]], PLANNED),
         )
 
-    def _plan_for(self, stage: Stage, values: Mapping[Slot, Value], context: RunContext) -> Plan:
+    def _plan_for(
+        self, stage: Stage, values: Mapping[Slot, Value], context: RunContext, barred: frozenset[Op]
+    ) -> Plan:
         key = tuple([_kind_of(values[slot]) for slot in stage.inputs])
         structural = []
         for slot in stage.structural_inputs:
             structural.append(download(values[slot], context))
             key += (structural[-1].tobytes(),)
+        if barred:
+            stage.plans.discard(key)
         return stage.plans.get(key) or stage.plans.add(
-            key, functools.partial(self._make_plan, stage, values, structural, context), self._lock
+            key,
+            functools.partial(self._make_plan, stage, values, structural, context, barred),
+            self._lock,
         )
 
     def _make_plan(
@@ -111,10 +130,13 @@ class Runner:
         values: Mapping[Slot, Value],
         structural: list[Value],
         context: RunContext,
+        barred: frozenset[Op],
     ) -> Plan:
         start = time.perf_counter_ns()
         log = context.log if isinstance(context, SessionContext) else Log()
-        plan = self.planner.plan(stage, values, structural, functools.partial(_Body, self), log)
+        plan = self.planner.plan(
+            stage, values, structural, functools.partial(_Body, self), log, barred
+        )
         if context.recorder is not None:
             context.recorder.record("session", "planning", start, time.perf_counter_ns() - start)
         return plan

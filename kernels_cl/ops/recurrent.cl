@@ -1,7 +1,7 @@
 // The steps of an RNN, GRU or LSTM layer, which have one, three and four GATES.
 //
-// A group takes one direction of up to ROWS sequences through every step, and its work-items share
-// the vectors of hidden units. `projected` holds the inputs' terms and the biases, as
+// A group takes one direction of up to ROWS sequences from `first_step` to `end_step`, and its
+// work-items share the vectors of hidden units. `projected` holds the inputs' terms and biases, as
 // [step][sequence][direction][vector][gate]. `states` is [direction][sequence][slot][vector]:
 // steps read slots 0 and 1 in turn, slot 2 is an LSTM's cell, and a GRU that RESETS_FIRST keeps
 // its reset state and its update gate in slots 2 and 3.
@@ -57,7 +57,7 @@ __kernel GROUP_OF(GROUP) void KERNEL(
     __global const floatv *memory_bias, __global floatv *states, __global float *y, int y_offset,
     int8 y_steps, __global const int *lengths, int lengths_offset, int has_lengths,
     __global int *flag, int flag_offset, int steps, int batch, int hidden, int directions,
-    int first_is_backward, int rows_each)
+    int first_is_backward, int rows_each, int first_step, int end_step)
 {
     const int vectors = (hidden + W - 1) / W, direction = get_group_id(0) % directions;
     const int first = get_group_id(0) / directions * rows_each;
@@ -71,7 +71,7 @@ __kernel GROUP_OF(GROUP) void KERNEL(
         // A sequence of no steps has no last state.
         if (LENGTH == 0) FOR_EACH_VECTOR_OF_UNITS STATE(0) = STATE(2) = 0;
     }
-    NO_UNROLL for (int step = 0; step < steps; step++) {
+    NO_UNROLL for (int step = first_step; step < end_step; step++) {
         const int time = direction || first_is_backward ? steps - 1 - step : step, slot = step % 2;
         SYNCHRONIZE();
 #if RESETS_FIRST

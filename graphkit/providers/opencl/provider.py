@@ -6,9 +6,10 @@ import importlib
 import math
 import pkgutil
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import attrs
 import numpy as np
 
 from graphkit.errors import DeviceError
@@ -17,6 +18,7 @@ from graphkit.providers.base import DeviceArray, Executable, Provider, Value
 from graphkit.providers.control_flow import compile_control_flow, is_control_flow
 from graphkit.providers.opencl import fusions, ops
 from graphkit.providers.opencl.codegen.sources import FLOAT64, STORED_TYPES
+from graphkit.providers.opencl.codegen.targets import group_within
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
 from graphkit.providers.opencl.device.arrays import OpenCLArray
 from graphkit.providers.opencl.device.discovery import DeviceChoice, open_device
@@ -68,6 +70,10 @@ class OpenCLProvider(Provider):
         """Wait until the device has finished all its work."""
         self._device.synchronize()
 
+    def is_lost(self) -> bool:
+        """Whether the device has stopped working altogether, as after a reset or a fork."""
+        return self._device.is_lost()
+
     def knows(self, node: Node) -> bool:
         return bool(_lowerings_for(node)) or is_control_flow(node)
 
@@ -86,13 +92,30 @@ class OpenCLProvider(Provider):
             return compile_control_flow(region)
         # A region is often the very graph that was just claimed.
         claimed, self._claimed = self._claimed, {}
+        with self._device.doing("compile"), self._compile_lock:
+            compiled = self._compile(region, claimed)
+            while self._shrink_groups(compiled.group_limit()):
+                compiled = self._compile(region, {})
+            return compiled
+
+    def _shrink_groups(self, limit: int | None) -> bool:
+        """Keep to a kernel's limit from now on. False if that changes nothing."""
+        target = self._resources.target
+        # A larger group is a user's own choice, and some drivers allow more than they report.
+        if not limit or limit >= target.group_size:
+            return False
+        self._resources.target = attrs.evolve(target, group_size=group_within(limit))
+        self._arena.forget_kernels()
+        return True
+
+    def _compile(self, region: Graph, claimed: Mapping[Node, Lowering]) -> CompiledRegion:
         lowerings = {}
         for node in region.nodes:
             if (lowering := claimed.get(node) or self._lowering_for(node)) is None:
                 raise DeviceError(f"OpenCL has no kernel for node {node.label!r} ({node.op_type}).")
             lowerings[node] = lowering
         # Another thread packs the weights while this one lowers and builds.
-        with self._device.doing("compile"), self._compile_lock, ThreadPoolExecutor(1) as copier:
+        with ThreadPoolExecutor(1) as copier:
             ctx = Context(self._resources, region, copier)
             ctx.lower_nodes(lowerings)
             return CompiledRegion(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
 
 import attrs
@@ -11,6 +11,7 @@ from graphkit.errors import GraphError
 from graphkit.ir.doors.looking import describe_call
 from graphkit.providers.base import Provider
 from graphkit.runtime.planning.regions import RegionMaker
+from graphkit.runtime.provider_order import OPENCL
 from graphkit.runtime.snapshots.program import Op
 
 
@@ -23,9 +24,12 @@ class Group:
 
 
 def partition(
-    maker: RegionMaker, providers: Sequence[Provider], pins: Mapping[str, str]
+    maker: RegionMaker, providers: Sequence[Provider], pins: Mapping[str, str], barred: Set[Op]
 ) -> list[Group]:
-    """Offer the ops to each provider in turn. `pins` maps a label to the one provider to ask."""
+    """Offer the ops to each provider in turn, except those `barred` to OpenCL.
+
+    `pins` maps a label to the one provider to ask.
+    """
     groups: dict[Op, Group] = {}
     for provider in providers:
         offered = [
@@ -33,6 +37,8 @@ def partition(
             for op in maker.ops
             if op not in groups and pins.get(op.origin, provider.name) == provider.name
         ]
+        if barred and provider.name == OPENCL:
+            offered = [op for op in offered if op not in barred]
         if offered:
             groups |= _claimed(maker, provider, offered)
         if len(groups) == len(maker.ops):

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from graphkit.errors import GraphkitError
+from graphkit.errors import DeviceError, GraphkitError
 from graphkit.providers.base import (
     Executable,
     Provider,
@@ -19,11 +19,20 @@ from graphkit.providers.base import (
     is_on_device,
 )
 from graphkit.runtime.context import note_placement
+from graphkit.runtime.planning.partition import Group
 from graphkit.runtime.planning.regions import Region
-from graphkit.runtime.snapshots.program import Slot
+from graphkit.runtime.snapshots.program import Op, Slot
 from graphkit.types import Array
 
 PLANNED = "plan"
+
+
+class RegionError(Exception):
+    """A provider's `error` in one group of a plan that already kept `barred` from OpenCL."""
+
+    def __init__(self, error: DeviceError, group: Group, barred: frozenset[Op]) -> None:
+        super().__init__(error)
+        self.error, self.group, self.barred = error, group, barred
 
 
 @attrs.frozen
@@ -31,7 +40,7 @@ class Step:
     """One compiled region."""
 
     executable: Executable
-    on_device: bool
+    group: Group
     inputs: Sequence[Slot]
     outputs: Sequence[Slot]
     last_read: Sequence[Slot]
@@ -44,6 +53,8 @@ class Plan:
     steps: Sequence[Step]
     known: Mapping[Slot, Value]
     placement: Mapping[str, str]
+    barred: frozenset[Op]
+    """The ops that have failed on OpenCL with these shapes."""
 
     def run(self, values: dict[Slot, Value], context: RunContext) -> None:
         """Add the stage's outputs to `values`, which holds its inputs."""
@@ -51,11 +62,14 @@ class Plan:
         values.update(self.known)
         for step in self.steps:
             context.raise_if_cancelled()
-            if step.on_device:
+            if step.group.provider.on_device:
                 inputs = [values[slot] for slot in step.inputs]
             else:
                 inputs = [download(values[slot], context) for slot in step.inputs]
-            values.update(zip(step.outputs, step.executable.run(inputs, context), strict=True))
+            try:
+                values.update(zip(step.outputs, step.executable.run(inputs, context), strict=True))
+            except DeviceError as error:
+                raise RegionError(error, step.group, self.barred) from error
             for slot in step.last_read:
                 del values[slot]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import attrs
 
-from graphkit.errors import GraphError
+from graphkit.errors import DeviceError, GraphError
 from graphkit.ops import Fact, OpSchema, can_fold, constant_fact, estimate_flops
 from graphkit.providers.base import ARRAYS, Value, is_on_device
 from graphkit.providers.control_flow import Subgraph
@@ -15,7 +15,7 @@ from graphkit.runtime import limits
 from graphkit.runtime.context import Log
 from graphkit.runtime.planning import op_facts
 from graphkit.runtime.planning.partition import Group, partition
-from graphkit.runtime.planning.plan import PLANNED, Plan, Step, compile_region
+from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, Step, compile_region
 from graphkit.runtime.planning.regions import RegionMaker
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic
 from graphkit.runtime.provider_order import ProviderOrder
@@ -86,6 +86,7 @@ class Planner:
         structural: Sequence[Value],
         subgraph: Callable[[Program], Subgraph],
         log: Log,
+        barred: frozenset[Op],
     ) -> Plan:
         """The plan for inputs like `values`, of which `structural` are in host memory."""
         facts, on_device = dict(stage.constants), False
@@ -97,7 +98,7 @@ class Planner:
         ops = needed_ops(self._specialize(stage, facts), stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
         offered_to = self.providers.for_work(on_device or _repays_compiling(ops, facts))
-        groups = partition(maker, offered_to, self.providers.pins) if ops else []
+        groups = partition(maker, offered_to, self.providers.pins, barred) if ops else []
         placement = {op.origin: PLANNED for op in stage.ops}
         placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
         known = {
@@ -107,7 +108,8 @@ class Planner:
         }
         if log.verbosity:
             _log_plan(log, stage, facts, groups)
-        return Plan(_compile(maker, groups, {*stage.inputs, *stage.outputs}), known, placement)
+        steps = _compile(maker, groups, {*stage.inputs, *stage.outputs}, barred)
+        return Plan(steps, known, placement, barred)
 
     def _specialize(self, stage: Stage, facts: dict[Slot, Fact]) -> list[Op]:
         """Add every value's concrete fact, and return the ops that planning does not compute."""
@@ -176,16 +178,17 @@ def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
     return False
 
 
-def _compile(maker: RegionMaker, groups: Sequence[Group], kept: set[Slot]) -> list[Step]:
+def _compile(
+    maker: RegionMaker, groups: Sequence[Group], kept: set[Slot], barred: frozenset[Op]
+) -> list[Step]:
     regions = [maker.region(group.ops) for group in groups]
     last_reader = {slot: region for region in regions for slot in region.inputs}
-    return [
-        Step(
-            compile_region(group.provider, region),
-            group.provider.on_device,
-            region.inputs,
-            region.outputs,
-            [slot for slot in region.inputs if last_reader[slot] is region and slot not in kept],
-        )
-        for group, region in zip(groups, regions, strict=True)
-    ]
+    steps = []
+    for group, region in zip(groups, regions, strict=True):
+        try:
+            compiled = compile_region(group.provider, region)
+        except DeviceError as error:
+            raise RegionError(error, group, barred) from error
+        last_read = [s for s in region.inputs if last_reader[s] is region and s not in kept]
+        steps.append(Step(compiled, group, region.inputs, region.outputs, last_read))
+    return steps

@@ -10,9 +10,7 @@ import pytest
 import graphkit as gk
 from graphkit.providers.opencl import OpenCLProvider
 from graphkit.providers.opencl.device import discovery, driver
-from graphkit.providers.opencl.device.discovery import open_device
-from tests.opencl.support import Cases, assert_close, opencl_session
-from tests.support import ROOT, placed_on
+from tests.support import ROOT
 
 PRELUDE = """
 import os, sys, numpy as np, graphkit as gk
@@ -41,12 +39,6 @@ def run_script(script, **variables):
     )
     assert done.returncode == 0, done.stderr
     return done.stderr
-
-
-def product():
-    cases = Cases()
-    cases.add(cases.random(256, 256) @ cases.weight(256, 256))
-    return cases
 
 
 def test_devices_are_described_and_can_be_chosen():
@@ -79,6 +71,87 @@ def test_without_a_driver(tmp_path):
         assert placed(gk.Session(gk.Model(g.copy()))) == {"numpy"}
     """
     assert "pocl-opencl-icd" in run_script(script, OCL_ICD_VENDORS=str(tmp_path))
+
+
+@pytest.mark.parametrize("error", ["ImportError", "AttributeError"])
+def test_a_pyopencl_that_cannot_be_imported_is_named(error, tmp_path):
+    (tmp_path / "pyopencl.py").write_text(f"raise {error}('built for another numpy')")
+    script = f"""
+        sys.path.insert(0, {str(tmp_path)!r})
+        assert gk.devices() == []
+        message = refusal(lambda: gk.Session(gk.Model(g), providers=["opencl"]))
+        assert "pyopencl failed to import ({error}: built for another numpy)" in message
+        assert placed(gk.Session(gk.Model(g))) == {{"numpy"}}
+    """
+    assert run_script(script).count("built for another numpy") == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("start", ["work()", "ThreadPoolExecutor().submit(work).result()"])
+def test_the_host_keeps_its_signal_handlers(start):
+    run_script(f"""
+        import faulthandler, signal, tempfile
+        from concurrent.futures import ThreadPoolExecutor
+        names = "HUP INT QUIT TERM USR1 XCPU XFSZ FPE ABRT".split()
+        numbers, got = [signal.Signals["SIG" + name] for name in names], []
+        for number in numbers:
+            signal.signal(number, lambda number, frame: got.append(number))
+        log = tempfile.TemporaryFile()
+        faulthandler.register(signal.SIGUSR2, log)
+
+        def work():
+            assert placed(gk.Session(gk.Model(g))) == {{"opencl"}}
+
+        {start}
+        signal.raise_signal(signal.SIGUSR2)
+        assert os.fstat(log.fileno()).st_size
+        for number in numbers * 2:
+            signal.raise_signal(number)
+        assert got == numbers * 2, got
+    """)
+
+
+def test_a_users_kernel_may_divide_by_zero():
+    run_script("""
+        import faulthandler
+        faulthandler.enable()
+        source = "__kernel void f(__global int *x, __global int *y, int n) { *y = 1 + n / *x; }"
+        registry = gk.Registry()
+        declare = registry.op(
+            "F", domain="test", inputs={"X": "T"}, outputs={"Y": "T"}, types={"T": ["int32"]},
+            infer=lambda x: x, opencl=gk.OpenCLKernel(source, group_size=1),
+        )
+        declare(lambda x: x)
+        h = gk.Graph(registry=registry)
+        h.output(h.op("F", h.input("x", "int32[1]"), domain="test"), "y")
+        session = gk.Session(gk.Model(h), providers=["opencl"])
+        session.run([np.int32([0])])
+        assert session.run([np.int32([1])])["y"] == 2
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs XDG_CACHE_HOME")
+def test_a_damaged_pyopencl_database_is_passed_over_and_left_alone(tmp_path):
+    script = """
+        before = dict(os.environ)
+        assert any(device.works for device in gk.devices())
+        assert dict(os.environ) == before
+    """
+    run_script(script, XDG_CACHE_HOME=str(tmp_path))
+    (database,) = tmp_path.rglob("*pyopencl*.sqlite")
+    database.write_bytes(b"damaged" * 999)
+    run_script(script, XDG_CACHE_HOME=str(tmp_path))
+    assert database.read_bytes() == b"damaged" * 999
+
+
+def test_a_device_without_long_does_not_work(monkeypatch):
+    build = driver.build_program
+    monkeypatch.setattr(discovery, "_inventory", discovery._Inventory())
+    monkeypatch.setattr(
+        driver, "build_program", lambda c, text, more: build(c, f"#define long int\n{text}", more)
+    )
+    with pytest.raises(gk.DeviceError, match="gave a wrong result"):
+        OpenCLProvider()
 
 
 def test_a_driver_that_lists_a_device_and_cannot_build():
@@ -151,36 +224,6 @@ def test_one_allowed_cpu_and_no_writable_cache(tmp_path):
     """
     (tmp_path / "file").touch()
     run_script(script, XDG_CACHE_HOME=str(tmp_path / "file" / "cache"))
-
-
-def over_the_limit(monkeypatch):
-    monkeypatch.setattr(open_device(None)[1], "max_allocation", 1000)
-    return "over the limit"
-
-
-def out_of_memory(monkeypatch):
-    def refuse(*args, **kwargs):
-        raise driver.cl.MemoryError("clEnqueueNDRangeKernel failed: MEM_OBJECT_ALLOCATION_FAILURE")
-
-    monkeypatch.setattr(driver.cl, "enqueue_nd_range_kernel", refuse)
-    return "ALLOCATION_FAILURE"
-
-
-def failed_build(monkeypatch):
-    monkeypatch.setattr(driver, "programs", lambda *wanted: [("not OpenCL C", {})])
-    return "could not build"
-
-
-@pytest.mark.parametrize("fault", [over_the_limit, out_of_memory, failed_build])
-def test_a_device_failure_raises_or_falls_back(fault, monkeypatch):
-    cases = product()
-    expected = opencl_session(cases.model).run(cases.feeds)
-    with pytest.raises(gk.DeviceError, match=fault(monkeypatch)):
-        opencl_session(cases.model).run(cases.feeds)
-    session = gk.Session(cases.model)
-    for name, actual in session.run(cases.feeds).items():
-        assert_close(actual, expected[name])
-    assert placed_on(session) == {"numpy"}
 
 
 def test_device_arrays_copy_in_and_out():

@@ -3,7 +3,7 @@ import pytest
 
 import graphkit as gk
 from tests.opencl.ops.agreement import Agreement, ints
-from tests.opencl.support import Cases, opencl_session, sample
+from tests.opencl.support import Cases, launches, opencl_session, sample
 
 
 def indices(cases, *shape, size):
@@ -39,6 +39,23 @@ def test_scatters_with_many_updates_to_one_place(family, reduction):
     where = cases.feed(ints(3, 0, -2)[:, None])
     cases.add(cases.op.ScatterND(data, where, cases.random(3, 5, 19), reduction=reduction))
     cases.check()
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_gpu_scatters_a_long_list_in_several_launches(reduction, monkeypatch):
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    counts = []
+    for rows in (9, 70_001):
+        cases = Agreement()
+        data, updates = (cases.random(2, size, 3, dtype="int32") for size in (4, rows))
+        where = sample((2, rows, 3), "int64", low=0, high=4)
+        # One place gets a whole column, and another only the very first row.
+        where[0, :, 0], where[0, 0, 0] = 1, 2
+        fed = cases.feed(where)
+        cases.add(cases.op.ScatterElements(data, fed, updates, axis=1, reduction=reduction))
+        cases.check()
+        counts.append(len(launches(cases.model, cases.feeds)))
+    assert counts[1] == counts[0] + 2 * 4
 
 
 def test_scatters_of_other_dtypes():

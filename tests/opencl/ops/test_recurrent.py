@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphkit as gk
+from graphkit.providers.opencl.ops import recurrent
 from tests.opencl.ops.agreement import Agreement
 from tests.opencl.support import launches, opencl_session, sample
 from tests.support import assert_close, placed_on, run_onnxruntime
@@ -46,6 +47,20 @@ def test_more_hidden_units_than_a_group_has_work_items(family):
     cases = Agreement()
     cases.add(layer(cases, "RNN", 3, 2, 1030)[1])
     cases.check()
+
+
+@pytest.mark.parametrize("op_type", GATES)
+def test_a_gpu_takes_a_long_sequence_in_several_launches(op_type, monkeypatch):
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    counts = []
+    for terms in (1 << 30, 3 * (19 + 32), 1):
+        monkeypatch.setattr(recurrent, "_GPU_TERMS_PER_LAUNCH", terms)
+        cases = Agreement()
+        cases.add_all(layer(cases, op_type, 7, 1, 19, direction="reverse"))
+        cases.add_all(layer(cases, op_type, 7, 3, 19, [7, 0, 4], direction="bidirectional"))
+        cases.check()
+        counts.append(len(launches(cases.model, cases.feeds)))
+    assert counts[0] < counts[1] < counts[2] == counts[0] + 2 * 6
 
 
 def test_directions_are_joined_without_a_copy():

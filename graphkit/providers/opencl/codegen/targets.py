@@ -81,15 +81,19 @@ def choose_target(device: Capabilities) -> Target:
     if name not in _TARGETS:
         raise DeviceError(f"{KERNELS_VARIABLE} is {name!r}; use cpu, {', '.join(_TARGETS)}.")
     row = _TARGETS[name]
-    largest_group = 1 << (min(device.max_group_size, _LARGEST_GROUP).bit_length() - 1)
     return attrs.evolve(
         row,
         compute_units=device.compute_units,
-        group_size=1 if row.family == "cpu" else largest_group,
+        group_size=1 if row.family == "cpu" else group_within(device.max_group_size),
         local_memory=device.local_memory,
         has_double=device.has_double,
         explicit_fma=device.explicit_fma,
     )
+
+
+def group_within(limit: int) -> int:
+    """The work-items in a GPU's groups, where there may be at most `limit`."""
+    return 1 << (min(limit, _LARGEST_GROUP).bit_length() - 1)
 
 
 def _cpu_name(native_width: int) -> str:

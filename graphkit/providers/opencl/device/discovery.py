@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import logging
 import os
 import shutil
 import sys
@@ -18,6 +19,7 @@ import attrs
 import platformdirs
 
 from graphkit.errors import DeviceError
+from graphkit.providers.opencl.device.signals import keeping_signal_handlers
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl.device.driver import Device
@@ -67,6 +69,7 @@ class _Inventory:
         self._process: int | None = None
         self._devices: list[Device] | None = None
         self._problems: dict[int, str | None] = {}
+        self.import_failure: str | None = None
 
     @property
     def is_forked(self) -> bool:
@@ -79,8 +82,20 @@ class _Inventory:
         with self._lock:
             if self._devices is None:
                 with _driver_settings():
-                    self._devices = _list_devices()
+                    self._devices = self._list_devices()
             return self._devices
+
+    def _list_devices(self) -> list[Device]:
+        try:
+            from graphkit.providers.opencl.device import driver
+        except Exception as error:  # A package that does not fit its neighbours may raise anything.
+            self.import_failure = (
+                f"OpenCL cannot be used, because pyopencl failed to import "
+                f"({type(error).__name__}: {error}). Try `pip install --upgrade pyopencl`; "
+                "if a library is missing, install an OpenCL driver."
+            )
+            return []
+        return driver.list_devices()
 
     def tried(self, index: int) -> DeviceInfo:
         device = self.listed()[index]
@@ -114,7 +129,10 @@ _inventory = _Inventory()
 
 def devices() -> list[DeviceInfo]:
     """The OpenCL devices, each tried with a small kernel. Empty if no driver is installed."""
-    return [_inventory.tried(index) for index in range(len(_inventory.listed()))]
+    listed = _inventory.listed()
+    if _inventory.import_failure:
+        logging.getLogger("graphkit").warning("%s", _inventory.import_failure)
+    return [_inventory.tried(index) for index in range(len(listed))]
 
 
 def open_device(choice: DeviceChoice) -> tuple[DeviceInfo, Device]:
@@ -123,7 +141,9 @@ def open_device(choice: DeviceChoice) -> tuple[DeviceInfo, Device]:
     if _inventory.is_forked:
         raise DeviceError(FORK_MESSAGE)
     if not listed:
-        raise DeviceError(f"No OpenCL device was found. {_INSTALL_ADVICE}")
+        raise DeviceError(
+            _inventory.import_failure or f"No OpenCL device was found. {_INSTALL_ADVICE}"
+        )
     if choice is None:
         named = os.environ.get(DEVICE_VARIABLE, "")
         choice = int(named) if named.isdecimal() else named
@@ -172,15 +192,6 @@ def _rank(device: Device) -> tuple[int, bool, int]:
     return _PREFERENCE.index(device.type), device.is_integrated, -device.capabilities.compute_units
 
 
-def _list_devices() -> list[Device]:
-    try:
-        from graphkit.providers.opencl.device import driver
-    except (ImportError, OSError):
-        # pyopencl cannot be imported where the system has no OpenCL library.
-        return []
-    return driver.list_devices()
-
-
 def _thread_settings() -> dict[str, str]:
     """Fit PoCL's threads to this process's CPUs, unless the user has said how."""
     settings: dict[str, str] = {}
@@ -212,12 +223,13 @@ def _cache_settings() -> dict[str, str]:
 
 @contextmanager
 def _driver_settings() -> Iterator[None]:
-    """Set the environment while drivers start. Child processes then decide for themselves."""
+    """Set the environment only while drivers start, and then leave the process as it was."""
     settings = _thread_settings() | _cache_settings()
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:
-        yield
+        with keeping_signal_handlers():
+            yield
     finally:
         for name in settings:
             del os.environ[name]

@@ -1,16 +1,16 @@
-"""The only module that calls pyopencl. Importing it loads the OpenCL library."""
+"""A device, through pyopencl. Importing it loads the OpenCL library."""
 
 from __future__ import annotations
 
 import os
 import re
-import sqlite3
 import threading
 import time
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from fractions import Fraction
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -21,6 +21,7 @@ from graphkit.errors import DeviceError
 from graphkit.providers.opencl.codegen.programs import Entry, programs
 from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
 from graphkit.providers.opencl.codegen.targets import Capabilities, Target
+from graphkit.providers.opencl.device.compiler import build_program, new_kernel
 from graphkit.providers.opencl.device.discovery import FORK_MESSAGE
 from graphkit.types import Array
 
@@ -28,6 +29,7 @@ _ALIGNMENT = 128
 _SMALLEST_SHARED_BYTES = 1 << 14
 _SMALLEST_BACKGROUND_BYTES = 1 << 18
 _SPARE_POOL_BYTES = 1 << 24
+_APPLE_TICK_NS = Fraction(125, 3)
 
 
 def list_devices() -> list[Device]:
@@ -50,8 +52,9 @@ class Device:
 
     context: cl.Context
     queue: cl.CommandQueue
-    # The one private name that we use. The public set_arg tries bytes as other types first, which
-    # takes 11 us against 0.2 us, where a whole launch takes 3 us.
+    _probe: cl.Program
+    # The public set_arg tries bytes as other types first, which takes 11 us against 0.2 us, where
+    # a whole launch takes 3 us.
     set_bytes = staticmethod(getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg))
 
     def __init__(self, handle: cl.Device) -> None:
@@ -68,6 +71,8 @@ class Device:
         self.max_allocation = handle.max_mem_alloc_size
         self.type = _type_name(handle)
         self.is_integrated = bool(handle.host_unified_memory)
+        is_apple_silicon = self.platform == "Apple" and self.name.startswith("Apple")
+        self._tick_ns = _APPLE_TICK_NS if is_apple_silicon else 1
         self.capabilities = Capabilities(
             is_cpu=self.type == "cpu",
             native_width=handle.native_vector_width_float,
@@ -89,29 +94,39 @@ class Device:
             raise DeviceError(FORK_MESSAGE)
         try:
             yield
-        # pyopencl keeps generated code in a database, which can be full or corrupt.
-        except (cl.Error, MemoryError, sqlite3.Error) as error:
+        except (cl.Error, MemoryError) as error:
             raise DeviceError(f"{self.name} could not {action}: {error}") from error
 
     def start(self) -> None:
         """Make the context, and prove that the device can build and run a kernel."""
         with self.doing("build and run a kernel"):
             self.context = cl.Context([self._handle])
-            timed = cl.command_queue_properties.PROFILING_ENABLE
-            self.queue = cl.CommandQueue(self.context, properties=timed)
-            numbers = np.arange(4, dtype=np.int32)
-            self.shares_memory = self.type == "cpu"
-            buffer = self.upload(numbers)
+            self.queue = cl.CommandQueue(self.context)
             # The probe calls nothing, and this guard spares PoCL a megabyte of declarations.
             options = ["-D_OPENCL_H_"] if self._is_pocl_before(4) else []
-            kernel = cl.Kernel(self._build(read_file("probe.cl"), *options), "probe")
-            kernel.set_arg(0, buffer)
-            self.enqueue(kernel, (1,), (1,)).wait()
-            # A driver may keep a copy of the host's memory rather than work in it.
-            memory = self.host_memory(buffer)
-            self.shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
-            squares = np.empty_like(numbers)
-            self.read(buffer, squares)
+            self._probe = self._build(read_file("probe.cl"), *options)
+            self.shares_memory = self.type == "cpu"
+            self._run_probe()
+
+    def is_lost(self) -> bool:
+        """Whether a device that once worked cannot even run the test kernel any more."""
+        try:
+            with self.doing("run a kernel"):
+                self._run_probe()
+        except DeviceError:
+            return True
+        return False
+
+    def _run_probe(self) -> None:
+        numbers = np.arange(4, dtype=np.int64) << 20
+        buffer, kernel = self.upload(numbers), new_kernel(self._probe, "probe")
+        kernel.set_arg(0, buffer)
+        self.enqueue(self.queue, kernel, (1,), (1,)).wait()
+        # A driver may keep a copy of the host's memory rather than work in it.
+        memory = self.host_memory(buffer)
+        self.shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
+        squares = np.empty_like(numbers)
+        self.read(buffer, squares)
         if not np.array_equal(squares, numbers * numbers):
             raise DeviceError(f"{self.name} ran a test kernel and gave a wrong result.")
 
@@ -131,11 +146,7 @@ class Device:
         exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         if self.type != "cpu" and self._handle.single_fp_config & exact_division:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        program = cl.Program(self.context, text)
-        with warnings.catch_warnings():
-            # Some drivers write to the log despite -w.
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            program.build(options)
+        program = build_program(self.context, text, options)
         self.programs_built += 1
         return program
 
@@ -147,13 +158,22 @@ class Device:
         """The kernel of a built source's entry, with arguments of its own."""
         program, entry = self._programs[target.preamble, source]
         with self.doing("prepare a kernel"):
-            return cl.Kernel(program, entry.kernel)
+            return new_kernel(program, entry.kernel)
+
+    def group_limit(self, kernel: cl.Kernel) -> int:
+        """The most work-items in a group of this kernel, which may be fewer than the device's."""
+        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return cast("int", kernel.get_work_group_info(query, self._handle))
 
     def enqueue(
-        self, kernel: cl.Kernel, global_size: tuple[int, ...], local_size: tuple[int, ...]
+        self,
+        queue: cl.CommandQueue,
+        kernel: cl.Kernel,
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...],
     ) -> cl.Event:
         """Queue a kernel with its present arguments."""
-        return cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size)
+        return cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size)
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         """A buffer with undefined contents."""
@@ -240,12 +260,28 @@ class Device:
         with self.doing("finish its work"):
             self.queue.finish()
 
-    def clock_offset(self) -> int:
-        """What to add to an event's times to put them on `time.perf_counter_ns`'s clock."""
-        marker = cl.enqueue_marker(self.queue)
+    @cached_property
+    def _timed_queue(self) -> cl.CommandQueue:
+        timed = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.context, properties=timed)
+
+    @contextmanager
+    def timed_queue(self) -> Iterator[cl.CommandQueue]:
+        """A queue whose events have times, which slows some drivers. Earlier work ends first."""
+        self.queue.finish()
+        try:
+            yield self._timed_queue
+        finally:
+            self._timed_queue.finish()
+
+    def times(self, events: Iterable[cl.Event]) -> list[tuple[int, int]]:
+        """The start and length of the timed queue's events, on `time.perf_counter_ns`'s clock."""
+        marker = cl.enqueue_marker(self._timed_queue)
         now = time.perf_counter_ns()
         marker.wait()
-        return now - marker.profile.queued
+        origin, tick = marker.profile.queued, self._tick_ns
+        spans = [(event.profile.start, event.profile.end) for event in events]
+        return [(now + int((a - origin) * tick), int((b - a) * tick)) for a, b in spans]
 
 
 class RunBuffers:

@@ -46,9 +46,10 @@ class WeightCache:
 
 
 class Arena:
-    """The kernels and scratch buffers that a session's regions share. A buffer only ever grows.
+    """The kernels and scratch buffers that a session's regions share.
 
-    A run holds `lock` while it queues its kernels. The queue is in order, so runs never overlap.
+    A buffer only grows, until a run fails. A run holds `lock` while it queues its kernels.
+    The queue is in order, so runs never overlap.
     """
 
     def __init__(self, device: Device) -> None:
@@ -70,14 +71,23 @@ class Arena:
             self._kernels[entry.kernel] = self._device.kernel(target, source)
         return self._kernels[entry.kernel], entry
 
+    def forget_kernels(self) -> None:
+        """Prepare for another target. Regions that exist keep their kernels."""
+        self._entries, self._kernels = {}, {}
+
     def reserve(self, sizes: Sequence[int]) -> None:
-        """Make the buffers at least this large."""
+        """Make the buffers at least this large. The caller holds `lock`."""
+        for slot, size in enumerate(sizes):
+            if slot == len(self.buffers):
+                self.buffers.append(self._device.allocate(size))
+            elif self.buffers[slot].size < size:
+                # A queued run may still be using the host memory behind the old buffer.
+                self._device.synchronize()
+                self.buffers[slot] = self._device.allocate(size)
+
+    def release(self) -> None:
+        """Drop all buffers, so that a run that was too large leaves the device to the others."""
         with self.lock:
-            for slot, size in enumerate(sizes):
-                if slot == len(self.buffers):
-                    self.buffers.append(self._device.allocate(size))
-                elif self.buffers[slot].size < size:
-                    # A queued run may still be using the host memory behind the old buffer.
-                    self._device.synchronize()
-                    self.buffers[slot] = self._device.allocate(size)
-                    self.latest_region = None
+            self._device.synchronize()
+            self.buffers, self.latest_region = [], None
+            self.run_buffers = self._device.run_buffers()

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
-import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
-import platformdirs
 
 from graphkit.providers.opencl.codegen.targets import Target, Tiles, choose_target
+from graphkit.providers.opencl.device import disk_cache
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl.device.driver import Device
 
-CACHE_VARIABLE = "GRAPHKIT_CACHE_DIR"
 _VERSIONS = {"cpu": 1, "gpu": 2}
 """Raise a family's when its kernels change so much that earlier choices no longer hold."""
 
@@ -46,10 +42,9 @@ def tuned_target(device: Device) -> Target:
     """The table's target for a device, with the tuner's choices if it has left sound ones."""
     target = choose_target(device.capabilities)
     try:
-        paths = [_path(device, target, folder) for folder in _folders()]
-        entry = json.loads(next(filter(Path.exists, paths), paths[0]).read_bytes())
+        entry = json.loads(disk_cache.read(_file_name(device, target)) or b"{}")
         tiles, explicit_fma = Tiles(**entry["tiles"]), entry["explicit_fma"]
-    except (OSError, RuntimeError, ValueError, LookupError, TypeError):
+    except (RecursionError, ValueError, LookupError, TypeError):
         return target
     is_sound = (
         all(type(size) is int for size in attrs.astuple(tiles))
@@ -67,30 +62,13 @@ def save_target(device: Device, target: Target) -> Path | None:
         "tiles": attrs.asdict(target.tiles),
         "explicit_fma": target.explicit_fma,
     }
-    with contextlib.suppress(OSError, RuntimeError):
-        path = _path(device, target, _folders()[0])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Renamed into place, so that another process never reads half a file.
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder) / path.name
-            draft.write_text(json.dumps(entry, indent=2) + "\n", encoding="utf-8")
-            return draft.replace(path)
-    return None
+    return disk_cache.write(_file_name(device, target), f"{json.dumps(entry, indent=2)}\n".encode())
 
 
 def _identity(device: Device, target: Target) -> list[str]:
     return [device.name, device.platform, device.driver_version, target.name]
 
 
-def _path(device: Device, target: Target, folder: Path) -> Path:
+def _file_name(device: Device, target: Target) -> str:
     digest = hashlib.blake2b(json.dumps(_identity(device, target)).encode(), digest_size=8)
-    return folder / f"tuning-v{_VERSIONS[target.family]}" / f"{digest.hexdigest()}.json"
-
-
-def _folders() -> list[Path]:
-    """Where choices are looked for; the first gets new ones. RuntimeError if there is no home."""
-    if named := os.environ.get(CACHE_VARIABLE):
-        return [Path(named)]
-    # Version 0.1 kept them here on every platform.
-    former = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphkit"
-    return [platformdirs.user_cache_path("graphkit", appauthor=False), former]
+    return f"tuning-v{_VERSIONS[target.family]}/{digest.hexdigest()}.json"

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import struct
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import numpy as np
 
-from graphkit.errors import RunError
+from graphkit.errors import DeviceError, RunError
 from graphkit.providers.base import Executable, Recorder, RunContext, Value, to_host
 from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import Storage, View
@@ -20,14 +22,18 @@ from graphkit.providers.opencl.lowering.context import Context, Launch
 from graphkit.providers.opencl.lowering.scratch import assign_slots, lifetimes_of
 
 if TYPE_CHECKING:
-    from pyopencl import Buffer, Event, Kernel
+    from pyopencl import Buffer, CommandQueue, Event, Kernel
 
     from graphkit.providers.opencl.device.driver import Device
 
-_Argument: TypeAlias = "Buffer | bytes | int | None"
+_Argument: TypeAlias = "Buffer | bytes | int"
 
 # Queued kernels cannot be cancelled, so a run stays at most two batches ahead of the device.
 _BATCH = 64
+# A driver need not start on launches until they are flushed.
+_FLUSH_EVERY = 16
+# Most versions of pyopencl refuse None for a buffer.
+_NULL_BUFFER = struct.pack("P", 0)
 # Equals no argument, so the one that follows is always set.
 _UNKNOWN = -1
 
@@ -63,7 +69,7 @@ class CompiledRegion(Executable):
         self._device = device
         self._arena = arena
         self._identity = object()
-        self._allocate = arena.run_buffers.allocate if reuse else device.allocate
+        self._reuse = reuse
         self._inputs = lowered.inputs
         self._results = results
         self._flags = lowered.flags
@@ -74,6 +80,14 @@ class CompiledRegion(Executable):
         self._steps = [self._step(launch, places) for launch in lowered.launches]
         self._repeat_steps = self._without_kept_arguments()
         self._descriptions = [_description(launch) for launch in lowered.launches]
+
+    def group_limit(self) -> int | None:
+        """The lowest of the kernels' own limits that a launch's work-groups exceed, if any does."""
+        sizes = {step.kernel: math.prod(step.local_size) for step in self._steps}
+        limits = {kernel: self._device.group_limit(kernel) for kernel in sizes if sizes[kernel] > 1}
+        return min(
+            (limit for kernel, limit in limits.items() if limit < sizes[kernel]), default=None
+        )
 
     def _place_storage(self, launches: Sequence[Launch], reuse: bool) -> dict[Storage, int]:
         """Where each storage is among a run's buffers: first its own, then the arena's."""
@@ -87,8 +101,7 @@ class CompiledRegion(Executable):
         scratch = {s: life for s, life in lifetimes.items() if s not in external}
         self._fresh = returned if reuse else [*returned, *scratch]
         self._own = [*self._fresh, *fed, *([self._flags] if self._flag_errors else [])]
-        slots, sizes = assign_slots(scratch if reuse else {})
-        self._arena.reserve(sizes)
+        slots, self._scratch_sizes = assign_slots(scratch if reuse else {})
         places = {storage: len(self._own) + slot for storage, slot in slots.items()}
         return places | {storage: index for index, storage in enumerate(self._own)}
 
@@ -99,7 +112,7 @@ class CompiledRegion(Executable):
             if isinstance(arg, Storage):
                 args.append(places[arg] if arg.buffer is None else arg.buffer)
             else:
-                args.append(arg)
+                args.append(_NULL_BUFFER if arg is None else arg)
         return _Step(kernel, list(enumerate(args)), launch.global_size, launch.local_size)
 
     def _without_kept_arguments(self) -> list[_Step]:
@@ -120,24 +133,35 @@ class CompiledRegion(Executable):
         return steps
 
     def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
-        device = self._device
-        with device.doing("run kernels"):
-            own = [self._allocate(storage.nbytes) for storage in self._fresh]
-            for view, value, is_read in zip(self._inputs, inputs, self._read, strict=True):
-                if is_read:
-                    own.append(self._fed(view, value, context.recorder))
-            if self._flag_errors:
-                clear = np.zeros(len(self._flag_errors), INT32)
-                own.append(self._arena.run_buffers.fed(clear, is_written=True))
-            events = self._execute(own, context)
-            if context.recorder is not None:
-                self._record(events, context.recorder)
+        try:
+            with self._device.doing("run kernels"):
+                own = self._own_buffers(inputs, context.recorder)
+                if context.recorder is None:
+                    self._execute(own, context)
+                else:
+                    self._execute_timed(own, context, context.recorder)
+        except DeviceError:
+            # After a fork this refuses too, and the lock may never come free.
+            with suppress(DeviceError), self._device.doing("release buffers"):
+                self._arena.release()
+            raise
         buffers = dict(zip(self._own, own, strict=True))
         if self._flag_errors:
             flags = self._read_integers(buffers[self._flags], len(self._flag_errors))
             if any(flags):
                 raise self._flag_errors[np.flatnonzero(flags)[0]]()
         return [self._result(result, buffers) for result in self._results]
+
+    def _own_buffers(self, inputs: Sequence[Value], recorder: Recorder | None) -> list[Buffer]:
+        run_buffers = self._arena.run_buffers
+        allocate = run_buffers.allocate if self._reuse else self._device.allocate
+        own = [allocate(storage.nbytes) for storage in self._fresh]
+        for view, value, is_read in zip(self._inputs, inputs, self._read, strict=True):
+            if is_read:
+                own.append(self._fed(view, value, recorder))
+        if self._flag_errors:
+            own.append(run_buffers.fed(np.zeros(len(self._flag_errors), INT32), is_written=True))
+        return own
 
     def _fed(self, view: View, value: Value, recorder: Recorder | None) -> Buffer:
         start = time.perf_counter_ns()
@@ -155,46 +179,49 @@ class CompiledRegion(Executable):
             recorder.record("transfer", "to device", start, elapsed, bytes=value.nbytes)
         return buffer
 
-    def _execute(self, own: list[Buffer], context: RunContext) -> list[Event]:
-        arena = self._arena
+    def _execute(self, own: list[Buffer], context: RunContext) -> None:
         try:
-            with arena.lock:
-                steps = self._repeat_steps if arena.latest_region is self._identity else self._steps
-                arena.latest_region = None
-                events = self._enqueue(steps, own + arena.buffers, context)
-                arena.latest_region = self._identity
+            with self._arena.lock:
+                events = self._enqueue(self._device.queue, own, context)
             if events:
                 events[-1].wait()
         except BaseException:
             # Queued kernels still use this run's buffers, some of which are host memory.
             self._device.synchronize()
             raise
-        return events
 
-    def _enqueue(
-        self, steps: list[_Step], buffers: list[Buffer], context: RunContext
-    ) -> list[Event]:
-        enqueue, set_bytes = self._device.enqueue, self._device.set_bytes
+    def _execute_timed(self, own: list[Buffer], context: RunContext, recorder: Recorder) -> None:
+        # Two queues keep no order between them, so other runs wait until this one has finished.
+        with self._arena.lock, self._device.timed_queue() as queue:
+            events = self._enqueue(queue, own, context)
+            if events:
+                events[-1].wait()
+        times = self._device.times(events)
+        for (name, details), (start, elapsed) in zip(self._descriptions, times, strict=True):
+            recorder.record("kernel", name, start, elapsed, **details)
+
+    def _enqueue(self, queue: CommandQueue, own: list[Buffer], context: RunContext) -> list[Event]:
+        arena, enqueue, set_bytes = self._arena, self._device.enqueue, self._device.set_bytes
+        is_repeat, arena.latest_region = arena.latest_region is self._identity, None
+        if not is_repeat:
+            arena.reserve(self._scratch_sizes)
+        steps, buffers = self._repeat_steps if is_repeat else self._steps, own + arena.buffers
         events: list[Event] = []
-        for first in range(0, len(steps), _BATCH):
-            if first > _BATCH:
+        for first in range(0, len(steps), _FLUSH_EVERY):
+            if first > _BATCH and first % _BATCH == 0:
                 events[first - _BATCH - 1].wait()
             context.raise_if_cancelled()
-            for step in steps[first : first + _BATCH]:
+            for step in steps[first : first + _FLUSH_EVERY]:
                 kernel = step.kernel
                 for index, arg in step.args:
                     if isinstance(arg, bytes):
                         set_bytes(kernel, index, arg)
                     else:
                         kernel.set_arg(index, buffers[arg] if isinstance(arg, int) else arg)
-                events.append(enqueue(kernel, step.global_size, step.local_size))
+                events.append(enqueue(queue, kernel, step.global_size, step.local_size))
+            queue.flush()
+        arena.latest_region = self._identity
         return events
-
-    def _record(self, events: list[Event], recorder: Recorder) -> None:
-        offset = self._device.clock_offset()
-        for (name, details), event in zip(self._descriptions, events, strict=True):
-            start, end = event.profile.start, event.profile.end
-            recorder.record("kernel", name, start + offset, end - start, **details)
 
     def _read_integers(self, buffer: Buffer, count: int) -> list[int]:
         numbers = np.empty(count, np.int32)

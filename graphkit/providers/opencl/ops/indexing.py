@@ -33,6 +33,8 @@ from graphkit.providers.opencl.ops.elementwise import (
 )
 
 _CPU_SCATTER_COLUMNS = 256
+# One work-item may have to apply an update from every row, and a GPU's kernels must end soon.
+_GPU_SCATTER_ROWS = 1 << 14
 _COMBINERS = {
     "none": "b",
     "add": "a + b",
@@ -194,5 +196,9 @@ def _scatter(ctx: Context, node: Node, out: View, updates: View, reduction: str)
     heads, links = ctx.empty(out.shape, INT32), ctx.empty(shape, INT32)
     fill(ctx, heads, -1)
     source = kernel_source("ops/scatter_gpu.cl", REDUCES=reduction != "none", **defines)
-    for applies in (False, True):
-        ctx.launch_items(source, [*args, heads.storage, links.storage, applies], updates.size)
+    rows, cols, matrices = described[-3:]
+    for first in range(0, rows, _GPU_SCATTER_ROWS):
+        count = min(_GPU_SCATTER_ROWS, rows - first)
+        band: list[Argument] = [heads.storage, links.storage, first, count]
+        for applies in (False, True):
+            ctx.launch_items(source, [*args, *band, applies], matrices * count * cols)

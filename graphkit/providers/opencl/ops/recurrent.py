@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM: one matrix product for the inputs of all steps, then one kernel."""
+"""RNN, GRU and LSTM: one matrix product for the inputs of all steps, then the steps' kernel."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid",
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
 _X, _W, _R, _B, _LENGTHS, _INITIAL_H, _INITIAL_C, _PEEPHOLES = range(8)
 _SLOTS, _CELL_SLOT = 4, 2
+# Windows resets a GPU whose kernel runs for two seconds. A work-item adds this many far sooner.
+_GPU_TERMS_PER_LAUNCH = 1 << 15
 
 
 @attrs.frozen
@@ -131,10 +133,21 @@ def _lower_recurrent(ctx: Context, node: Node) -> None:
         "ops/recurrent.cl", GATES=layer.gates, RESETS_FIRST=resets_first, ROWS=most_rows
     )
     groups = layer.directions * blocks_in(layer.batch, rows)
-    ctx.launch(source, [*args, rows], groups, [ctx.target.group_size])
+    each = _steps_per_launch(layer, groups, ctx.target)
+    for first in range(0, layer.steps, each):
+        end = min(first + each, layer.steps)
+        ctx.launch(source, [*args, rows, first, end], groups, [ctx.target.group_size])
     for outlet, slot in zip(last_states, (layer.steps % 2, _CELL_SLOT), strict=True):
         if outlet is not None:
             ctx.bind(outlet, _slot(states, slot, layer))
+
+
+def _steps_per_launch(layer: _Layer, groups: int, target: Target) -> int:
+    if target.family == "cpu":
+        return layer.steps
+    turns = blocks_in(groups, target.compute_units) * blocks_in(layer.vectors, target.group_size)
+    # A step's barrier and activations cost about as much as 32 terms.
+    return max(_GPU_TERMS_PER_LAUNCH // (turns * (layer.hidden + 32)), 1)
 
 
 def _projected(ctx: Context, node: Node, layer: _Layer) -> View:

@@ -1,0 +1,114 @@
+"""What other drivers ask of a launch, shown with stand-ins."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import graphkit as gk
+from graphkit.providers.opencl.device import driver
+from graphkit.providers.opencl.device.discovery import open_device
+from tests.opencl.encoder import encoder, tokens
+from tests.opencl.support import Cases, assert_close, opencl_session, run_onnxruntime
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Each launch's queue, kernel and group size."""
+    seen, enqueue = [], cl.enqueue_nd_range_kernel
+
+    def noting(queue, kernel, global_size, local_size):
+        seen.append(SimpleNamespace(queue=queue, kernel=kernel, group=math.prod(local_size)))
+        return enqueue(queue, kernel, global_size, local_size)
+
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", noting)
+    return seen
+
+
+def chain(length):
+    """A model with this many launches."""
+    cases = Cases()
+    x = cases.random(3, 5)
+    for _ in range(length):
+        x = x.softmax(axis=-1)
+    cases.add(x)
+    return cases
+
+
+def test_groups_keep_within_a_kernels_own_limit(launched, monkeypatch):
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    monkeypatch.setattr(driver.Device, "group_limit", lambda device, kernel: 96)
+    model = encoder()
+    session = opencl_session(model)
+    for feeds in (tokens(2, 9), tokens(3, 37)):
+        assert_close(session.run(feeds)["y"], run_onnxruntime(model.to_proto(), feeds)["y"])
+    assert max(launch.group for launch in launched) == 64
+
+
+def test_a_limit_too_low_for_products_is_explained(monkeypatch):
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    monkeypatch.setattr(driver.Device, "group_limit", lambda device, kernel: 16)
+    cases = Cases()
+    cases.add(cases.random(9, 9) @ cases.weight(9, 9))
+    with pytest.raises(gk.DeviceError, match="work-groups of 32"):
+        cases.check()
+
+
+def test_the_queue_is_flushed_as_launches_are_added(launched, monkeypatch):
+    flushed_at, flush = [], cl.CommandQueue.flush
+
+    def noting(queue):
+        flushed_at.append(len(launched))
+        flush(queue)
+
+    monkeypatch.setattr(cl.CommandQueue, "flush", noting)
+    chain(150).check()
+    assert flushed_at[-1] == len(launched) == 150
+    assert np.diff([0, *flushed_at]).max() <= 16
+
+
+def test_only_a_recorded_run_is_timed(launched, tmp_path):
+    cases = chain(1)
+    session = opencl_session(cases.model)
+    expected = session.run(cases.feeds)
+    session.start_profiling(tmp_path / "trace")
+    np.testing.assert_equal(session.run(cases.feeds), expected)
+    session.end_profiling()
+    np.testing.assert_equal(session.run(cases.feeds), expected)
+    timed = cl.command_queue_properties.PROFILING_ENABLE
+    assert [bool(launch.queue.properties & timed) for launch in launched] == [False, True, False]
+
+
+@pytest.mark.parametrize(("name", "tick"), [("Apple M2", 125 / 3), ("AMD Radeon Pro 560", 1)])
+def test_apple_silicon_counts_ticks(name, tick, monkeypatch):
+    class OnAMac:
+        platform = SimpleNamespace(name="Apple")
+
+        def __getattr__(self, field):
+            return name if field == "name" else getattr(open_device(None)[1]._handle, field)
+
+    def event(**times):
+        return SimpleNamespace(profile=SimpleNamespace(**times), wait=lambda: None)
+
+    device = driver.Device(OnAMac())
+    device._timed_queue = None
+    monkeypatch.setattr(cl, "enqueue_marker", lambda queue: event(queued=9000))
+    monkeypatch.setattr(driver, "time", SimpleNamespace(perf_counter_ns=lambda: 10**9))
+    (span,) = device.times([event(start=3000, end=3300)])
+    assert span == (round(10**9 - 6000 * tick), round(300 * tick))
+
+
+def test_no_argument_is_none(monkeypatch):
+    set_arg = cl.Kernel.set_arg
+
+    def as_in_older_pyopencl(kernel, index, value):
+        assert value is not None
+        set_arg(kernel, index, value)
+
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "cpu")
+    monkeypatch.setattr(cl.Kernel, "set_arg", as_in_older_pyopencl)
+    model, feeds = encoder(), tokens(2, 9)
+    actual = opencl_session(model).run(feeds)["y"]
+    assert_close(actual, run_onnxruntime(model.to_proto(), feeds)["y"])
