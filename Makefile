@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-zoo lint bench opencl clean
+.PHONY: demo test test-oldest test-zoo lint bench opencl clean
 
 demo: $(VENV)/.demo opencl
 	$(BIN)/python examples/sentence_embeddings.py
@@ -12,6 +12,12 @@ demo: $(VENV)/.demo opencl
 # Test processes share the cores, so each keeps BLAS to one thread.
 test: $(VENV)/.test opencl
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+
+# A smoke test, with each dependency at the lowest version that pyproject.toml allows.
+test-oldest: $(VENV)/.oldest opencl
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)/oldest
+	$(BIN)/uv pip install -q --python $(VENV)/oldest --resolution lowest-direct -e .
+	$(VENV)/oldest/bin/python scripts/smoke_test.py
 
 # Models as exporters and quantisers write them. Building them takes minutes and 3 GB, once.
 # Those tools need an older tokenizers than the examples do, so they get an environment of their own.

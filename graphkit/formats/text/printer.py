@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, numpy_helper
 
@@ -27,7 +28,7 @@ from graphkit.ir import Module
 from graphkit.ops import AttrKind
 from graphkit.ops.schema.attribute_proto import ATTRIBUTE_FIELDS
 from graphkit.ops.schema.attributes import ITEM_KINDS
-from graphkit.types import Tensor, as_dtype
+from graphkit.types import Array, Tensor, as_dtype
 
 _INDENT = "   "
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -38,6 +39,8 @@ _COMPONENTS: dict[int, int] = {
     TensorProto.COMPLEX64: TensorProto.FLOAT,
     TensorProto.COMPLEX128: TensorProto.DOUBLE,
 }
+# Older printers keep only six digits of a float.
+_ONNX_PRINTS_EXACTLY = tuple(map(int, onnx.__version__.split(".")[:2])) >= (1, 24)
 _NO_SPARSE_SYNTAX = "ONNX text has no syntax for a sparse tensor, and {} is one. Save as .onnx."
 
 
@@ -164,10 +167,19 @@ def _numbers(tensor: TensorProto) -> str:
     bits = PACKED_BITS.get(as_dtype(tensor.data_type))
     code = TensorProto.UINT8 if bits else _COMPONENTS.get(tensor.data_type, tensor.data_type)
     raw = numpy_helper.to_array(tensor).tobytes() if bits == 6 else raw_contents(tensor)
+    if not _ONNX_PRINTS_EXACTLY:
+        return _spelled(np.frombuffer(raw, as_dtype(code)))
     flat = TensorProto(data_type=code, dims=[len(raw) // as_dtype(code).itemsize], raw_data=raw)
     holder = onnx.NodeProto(attribute=[AttributeProto(type=AttributeProto.TENSOR, t=flat)])
     text = onnx.printer.to_text(holder)
     return text[text.index("{") : text.rindex("}") + 1].replace(",", ", ")
+
+
+def _spelled(numbers: Array) -> str:
+    """As onnx's printer would, only more slowly. Types that C lacks are written as bit patterns."""
+    if numbers.dtype not in (np.float32, np.float64) and numbers.dtype.kind not in "iu":
+        numbers = numbers.view(f"u{numbers.itemsize}")
+    return f"{{{', '.join(str(number).removesuffix('.0') for number in numbers)}}}"
 
 
 def _float(number: float) -> str:
