@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 import graphkit as gk
 from graphkit.providers.opencl.device.discovery import open_device
@@ -25,6 +26,18 @@ def sample(shape, dtype=np.float32, seed=0, low=-9, high=9):
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     return np.asarray(rng.integers(max(low, np.iinfo(dtype).min), high, shape), dtype)
+
+
+def use_kernels(monkeypatch, name):
+    """Force a row of kernels. No GPU gets a CPU's, and they crash the compiler of Mesa's driver."""
+    if name != "gpu" and open_device(None)[0].type != "cpu":
+        pytest.skip("the device is not a CPU")
+    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", name)
+
+
+def require_float64():
+    if not open_device(None)[1].capabilities.has_double:
+        pytest.skip("the device has no float64")
 
 
 def opencl_session(model, **options):

@@ -7,7 +7,7 @@ import pytest
 from graphkit.providers.opencl.device import driver
 from graphkit.providers.opencl.device.discovery import open_device
 from tests.opencl.ops.conv.networks import Network
-from tests.opencl.support import opencl_session
+from tests.opencl.support import opencl_session, use_kernels
 from tests.support import require_program
 
 
@@ -35,7 +35,7 @@ def layers():
 
 
 def test_a_cpu_compiles_what_it_launches_as_one_kernel(texts, monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "cpu")
+    use_kernels(monkeypatch, "cpu")
     layers().check()
     ((_, entries),) = texts
     products = [source for source in entries if source.name.startswith("matmul")]
@@ -49,7 +49,7 @@ def test_a_cpu_compiles_what_it_launches_as_one_kernel(texts, monkeypatch):
 def test_avx512_kernels_multiply_whole_vectors(texts, monkeypatch):
     """Clang splits a function's 512-bit vectors in two unless something tells it not to."""
     require_program("clang")
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "avx512")
+    use_kernels(monkeypatch, "avx512")
     layers().check()
     command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", "-w"]
     command += ["--target=x86_64-linux-gnu", "-march=skylake-avx512", "-O2", "-S", "-o", "-", "-"]

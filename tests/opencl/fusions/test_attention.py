@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.opencl.support import Cases, launches, opencl_session, sample
+from tests.opencl.support import Cases, launches, opencl_session, sample, use_kernels
 
 
 def attend(cases, queries, keys, depth, value_depth, mask, heads=3, shared_heads=False):
@@ -115,7 +115,7 @@ def test_what_cannot_be_fused_is_still_right():
 
 @pytest.mark.parametrize("kernels", ["avx512", "neon", "narrow"])
 def test_every_vector_width(kernels, monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", kernels)
+    use_kernels(monkeypatch, kernels)
     cases = Cases()
     mixed = attend(cases, 37, 21, 10, 19, cases.random(21))[0]
     hidden = cases.op.Gelu(mixed @ cases.weight(57, 70))

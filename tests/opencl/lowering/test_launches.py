@@ -11,7 +11,7 @@ import graphkit as gk
 from graphkit.providers.opencl.device import driver
 from graphkit.providers.opencl.device.discovery import open_device
 from tests.opencl.encoder import encoder, tokens
-from tests.opencl.support import Cases, assert_close, opencl_session, run_onnxruntime
+from tests.opencl.support import Cases, assert_close, opencl_session, run_onnxruntime, use_kernels
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def chain(length):
 
 
 def test_groups_keep_within_a_kernels_own_limit(launched, monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    use_kernels(monkeypatch, "gpu")
     monkeypatch.setattr(driver.Device, "group_limit", lambda device, kernel: 96)
     model = encoder()
     session = opencl_session(model)
@@ -48,7 +48,7 @@ def test_groups_keep_within_a_kernels_own_limit(launched, monkeypatch):
 
 
 def test_a_limit_too_low_for_products_is_explained(monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    use_kernels(monkeypatch, "gpu")
     monkeypatch.setattr(driver.Device, "group_limit", lambda device, kernel: 16)
     cases = Cases()
     cases.add(cases.random(9, 9) @ cases.weight(9, 9))
@@ -107,7 +107,7 @@ def test_no_argument_is_none(monkeypatch):
         assert value is not None
         set_arg(kernel, index, value)
 
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "cpu")
+    use_kernels(monkeypatch, "cpu")
     monkeypatch.setattr(cl.Kernel, "set_arg", as_in_older_pyopencl)
     model, feeds = encoder(), tokens(2, 9)
     actual = opencl_session(model).run(feeds)["y"]

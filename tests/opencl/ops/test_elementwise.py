@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import graphkit as gk
-from graphkit.providers.opencl.device.discovery import open_device
 from tests.opencl.support import Cases, launches, run_on_opencl, sample
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 0.5, -1.5, 2.5, 7, -30, 1], np.float32)
@@ -34,8 +33,6 @@ def test_activations_and_unary_functions():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_no_lane_of_a_built_in_depends_on_its_neighbours(dtype):
     """Every vector gets an extreme lane, which must leave the other lanes' bits as they were."""
-    if dtype == np.float64 and not open_device(None)[1].capabilities.has_double:
-        pytest.skip("the device has no float64")
     limits = np.finfo(dtype)
     extremes = [2**23, -1e7, 1e15, limits.max, np.inf, -np.inf, np.nan, limits.smallest_subnormal]
     sizes = np.geomspace(1e-12, 1e9, 96)

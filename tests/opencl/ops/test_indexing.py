@@ -3,7 +3,7 @@ import pytest
 
 import graphkit as gk
 from tests.opencl.ops.agreement import Agreement, ints
-from tests.opencl.support import Cases, launches, opencl_session, sample
+from tests.opencl.support import Cases, launches, opencl_session, sample, use_kernels
 
 
 def indices(cases, *shape, size):
@@ -43,7 +43,7 @@ def test_scatters_with_many_updates_to_one_place(family, reduction):
 
 @pytest.mark.parametrize("reduction", ["none", "add"])
 def test_a_gpu_scatters_a_long_list_in_several_launches(reduction, monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    use_kernels(monkeypatch, "gpu")
     counts = []
     for rows in (9, 70_001):
         cases = Agreement()

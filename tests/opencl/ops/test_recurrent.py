@@ -4,7 +4,7 @@ import pytest
 import graphkit as gk
 from graphkit.providers.opencl.ops import recurrent
 from tests.opencl.ops.agreement import Agreement
-from tests.opencl.support import launches, opencl_session, sample
+from tests.opencl.support import launches, opencl_session, sample, use_kernels
 from tests.support import assert_close, placed_on, run_onnxruntime
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -51,7 +51,7 @@ def test_more_hidden_units_than_a_group_has_work_items(family):
 
 @pytest.mark.parametrize("op_type", GATES)
 def test_a_gpu_takes_a_long_sequence_in_several_launches(op_type, monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    use_kernels(monkeypatch, "gpu")
     counts = []
     for terms in (1 << 30, 3 * (19 + 32), 1):
         monkeypatch.setattr(recurrent, "_GPU_TERMS_PER_LAUNCH", terms)

@@ -11,6 +11,7 @@ from tests.opencl.support import (
     run_on_opencl,
     run_onnxruntime,
     sample,
+    use_kernels,
 )
 
 # Input shape, weights' shape, attributes.
@@ -67,7 +68,7 @@ def test_awkward_shapes(family, fed):
 
 @pytest.mark.parametrize("target", ["avx512", "neon"])
 def test_other_vector_widths(target, monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", target)
+    use_kernels(monkeypatch, target)
     every_shape().check()
 
 
@@ -81,7 +82,7 @@ def test_other_precisions(family, dtype):
 
 
 def test_winograd_is_used_and_is_accurate_far_from_zero(monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "cpu")
+    use_kernels(monkeypatch, "cpu")
     net = Network()
     for shape, weights, attrs in [*WINOGRAD, ((1, 256, 16, 16), (32, 256, 3, 3), {})]:
         net.add(net.conv(net.feed(sample(shape) + 5), weights, **attrs))

@@ -8,7 +8,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import graphkit as gk
-from tests.opencl.support import opencl_session, sample
+from tests.opencl.support import opencl_session, sample, use_kernels
 
 SHAPE = (1, 16, 22, 23)
 TRAINED = sample((20, 16, 3, 3))
@@ -16,7 +16,7 @@ TRAINED = sample((20, 16, 3, 3))
 
 @pytest.fixture(autouse=True)
 def _cpu_kernels(monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "cpu")
+    use_kernels(monkeypatch, "cpu")
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ from graphkit.providers.opencl.codegen.matrix_stacks import reciprocals
 from graphkit.providers.opencl.codegen.targets import Capabilities, choose_target
 from graphkit.providers.opencl.ops.products.gpu_blocking import best_blocking, blockings
 from tests.opencl.ops.products import every_blocking
-from tests.opencl.support import run_under_oclgrind
+from tests.opencl.support import run_under_oclgrind, use_kernels
 
 
 @pytest.fixture(autouse=True)
 def _gpu_kernels(monkeypatch):
-    monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", "gpu")
+    use_kernels(monkeypatch, "gpu")
 
 
 @pytest.fixture
