@@ -92,7 +92,7 @@ def _infer_unique(call: Call) -> list[Inferred]:
     if data.shape is not None and axis is None:
         count = product(data.shape)
     elif data.shape is not None:
-        axis = checked_axis(axis, len(data.shape))
+        axis = checked_axis(call.attrs["axis"], len(data.shape))
         shape, count = replaced(data.shape, axis, None), data.shape[axis]
     distinct = TensorType(INT64, (None,))
     return [TensorType(data.dtype, shape), distinct, TensorType(INT64, (count,)), distinct]

@@ -20,8 +20,8 @@ def test_a_real_signal_may_omit_its_last_axis(shape):
     assert_close(model.into_session().run(feeds), run_onnxruntime(model, feeds))
 
 
-def test_an_open_length_gives_an_open_number_of_frames():
-    assert stft("[N,L]").graph.outputs[0].shape == ("N", None, 5, 2)
+def test_an_open_length_gives_a_computed_number_of_frames():
+    assert stft("[N,L]").graph.outputs[0].shape == ("N", "max((L + 1) // 3 - 2, 0)", 5, 2)
 
 
 @pytest.mark.parametrize(
