@@ -21,7 +21,6 @@ from graphkit.ops.schema.signature import (
 )
 from graphkit.ops.schema.traits import Trait
 from graphkit.ops.support.call import BodyInference, Call
-from graphkit.ops.support.values import follows_floats
 from graphkit.types import FLOAT32, ValueType, with_shape
 
 # Models repeat the same few layers, so most nodes have been seen before.
@@ -71,7 +70,9 @@ def _memo_key(
             key.append((fact.type, elements))
         elif fact.computed is not None:
             key.append(fact)
-        elif fact.dtype == FLOAT32 and not schema.structural_inputs and not follows_floats(inputs):
+        elif (
+            fact.dtype == FLOAT32 and not schema.structural_inputs and not _may_read_floats(inputs)
+        ):
             key.append((fact.type, "constant"))
         else:
             return None
@@ -81,6 +82,12 @@ def _memo_key(
             return None
         key.append((name, kind, value))
     return tuple(key)
+
+
+def _may_read_floats(inputs: Sequence[Fact | None]) -> bool:
+    """Whether a rule may look into a float constant, as it does in arithmetic on shapes."""
+    facts = [fact for fact in inputs if fact is not None]
+    return any(f.computed is not None for f in facts) or all(f.tensor is not None for f in facts)
 
 
 def _infer(

@@ -8,6 +8,7 @@ import pytest
 import graphkit as gk
 from graphkit.types import dims, shape_of
 from tests.ops.chains import SIZES, Chain
+from tests.ops.nodes import infer
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -51,3 +52,8 @@ def test_the_optimiser_is_right_even_for_empty_tensors(seed):
             assert tuple(results["shape"]) == wanted.shape
             np.testing.assert_array_equal(results["result"], wanted, strict=True)
     assert removed > 50
+
+
+def test_floats_that_are_followed_are_not_taken_from_a_similar_node():
+    for table in ([1.0, 2.0], [3.0, 4.0]):
+        assert infer("Gather", table, [1, 0, 1]).array.tolist() == [table[1], table[0], table[1]]

@@ -49,8 +49,7 @@ def truncated(element: Real) -> Dim:
 def applied(kernel: Callable[..., Any], rule: RatioRule, dtype: DType, *elements: Real) -> Real:
     """An operator's result: by its kernel for numbers, and by `rule` for ratios."""
     if all(isinstance(element, float) for element in elements):
-        with np.errstate(all="ignore"):
-            return cacheable(float(kernel(*[np.array(element, dtype) for element in elements])))
+        return cacheable(float(kernel(*[np.array(element, dtype) for element in elements])))
     operands = [_as_ratio(element) for element in elements]
     return None if None in operands else rule(*operands)
 

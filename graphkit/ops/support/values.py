@@ -30,7 +30,7 @@ def is_tracked(type_: TensorType) -> bool:
     return shape is not None and math.prod(shape) <= MAX_TRACKED_ELEMENTS
 
 
-def follows_floats(sources: Sequence[Fact | None]) -> bool:
+def _follows_floats(sources: Sequence[Fact | None]) -> bool:
     """Whether float constants are read: only beside sizes, or if all are a number or two."""
     all_tiny = True
     for fact in filter(None, sources):
@@ -63,7 +63,7 @@ def reshaped(call: Call, type_: TensorType) -> Fact | TensorType:
 
 def _has_contents(type_: TensorType, sources: Sequence[Fact | None]) -> bool:
     if type_.dtype.kind == "f":
-        return follows_floats(sources)
+        return _follows_floats(sources)
     return any(fact and fact.elements is not None for fact in sources)
 
 
@@ -83,9 +83,12 @@ def mapped(
     type_: TensorType, sources: Sequence[Fact | None], element_rule: ElementRule
 ) -> Fact | TensorType:
     """The result of applying a rule to the broadcast elements of the sources."""
-    result = rearranged(
-        type_, sources, lambda *arrays: np.frompyfunc(element_rule, len(arrays), 1)(*arrays)
-    )
+
+    def apply(*arrays: Array) -> Any:
+        with np.errstate(all="ignore"):
+            return np.frompyfunc(element_rule, len(arrays), 1)(*arrays)
+
+    result = rearranged(type_, sources, apply)
     if not isinstance(result, Fact) or result.computed is None or type_.dtype.kind == "f":
         return result
     return holding(type_, converted(result.computed, type_.dtype))
@@ -94,7 +97,7 @@ def mapped(
 def cast(source: Fact, type_: TensorType) -> Fact | TensorType:
     """A value's contents in another dtype."""
     dtype, elements = type_.dtype, source.elements
-    if (elements is None and not follows_floats([source])) or not is_tracked(type_):
+    if (elements is None and not _follows_floats([source])) or not is_tracked(type_):
         return type_
     if elements is None:
         reals = _contents(source)
