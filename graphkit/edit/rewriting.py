@@ -12,7 +12,7 @@ from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing, unchecked
 from graphkit.ir.matching import Callback, Match, Pattern
 from graphkit.ops import ONNX_DOMAIN, newest_version, standard_names
-from graphkit.types import types_conflict
+from graphkit.types import shape_of, types_conflict
 
 
 def rewrite(
@@ -185,6 +185,9 @@ def _results(returned: Any, found: Match) -> list[Outlet]:
                 f"it gives {new.type} for {old.name!r}, which is {old.type}. "
                 "To change a value's type, use replace_with."
             )
+        if old.type and shape_of(new.type) is None and new.producer is not None:
+            # Nothing can be inferred of an unknown operator, but it stands for the same value.
+            unchecked.set_declared(new, old.type)
         results.append(new)
     return results
 

@@ -69,6 +69,8 @@ class Cloner:
         copy = Node._wired(node._op_type, node._domain, name, inputs, outputs, attributes)
         copy._overload, copy._pinned_schema = node._overload, node._pinned_schema
         copy._annotate_like(node)
+        if node._graph is not None and node._op_type in node._graph._tree.plugins:
+            target._tree.set(target._tree, "plugins", target._tree.plugins | {node._op_type})
         if not self.prefix:
             copy._label = node._label
         if self.exact:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
-
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError, suggest, warn
 from graphkit.ir.core import mutations, naming, ordering
 from graphkit.ir.core.forward import Graph, Node, Outlet
 from graphkit.ir.core.tree import Atomic, Tree
 from graphkit.ir.inference import propagation
 from graphkit.ir.inference.node_facts import is_dead_branch
-from graphkit.ops import AttrRef
+from graphkit.ops import ONNX_DOMAIN, AttrRef, knows_every_operator, standard_names
 from graphkit.types import types_conflict
 
 
@@ -46,15 +44,34 @@ def check_graph(root: Graph, strict: bool = False) -> None:
     propagation.refresh(root)
     for message in failures(root._tree).values():
         raise GraphError(message)
-    conflicts = []
+    conflicts, doubts = [], _plugins_in_use(root._tree)
     for graph in graphs:
         _check_references(graph)
         conflicts += _shape_conflicts(graph)
     if conflicts:
         more = f" ({len(conflicts) - 1} more values conflict too.)" if len(conflicts) > 1 else ""
+        doubts.append(conflicts[0] + more)
+    for doubt in doubts:
         if strict:
-            raise GraphError(conflicts[0] + more)
-        warnings.warn(conflicts[0] + more, stacklevel=5)
+            raise GraphError(doubt)
+        warn(doubt)
+
+
+def _plugins_in_use(tree: Tree) -> list[str]:
+    """A sentence on the nodes that nothing here can check, if there are any."""
+    nodes = [
+        node
+        for node in (tree.labels.values() if tree.plugins else ())
+        if not node._domain and node._op_type in tree.plugins and not (node.schema or node.function)
+    ]
+    if not nodes or not knows_every_operator(ONNX_DOMAIN, tree.opsets.get(ONNX_DOMAIN, 0)):
+        return []
+    names = sorted({node._op_type for node in nodes})
+    return [
+        f"The standard domain has no operator {', '.join(map(repr, names))}, so node "
+        f"{nodes[0].label!r} and its like are kept unchecked, as another runtime's plugins."
+        + suggest(names[0], standard_names(ONNX_DOMAIN))
+    ]
 
 
 def failures(tree: Tree) -> dict[Node, str]:

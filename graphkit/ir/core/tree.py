@@ -35,6 +35,8 @@ class Tree(Journaled):
     opsets: dict[str, int] = attrs.Factory(lambda: {ONNX_DOMAIN: DEFAULT_OPSET})
     provisional: frozenset[str] = frozenset([ONNX_DOMAIN])
     """Domains whose version is a default that a model may still replace."""
+    plugins: frozenset[str] = frozenset()
+    """Operators that a file had in the standard domain, and that only another runtime knows."""
     registry: Registry | None = None
     functions: dict[FunctionKey, Function] = attrs.Factory(dict)
     host: Tree | None = None

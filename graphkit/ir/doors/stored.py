@@ -18,7 +18,7 @@ from graphkit.ir.graph import Graph
 from graphkit.ir.module import Module
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet
-from graphkit.ops import Registry
+from graphkit.ops import ONNX_DOMAIN, Registry, standard_names
 from graphkit.types import SparseTensor, Tensor, ValueType
 
 
@@ -182,7 +182,12 @@ class Filling:
         graph = self.graph
         mutations.splice_outputs(graph, 0, 0, outputs)
         undefined = (v for v in self.values.values() if v._producer is None and not v.is_defined)
-        graph._tree.unresolved.update(dict.fromkeys(undefined))
+        tree = graph._tree
+        tree.unresolved.update(dict.fromkeys(undefined))
+        operators = {node._op_type for node in graph._nodes._as_list() if not node._domain}
+        unknown = {name for name in operators if tree.find_schema(ONNX_DOMAIN, name) is None}
+        if unknown:
+            tree.plugins |= unknown - standard_names(ONNX_DOMAIN).keys()
         return graph
 
 

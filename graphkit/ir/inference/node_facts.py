@@ -173,7 +173,7 @@ def check_may_be_unknown(tree: Tree, domain: str, op_type: str) -> None:
     registry = tree.find_registry()
     if registry is not None and registry.find(domain, op_type, None) is not None:
         raise GraphError(f"{op_type} is registered, but not for version {version} of its domain.")
-    if knows_every_operator(domain, version):
+    if knows_every_operator(domain, version) and op_type not in tree.plugins:
         others = [name for owner, name, _ in tree.functions if owner == domain]
         others += registry.names(domain) if registry else []
         raise GraphError(explain_unknown(domain, op_type, version, others))

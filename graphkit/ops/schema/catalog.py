@@ -42,6 +42,10 @@ class Definition(TypedDict, total=False):
 
 
 _SIGNATURE = ("inputs", "outputs", "types", "attrs", "until")
+_DECLARING = (
+    "If it is another runtime's, such as a TensorRT plugin, declare it with gk.Registry().op and "
+    "pass that registry to the graph or to gk.load."
+)
 _ONNX_VERSIONS = {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
 
 _definitions: dict[tuple[str, str], dict[int, dict[str, Any]]] = {}
@@ -127,7 +131,7 @@ def explain_unknown(domain: str, op_type: str, version: int, others: list[str]) 
     if op_type in names:
         return f"{op_type} needs opset {names[op_type]} or later, and the graph is at {version}."
     hint = suggest(op_type, [*names, *others])
-    return f"{describe_domain(domain)} has no operator {op_type!r}.{hint}"
+    return f"{describe_domain(domain)} has no operator {op_type!r}.{hint} {_DECLARING}"
 
 
 def _declared_schemas(domain: str, op_type: str) -> list[OpSchema]:
