@@ -108,9 +108,22 @@ def large_model() -> Iterator[Row]:
     yield Row(work, peak, "the limit", MEMORY_LIMIT_MB, "MB", target=1)
 
 
+def load_forty_times(path: Path) -> None:
+    for _ in range(40):
+        gk.load(path)
+
+
+def repeated_loads() -> Iterator[Row]:
+    """A dropped model frees its weights without waiting for the collector."""
+    path, _ = workload("minilm")
+    many, one = (private_megabytes(work, path) for work in (load_forty_times, gk.load))
+    yield Row("peak memory of 40 loads of minilm", many, "one load", one, "MB", target=1.5)
+
+
 JOBS = {
     "files piper": functools.partial(load_and_save, "piper"),
     "files minilm": functools.partial(load_and_save, "minilm"),
     "files resnet50": functools.partial(load_and_save, "resnet50"),
+    "files repeated loads": repeated_loads,
     "files 3 GB": large_model,
 }

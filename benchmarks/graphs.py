@@ -1,9 +1,11 @@
 """The cost of graphs themselves: tiny sessions, building, growth with size, and long service."""
 
+import functools
 import gc
 import io
-import time
 from collections.abc import Callable, Iterator
+from operator import call
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir
@@ -12,7 +14,10 @@ import onnxruntime
 import graphkit as gk
 from benchmarks.report import Row
 from benchmarks.startup import status_megabytes
-from benchmarks.timing import compare
+from benchmarks.timing import compare, growth
+
+Stage: TypeAlias = tuple[Callable[[int], object], Callable[..., object]]
+"""What makes a subject of a given size, and the work to time on it."""
 
 
 def tiny_session() -> Iterator[Row]:
@@ -86,30 +91,69 @@ def untidy(size: int) -> gk.Model:
     return gk.Model(g)
 
 
-def growth() -> Iterator[Row]:
-    stages: dict[str, tuple[Callable[[int], object], Callable[..., object]]] = {
+def replace_relus(model: gk.Model) -> None:
+    model.rewrite(lambda x: x.relu(), lambda x: x.sigmoid())
+
+
+def long_growth() -> Iterator[Row]:
+    stages: dict[str, Stage] = {
         "build": (int, build),
         "sort": (backwards, gk.Model.check),
-        "rewrite": (build, lambda model: model.rewrite(lambda x: x.relu(), lambda x: x.sigmoid())),
+        "rewrite": (build, replace_relus),
         "optimise": (untidy, gk.Model.optimize),
         "save": (build, lambda model: model.save(io.BytesIO())),
     }
     for name, (prepare, work) in stages.items():
-        # The sizes take turns, since the machine's speed drifts over seconds.
-        sizes = ([10_000] * 2 + [100_000] + [10_000] * 2) * 5
-        samples = [(size, _milliseconds(prepare(size), work)) for size in sizes]
-        small, large = (
-            float(np.median([ms for size, ms in samples if size == wanted]))
-            for wanted in (10_000, 100_000)
-        )
-        yield Row(f"{name} 100,000 nodes", large, "10,000 nodes", small, target=15)
+        small, large = growth(prepare, work, 10_000, rounds=5)
+        yield Row(f"{name} 100,000 nodes", 1e3 * large, "10,000 nodes", 1e3 * small, target=15)
 
 
-def _milliseconds(subject: object, work: Callable[..., object]) -> float:
-    gc.collect()
-    start = time.perf_counter()
-    work(subject)
-    return 1e3 * (time.perf_counter() - start)
+def many_outputs(width: int) -> gk.Model:
+    g = gk.Graph()
+    x = g.input("x", "float[2]")
+    for index in range(width):
+        g.output(x.relu(), f"y{index}")
+    return gk.Model(g)
+
+
+def split_and_joined(width: int) -> gk.Model:
+    g = gk.Graph()
+    parts = g.input("x", f"float[{width}]").split(width)
+    g.output(g.op.Concat(*[part.relu() for part in parts], axis=0))
+    return gk.Model(g)
+
+
+def joined_to_one_value(width: int) -> gk.Model:
+    g = gk.Graph()
+    x = g.input("x", "float[2]")
+    for index in range(width):
+        g.output(g.op.Concat(g.input(f"a{index}", "float[2]"), x, axis=0).relu())
+    return gk.Model(g)
+
+
+def with_copy(model: gk.Model) -> tuple[gk.Model, gk.Model]:
+    return model, model.copy()
+
+
+def next_run(model: gk.Model, provider: str, reuse_outputs: bool = False) -> Callable[[], object]:
+    """A session's first run, which plans it, or its second into the outputs of the first."""
+    session = model.into_session(providers=[provider])
+    feeds = [np.ones(value.shape, np.float32) for value in session.inputs]
+    return functools.partial(session.run, feeds, out=session.run(feeds) if reuse_outputs else None)
+
+
+def wide_growth() -> Iterator[Row]:
+    stages: dict[str, Stage] = {
+        "compose": (lambda n: with_copy(many_outputs(n)), lambda pair: gk.compose(*pair, {})),
+        "run with out=": (lambda n: next_run(many_outputs(n), "numpy", reuse_outputs=True), call),
+        "rewrite": (split_and_joined, replace_relus),
+        "diff": (lambda n: with_copy(split_and_joined(n)), lambda pair: gk.diff(*pair)),
+        "plan a split on OpenCL": (lambda n: next_run(split_and_joined(n), "opencl"), call),
+        "plan joins on OpenCL": (lambda n: next_run(joined_to_one_value(n), "opencl"), call),
+    }
+    for name, (prepare, work) in stages.items():
+        small, large = growth(prepare, work, 400, rounds=3)
+        yield Row(f"{name}, 4,000 wide", 1e3 * large, "400 wide", 1e3 * small, target=15)
 
 
 def long_service() -> Iterator[Row]:
@@ -130,6 +174,7 @@ def long_service() -> Iterator[Row]:
 JOBS = {
     "tiny session": tiny_session,
     "building": building,
-    "growth": growth,
+    "long growth": long_growth,
+    "wide growth": wide_growth,
     "long service": long_service,
 }

@@ -1,5 +1,6 @@
 """Times rivals fairly on a noisy machine."""
 
+import gc
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -27,3 +28,23 @@ def compare(
                 call()
                 times[name].append(time.perf_counter() - start)
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def growth(
+    prepare: Callable[[int], object], work: Callable[..., object], size: int, rounds: int
+) -> tuple[float, float]:
+    """The median seconds of work on a subject prepared for a size, and for ten times that size.
+
+    The sizes take turns, since the machine's speed drifts over seconds.
+    """
+    times: dict[int, list[float]] = {size: [], 10 * size: []}
+    for each in [size, size, 10 * size, size, size] * rounds:
+        times[each].append(_seconds(work, prepare(each)))
+    return statistics.median(times[size]), statistics.median(times[10 * size])
+
+
+def _seconds(work: Callable[..., object], subject: object) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    work(subject)
+    return time.perf_counter() - start
