@@ -1,0 +1,184 @@
+import numpy as np
+import pytest
+
+import graphkit as gk
+from tests.ops.microsoft.oracle import Fed, assert_like_onnxruntime, one_node
+from tests.support import assert_close, run_onnxruntime
+
+HEADS, KEY_HEADS, SIZE = 4, 2, 16
+
+
+def tables(rng, pairs, dtype=np.float32):
+    angles = rng.uniform(-3, 3, (32, pairs))
+    return np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)
+
+
+def rotary(shape, positions, pairs, opset=17, **attributes):
+    rng = np.random.default_rng(0)
+    x = Fed(rng.standard_normal(shape, np.float32), ("B", *shape[1:-2], "S", shape[-1]))
+    ids = Fed(rng.integers(0, 20, positions), ("B", "S") if len(positions) == 2 else None)
+    return one_node("RotaryEmbedding", x, ids, *tables(rng, pairs), opset=opset, **attributes)
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize(
+    ("shape", "positions", "pairs", "attributes"),
+    [
+        ((2, 3, 32), (2, 3), 4, {}),
+        ((2, 3, 32), (1,), 2, {"num_heads": 2, "rotary_embedding_dim": 4}),
+        ((2, 4, 3, 8), (), 4, {"opset": 23}),
+        ((2, 4, 3, 8), (2, 3), 3, {"num_heads": 4, "rotary_embedding_dim": 6}),
+    ],
+)
+def test_rotary_embedding(shape, positions, pairs, attributes, interleaved):
+    assert_like_onnxruntime(*rotary(shape, positions, pairs, interleaved=interleaved, **attributes))
+
+
+def grouped(
+    counts, length, room, total=None, packed=False, pairs=0, extras=(), added=None, size=SIZE,
+    dtype=np.float32, **attributes,
+):  # fmt: skip
+    """`counts` has each sample's tokens after the step, and `room` is the past's length."""
+    rng, batch, total = np.random.default_rng(length), len(counts), total or max(counts)
+
+    def normal(*shape, named=None):
+        return Fed(rng.standard_normal(shape).astype(dtype), named)
+
+    def tokens(heads, length, name):
+        return normal(batch, length, heads * size, named=("B", name, heads * size))
+
+    if packed:
+        inputs = [tokens(HEADS + 2 * KEY_HEADS, length, "S"), None, None]
+    else:
+        added = length if added is None else added
+        inputs = [tokens(HEADS, length, "S"), *(tokens(KEY_HEADS, added, "L") for _ in "kv")]
+    for _ in "kv":
+        named = ("B", KEY_HEADS, "P", "D")
+        inputs.append(None if room is None else normal(batch, KEY_HEADS, room, size, named=named))
+    inputs += [Fed(np.array(counts, np.int32) - 1, ["B"]), np.array(total, np.int32)]
+    inputs += tables(rng, pairs, dtype) if pairs else [None, None]
+    optional = {
+        "position_ids": Fed(rng.integers(0, 20, (batch, length)), ("B", "S")),
+        "attention_bias": normal(1, HEADS, length, total, named=(1, HEADS, "S", "T")),
+        "head_sink": normal(HEADS).array,
+        "k_scale": np.ones(1, np.float32),
+        "v_scale": np.ones(1, np.float32),
+        "q_norm_weight": np.full(size, 2, dtype),
+        "k_norm_weight": np.full(size, 3, dtype),
+        "query_seqlens": np.ones(batch, np.int32),
+    }
+    inputs += [value if name in extras else None for name, value in optional.items()]
+    while inputs[-1] is None:
+        inputs.pop()
+    model, feeds = one_node(
+        "GroupQueryAttention", *inputs, outputs=3, num_heads=HEADS, kv_num_heads=KEY_HEADS,
+        do_rotary=int(pairs > 0), **attributes,
+    )  # fmt: skip
+    return model, feeds
+
+
+STEPS = {
+    "prompt": ([5, 5], 5, 0),
+    "prompt without a past": ([5], 5, None),
+    "padded prompt": ([2, 5, 4], 5, 0),
+    "prompt into a buffer": ([3, 4], 4, 9),
+    "token": ([6, 6], 1, 5),
+    "token after padding": ([3, 6], 1, 5),
+    "token into a buffer": ([6, 2], 1, 9),
+    "further prompt": ([7], 3, 4),
+}
+FORMS = [
+    {"packed": True, "pairs": 8, "scale": 0.5},
+    {"pairs": 8, "size": 32, "rotary_interleaved": 1, "opset": 23},
+    {"softcap": 1.5, "extras": ["attention_bias"], "local_window_size": 3},
+]
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize("step", STEPS)
+def test_group_query_attention(step, form):
+    assert_like_onnxruntime(*grouped(*STEPS[step], **form))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"pairs": 8, "extras": ["position_ids"]},
+        {"extras": ["head_sink"], "softcap": 2.0},
+        {"smooth_softmax": 1},
+        {"causal": 0},
+        {"softcap": 1.5, "extras": ["attention_bias"], "opset": 23},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("step", ["padded prompt", "token after padding"])
+def test_group_query_attention_in_other_forms(step, form):
+    assert_like_onnxruntime(*grouped(*STEPS[step], **form))
+
+
+@pytest.mark.parametrize("step", ["prompt", "token into a buffer", "further prompt"])
+def test_a_local_window(step):
+    """What a padding token sees differs between ONNX Runtime's kernels, so there are none."""
+    assert_like_onnxruntime(*grouped(*STEPS[step], local_window_size=2, opset=23))
+
+
+@pytest.mark.parametrize("length", [1, 4])
+def test_a_layer_that_only_reads_the_cache(length):
+    assert_like_onnxruntime(*grouped([4, 4], length, 4, added=0, pairs=8))
+
+
+def test_each_provider_attends_and_rotates(provider):
+    step = grouped(*STEPS["padded prompt"], packed=True, pairs=8, dtype=np.float16)
+    assert_like_onnxruntime(*step, [provider], 4e-3)
+    assert_like_onnxruntime(*rotary((2, 3, 32), (2, 3), 4), [provider])
+
+
+def test_norm_weights_act_on_each_head():
+    """ONNX Runtime has them only on GPUs, so it is given inputs that are already normalised."""
+    weights = ["q_norm_weight", "k_norm_weight"]
+    model, feeds = grouped([5], 5, 0, pairs=8, extras=weights, k_norm_epsilon=0.5)
+    normalised = dict(feeds)
+    for name, weight, epsilon in (("x0", 2, 1e-6), ("x1", 3, 0.5)):
+        x = feeds[name].reshape(-1, SIZE)
+        x = weight * x / np.sqrt((x * x).mean(1, keepdims=True) + epsilon)
+        normalised[name] = x.reshape(feeds[name].shape)
+    expected = run_onnxruntime(grouped([5], 5, 0, pairs=8)[0], normalised)
+    assert_close(model.into_session(providers=["numpy"]).run(feeds), expected)
+
+
+@pytest.mark.parametrize("counts", [[7, 2], [0, 6]])
+def test_a_count_that_the_cache_cannot_hold_fails_the_run(counts, provider):
+    model, feeds = grouped(counts, 1, 5, total=7)
+    with pytest.raises(gk.RunError, match="GroupQueryAttention"):
+        model.into_session(providers=[provider]).run(feeds)
+
+
+def test_the_cache_grows_to_the_length_of_the_mask():
+    g = gk.Graph(opset={"": 21, "com.microsoft": 1})
+    qkv, mask = g.input("qkv", "float[B,S,64]"), g.input("mask", "int32[B,T]")
+    past = g.input("past", "float[B,1,P,D]")
+    y, key, _ = g.op(
+        "GroupQueryAttention", qkv, None, None, past, past, mask.sum(1) - 1,
+        mask.dim(1).cast("int32"), domain="com.microsoft", outputs=3, num_heads=2, kv_num_heads=1,
+    )  # fmt: skip
+    assert (y.shape, key.shape) == (("B", "S", 32), ("B", 1, "max(P, T)", 16))
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("sliding_window_cache", {"sliding_window_cache": 1, "local_window_size": 4}),
+        ("k_quant_type", {"k_quant_type": "PER_TENSOR", "extras": ["k_scale", "v_scale"]}),
+        ("query_seqlens", {"extras": ["query_seqlens"]}),
+        ("qk_output", {"qk_output": 1}),
+    ],
+)
+def test_what_is_left_out_is_refused_by_name_and_still_saves(name, form, tmp_path):
+    model, _ = grouped(*STEPS["token"], **form)
+    model.save(tmp_path / "model.onnx")
+    loaded = gk.load(tmp_path / "model.onnx")
+    loaded.check()
+    for attempt in (loaded.into_session, loaded.to_standard):
+        with pytest.raises(gk.GraphError, match=f"GroupQueryAttention.*{name}"):
+            attempt()
+    assert loaded.to_proto() == model.to_proto()
