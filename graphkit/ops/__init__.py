@@ -44,26 +44,33 @@ from graphkit.ops.standard.nn.resize_tables import AxisTable, resize_tables, ups
 from graphkit.ops.standard.random import next_seed, seed_unseeded_draws
 from graphkit.ops.standard.shapes import size_or_copy
 from graphkit.ops.support.arrays import as_scalar, check_choice
-from graphkit.ops.support.call import BodyInference
+from graphkit.ops.support.axes import ALONG, FIXED, POOLED, UNREAD, Axes, axes_of
+from graphkit.ops.support.call import BodyInference, Call
 from graphkit.ops.support.costs import estimate_flops
 from graphkit.ops.support.dims import checked_axes, checked_axis, show
 from graphkit.ops.support.windows import Window, sliding_windows, transposed_windows
 
 __all__ = [
+    "ALONG",
     "ATTRIBUTE_FIELDS",
     "DEFAULT_OPSET",
+    "FIXED",
     "ITEM_KINDS",
     "LIST_KINDS",
     "ML_DOMAIN",
     "ONNX_DOMAIN",
+    "POOLED",
     "UNKNOWN",
+    "UNREAD",
     "AttrKind",
     "AttrList",
     "AttrRef",
     "AttributeSpec",
+    "Axes",
     "AxisTable",
     "Body",
     "BodyInference",
+    "Call",
     "Fact",
     "OpSchema",
     "Opset",
@@ -76,6 +83,7 @@ __all__ = [
     "as_attribute",
     "as_attributes",
     "as_scalar",
+    "axes_of",
     "bind_kernel",
     "can_fold",
     "check_choice",

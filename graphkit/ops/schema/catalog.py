@@ -30,6 +30,7 @@ class Definition(TypedDict, total=False):
     kernel: Callable[..., Any]
     body: Callable[..., Any]
     cost: Callable[..., int | None]
+    axes: str | Callable[..., str]
     traits: Trait
     choices: Mapping[str, Collection[object]]
     structural_inputs: tuple[int, ...]

@@ -68,6 +68,8 @@ class OpSchema:
     """Works out the outputs' types from a `Call`. Without one, the onnx package is asked."""
     cost: Callable[..., int | None] | None = None
     """Counts a node's arithmetic, where that is not one operation for each element."""
+    axes: str | Callable[..., str] | None = None
+    """How it treats each axis of its inputs, in the notation of `ops/support/axes.py`."""
     traits: Trait = Trait.DATA_DEPENDENT_SHAPE
     choices: Mapping[str, Collection[object]] = attrs.field(factory=dict)
     """The values that some attributes may have."""

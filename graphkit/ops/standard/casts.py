@@ -128,7 +128,7 @@ def _infer_cast_like(call: Call) -> Inferred:
     return _cast_to(call.inputs[0], call.tensor(1).dtype)
 
 
-@define("CastLike", rule=_infer_cast_like)
+@define("CastLike", rule=_infer_cast_like, axes="*,_->*")
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
     """Convert to the element type of another tensor."""
     return convert(x, like.dtype, saturate=saturate, round_mode=round_mode)
@@ -138,7 +138,7 @@ def _bit_width(dtype: DType) -> int:
     return int(_limits(dtype).bits) if is_float(dtype) or is_integer(dtype) else 8 * dtype.itemsize
 
 
-@define("BitCast")
+@define("BitCast", axes="*->*")
 def bit_cast(x: Array, *, to: int) -> Array:
     """The same bits, read as another element type of the same width."""
     dtype = as_dtype(to)

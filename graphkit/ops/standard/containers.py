@@ -17,6 +17,7 @@ from graphkit.ops.schema import Trait, define
 from graphkit.ops.standard.layout import concat
 from graphkit.ops.standard.slicing import check_split, split_by_sizes
 from graphkit.ops.support.arrays import as_ints, as_scalar
+from graphkit.ops.support.axes import ALONG, changing, inserted, term
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axis, replaced
 from graphkit.ops.support.values import holding
@@ -87,7 +88,13 @@ def _infer_construct(call: Call) -> Inferred:
     return _sequence_of([call.tensor(index) for index in range(len(call.inputs))], call.tensor(0))
 
 
-@define("SequenceConstruct", rule=_infer_construct)
+def _axes_of_items(call: Call) -> str:
+    is_insert = call.schema.name == "SequenceInsert"
+    own = term(call, index=int(is_insert))
+    return f"{own},{own}->{own}"
+
+
+@define("SequenceConstruct", rule=_infer_construct, axes=_axes_of_items)
 def sequence_construct(*tensors: Array) -> list[Array]:
     """A sequence of the inputs."""
     return list(tensors)
@@ -98,7 +105,7 @@ def _infer_length(call: Call) -> Inferred:
     return holding(TensorType(INT64, ()), None if items is None else [len(items)])
 
 
-@define("SequenceLength", rule=_infer_length)
+@define("SequenceLength", rule=_infer_length, axes="_->#")
 def sequence_length(sequence: list[Array]) -> Array:
     """The number of tensors."""
     return np.array(len(sequence), INT64)
@@ -109,7 +116,7 @@ def _infer_at(call: Call) -> Inferred:
     return _element(call) if items is None or position is None else items[position]
 
 
-@define("SequenceAt", rule=_infer_at, traits=Trait.DATA_DEPENDENT_SHAPE)
+@define("SequenceAt", rule=_infer_at, traits=Trait.DATA_DEPENDENT_SHAPE, axes="*->*")
 def sequence_at(sequence: list[Array], position: Array) -> Array:
     """The tensor at a position."""
     return sequence[_checked_position(position, sequence, len(sequence) - 1)]
@@ -125,7 +132,7 @@ def _infer_insert(call: Call) -> Inferred:
     return _sequence_of([*items[:position], new, *items[position:]], new)
 
 
-@define("SequenceInsert", rule=_infer_insert)
+@define("SequenceInsert", rule=_infer_insert, axes=_axes_of_items)
 def sequence_insert(
     sequence: list[Array], tensor: Array, position: Array | None = None
 ) -> list[Array]:
@@ -144,7 +151,7 @@ def _infer_erase(call: Call) -> Inferred:
     return _sequence_of(items, _element(call))
 
 
-@define("SequenceErase", rule=_infer_erase)
+@define("SequenceErase", rule=_infer_erase, axes="*->*")
 def sequence_erase(sequence: list[Array], position: Array | None = None) -> list[Array]:
     """A sequence without one tensor; by default, the last."""
     position = np.array(-1) if position is None else position
@@ -180,7 +187,12 @@ def _infer_split(call: Call) -> Inferred:
     return SequenceType(part(step if step == 1 or dims.remainder(total, step) == 0 else None))
 
 
-@define("SplitToSequence", rule=_infer_split)
+def _split_axes(call: Call) -> str:
+    axis, is_kept = [call.attrs["axis"]], call.attrs["keepdims"] or call.input(1) is not None
+    return f"{term(call, axis)}->{term(call, axis, ALONG * is_kept)}"
+
+
+@define("SplitToSequence", rule=_infer_split, axes=_split_axes)
 def split_to_sequence(
     x: Array, split: Array | None = None, *, axis: int, keepdims: int
 ) -> list[Array]:
@@ -212,7 +224,15 @@ def _infer_concat(call: Call) -> Inferred:
     return TensorType(element.dtype, replaced(shape, axis, dims.total(lengths) if items else None))
 
 
-@define("ConcatFromSequence", rule=_infer_concat, traits=Trait.DATA_DEPENDENT_SHAPE)
+def _concat_axes(call: Call) -> str:
+    if call.attrs["new_axis"]:
+        return f"{term(call)}->{inserted(term(call), call.attrs['axis'], ALONG)}"
+    return changing(call, [call.attrs["axis"]])
+
+
+@define(
+    "ConcatFromSequence", rule=_infer_concat, traits=Trait.DATA_DEPENDENT_SHAPE, axes=_concat_axes
+)
 def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int) -> Array:
     """Join a sequence's tensors along an axis, or stack them along a new one."""
     if not sequence:
@@ -223,19 +243,19 @@ def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int) -> 
     return concat(*sequence, axis=axis)
 
 
-@define("Optional")
+@define("Optional", axes="*->*")
 def optional(value: Any = None, *, type: ValueType | None = None) -> Any:
     """An optional that holds the input, or an empty one."""
     return value
 
 
-@define("OptionalHasElement")
+@define("OptionalHasElement", axes="_->#")
 def optional_has_element(value: Any = None) -> Array:
     """Whether an optional holds a value."""
     return np.array(value is not None)
 
 
-@define("OptionalGetElement", traits=Trait.DATA_DEPENDENT_SHAPE)
+@define("OptionalGetElement", traits=Trait.DATA_DEPENDENT_SHAPE, axes="*->*")
 def optional_get_element(value: Any) -> Any:
     """The value in an optional."""
     if value is None:

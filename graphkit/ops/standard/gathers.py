@@ -10,6 +10,16 @@ from graphkit.errors import GraphError
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import along, as_scalar, check_indices
+from graphkit.ops.support.axes import (
+    ALONG,
+    FIXED,
+    inserted,
+    known,
+    on_axis,
+    rank_of,
+    spare_letters,
+    term,
+)
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axis, differ, show
 from graphkit.ops.support.values import is_tracked, rearranged
@@ -67,7 +77,12 @@ def _check_indices(call: Call, shape: Shape, axis: int) -> None:
             raise GraphError(f"index {index} is out of range for axis {axis} of {show(shape)}.")
 
 
-@define("Gather", rule=_infer_gather, cost=costs.selection)
+def _gather_axes(call: Call) -> str:
+    data, picks = term(call, [call.attrs["axis"]]), spare_letters(rank_of(call, 1))
+    return f"{data},{picks}->{data.replace(ALONG, picks)}"
+
+
+@define("Gather", rule=_infer_gather, cost=costs.selection, axes=_gather_axes)
 def gather(data: Array, indices: Array, *, axis: int) -> Array:
     """Whole slices along an axis."""
     axis = checked_axis(axis, data.ndim)
@@ -97,7 +112,7 @@ def check_element_indices(call: Call) -> None:
         )
 
 
-@define("GatherElements", rule=_infer_gather_elements, cost=costs.selection)
+@define("GatherElements", rule=_infer_gather_elements, cost=costs.selection, axes=on_axis(inputs=2))
 def gather_elements(data: Array, indices: Array, *, axis: int) -> Array:
     """One element for each index."""
     return data[element_coordinates(data, indices, axis)]
@@ -128,7 +143,14 @@ def addressed_shape(call: Call) -> Shape | None:
     return index_shape[:-1] + shape[batch + depth :]
 
 
-@define("GatherND", rule=_infer_gather_nd, cost=costs.selection)
+def _gather_nd_axes(call: Call) -> str:
+    shared, (depth,) = call.attrs.get("batch_dims", 0), known((call.shape(1) or (None,))[-1:])
+    data = term(call, range(shared, shared + depth))
+    picks = data[:shared] + spare_letters(rank_of(call, 1) - 1 - shared)
+    return f"{data},{picks}#->{picks}{data[shared + depth :]}"
+
+
+@define("GatherND", rule=_infer_gather_nd, cost=costs.selection, axes=_gather_nd_axes)
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     """One slice for each tuple of indices, within its own batch."""
     batch = data.shape[:batch_dims]
@@ -141,7 +163,12 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return np.asarray(data[(*batches, *tuple_coordinates(data, indices, batch_dims))], data.dtype)
 
 
-@define("Compress", traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT)
+def _compress_axes(call: Call) -> str:
+    own = term(call, [call.attrs["axis"]]) if "axis" in call.attrs else ALONG
+    return f"{own},~->{own}"
+
+
+@define("Compress", traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT, axes=_compress_axes)
 def compress(data: Array, condition: Array, *, axis: int | None = None) -> Array:
     """The slices, or with no axis the elements, where the condition holds."""
     if axis is None:
@@ -163,7 +190,11 @@ def _infer_one_hot(call: Call) -> Inferred:
     return TensorType(call.tensor(2).dtype, shape)
 
 
-@define("OneHot", rule=_infer_one_hot, structural_inputs=(1,))
+def _one_hot_axes(call: Call) -> str:
+    return f"{term(call)}->{inserted(term(call), call.attrs['axis'], FIXED)}"
+
+
+@define("OneHot", rule=_infer_one_hot, structural_inputs=(1,), axes=_one_hot_axes)
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
     """A new axis that is "on" at each index. An index out of range leaves it all "off"."""
     classes = int(as_scalar(depth, "depth"))

@@ -80,7 +80,7 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     return np.full(sizes, as_scalar(value, "value"), value.dtype)
 
 
-@define("EyeLike")
+@define("EyeLike", axes="~->~")
 def eye_like(x: Array, *, k: int, dtype: int | None = None) -> Array:
     """A matrix of the input's shape, with ones on diagonal k."""
     if x.ndim != 2:

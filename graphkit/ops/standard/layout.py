@@ -8,6 +8,7 @@ from graphkit.errors import GraphError
 from graphkit.ops.errors import OperandError
 from graphkit.ops.schema import define
 from graphkit.ops.support.arrays import as_ints, as_scalar, zero_of
+from graphkit.ops.support.axes import changing, on_axis, rank_of, term
 from graphkit.ops.support.call import Call, Inferred, same_rank
 from graphkit.ops.support.dims import (
     best_known,
@@ -41,7 +42,12 @@ def _infer_transpose(call: Call) -> Inferred:
     return rearranged(type_, call.inputs, lambda array: array.transpose(order))
 
 
-@define("Transpose", rule=_infer_transpose)
+def _transpose_axes(call: Call) -> str:
+    own, order = term(call), call.attrs.get("perm")
+    return f"{own}->{''.join(own[axis] for axis in order) if order else own[::-1]}"
+
+
+@define("Transpose", rule=_infer_transpose, axes=_transpose_axes)
 def transpose(x: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     """Permute the axes; by default, reverse them."""
     try:
@@ -70,7 +76,7 @@ def _infer_concat(call: Call) -> Inferred:
     return rearranged(type_, call.inputs, lambda *arrays: np.concatenate(arrays, axis))
 
 
-@define("Concat", rule=_infer_concat)
+@define("Concat", rule=_infer_concat, axes=on_axis(default=1))
 def concat(*inputs: Array, axis: int = 1) -> Array:
     """Join tensors along an axis."""
     axis = checked_axis(axis, inputs[0].ndim)
@@ -98,7 +104,12 @@ def _infer_tile(call: Call) -> Inferred:
     return rearranged(type_, call.inputs[:1], lambda array: np.tile(array, counts))
 
 
-@define("Tile", since=6, rule=_infer_tile)
+def _tile_axes(call: Call) -> str:
+    counts = call.integers(1) or (None,) * rank_of(call)
+    return changing(call, [axis for axis, count in enumerate(counts) if count != 1])
+
+
+@define("Tile", since=6, rule=_infer_tile, axes=_tile_axes)
 def tile(x: Array, repeats: Array) -> Array:
     """Repeat a tensor along each axis."""
     counts = as_ints(repeats)
@@ -127,7 +138,7 @@ def _moved_shape(shape: Shape, block: int, to_space: bool) -> Shape:
     return shape[0], multiply(shape[1], block**2), *(divided(shape, axis, block) for axis in (2, 3))
 
 
-@define("DepthToSpace", rule=_infer_move_blocks, choices=_BLOCK_MODES)
+@define("DepthToSpace", rule=_infer_move_blocks, choices=_BLOCK_MODES, axes="n#~->n#~")
 def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     """Spread channels over square blocks of pixels."""
     shape = concrete(_moved_shape(x.shape, blocksize, to_space=True))
@@ -139,7 +150,7 @@ def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     return blocks.reshape(shape)
 
 
-@define("SpaceToDepth", rule=_infer_move_blocks, choices=_BLOCK_MODES)
+@define("SpaceToDepth", rule=_infer_move_blocks, choices=_BLOCK_MODES, axes="n#~->n#~")
 def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     """Move square blocks of pixels into channels."""
     shape = concrete(_moved_shape(x.shape, blocksize, to_space=False))
@@ -156,7 +167,7 @@ def _infer_trilu(call: Call) -> Inferred:
     return call.tensor(0)
 
 
-@define("Trilu", rule=_infer_trilu, structural_inputs=(1,))
+@define("Trilu", rule=_infer_trilu, structural_inputs=(1,), axes="*~~->*~~")
 def triangle(x: Array, k: Array | None = None, *, upper: int) -> Array:
     """Keep each matrix's upper or lower triangle, from diagonal k."""
     if x.ndim < 2:
@@ -166,7 +177,12 @@ def triangle(x: Array, k: Array | None = None, *, upper: int) -> Array:
     return np.where(diagonal >= boundary if upper else diagonal <= boundary, x, zero_of(x.dtype))
 
 
-@define("ReverseSequence")
+def _reversal_axes(call: Call) -> str:
+    own = term(call, [call.attrs["time_axis"]])
+    return f"{own},{own[call.attrs['batch_axis']]}->{own}"
+
+
+@define("ReverseSequence", axes=_reversal_axes)
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
     """Reverse the first `lengths[i]` steps of each sequence i."""
     axes = checked_axes((batch_axis, time_axis), x.ndim)

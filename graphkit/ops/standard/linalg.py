@@ -14,6 +14,7 @@ from graphkit.ops.errors import OperandError
 from graphkit.ops.schema import define
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import rounded_once, widened
+from graphkit.ops.support.axes import spare_letters
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import best_known, broadcast, concrete, differ, show, try_broadcast
 from graphkit.types import Array, Dim, Shape, TensorType, dims
@@ -53,7 +54,16 @@ def product_shape(left: Shape | None, right: Shape | None) -> Shape | None:
     return batch + left[-2:-1] + right[-1:]
 
 
-@define("MatMul", rule=_infer_matmul, cost=costs.product)
+def product_axes(call: Call) -> str:
+    """How a matrix product treats its axes. QLinearMatMul has two inputs between its factors."""
+    gap = 2 if call.schema.name == "QLinearMatMul" else 0
+    row, column = (
+        "" if len(call.shape(at) or "..") == 1 else name for at, name in ((0, "m"), (1 + gap, "n"))
+    )
+    return f"*{row}k,{'#,' * gap}*k{column}->*{row}{column}"
+
+
+@define("MatMul", rule=_infer_matmul, cost=costs.product, axes=product_axes)
 @rounded_once
 def matmul(a: Array, b: Array) -> Any:
     """The matrix product, broadcast over leading axes."""
@@ -82,7 +92,12 @@ def _infer_gemm(call: Call) -> Inferred:
     return TensorType(call.tensor(0).dtype, shape)
 
 
-@define("Gemm", rule=_infer_gemm, cost=costs.product)
+def _gemm_axes(call: Call) -> str:
+    left, right = "km" if call.attrs["transA"] else "mk", "nk" if call.attrs["transB"] else "kn"
+    return f"{left},{right},*MN->mn"
+
+
+@define("Gemm", rule=_infer_gemm, cost=costs.product, axes=_gemm_axes)
 @rounded_once
 def gemm(
     a: Array,
@@ -186,7 +201,14 @@ def _label_dims(term: str, shape: Shape | None) -> tuple[list[tuple[str, Dim]], 
     return list(zip(labels, shape[:start] + shape[end:], strict=True)), shape[start:end]
 
 
-@define("Einsum", rule=_infer_einsum)
+def _einsum_axes(call: Call) -> str:
+    terms, result = parse_equation(call.attrs["equation"], len(call.inputs))
+    text = f"{','.join(terms)}->{result}".replace("...", "*")
+    labels = "".join(dict.fromkeys(filter(str.isalpha, text)))
+    return text.translate(dict(zip(map(ord, labels), spare_letters(len(labels)), strict=False)))
+
+
+@define("Einsum", rule=_infer_einsum, axes=_einsum_axes)
 @rounded_once
 def einsum(first: Array, *others: Array, equation: str) -> Any:
     """Sums of products, in Einstein's notation."""
@@ -194,7 +216,7 @@ def einsum(first: Array, *others: Array, equation: str) -> Any:
     return np.einsum(equation.replace(" ", ""), *operands, optimize=bool(others))
 
 
-@define("Det")
+@define("Det", axes="*##->*")
 @rounded_once
 def determinant(x: Array) -> Any:
     """The determinant of each square matrix."""

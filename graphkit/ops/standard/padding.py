@@ -10,6 +10,7 @@ import numpy as np
 from graphkit.ops.errors import OperandError
 from graphkit.ops.schema import define
 from graphkit.ops.support.arrays import Integers, as_ints, as_scalar, zero_of
+from graphkit.ops.support.axes import changing, known, rank_of
 from graphkit.ops.support.call import Call, Inferred, same_rank
 from graphkit.ops.support.dims import checked_axes, concrete, numbers, show
 from graphkit.types import Array, Dim, Shape, TensorType
@@ -41,12 +42,21 @@ def _padded_shape(shape: Shape, pads: Sequence[Dim], axes: Sequence[int]) -> Sha
     return tuple(padded)
 
 
+def _pad_axes(call: Call) -> str:
+    axes = known(call.integers(3)) or range(rank_of(call))
+    pads = call.listed("paddings" if call.schema.since_version == 1 else "pads")
+    count = len(axes)
+    padded = [axis for at, axis in enumerate(axes) if not pads or pads[at::count] != (0, 0)]
+    return changing(call, padded)
+
+
 define(
     "Pad",
     rule=_infer_pad,
     choices={"mode": ("constant", "reflect", "edge", "wrap")},
     structural_inputs=(1, 3),
     became_inputs={"pads": 1, "value": 2, "axes": 3},
+    axes=_pad_axes,
 )
 
 
@@ -101,4 +111,8 @@ def _infer_center_crop_pad(call: Call) -> Inferred:
     return TensorType(data.dtype, tuple(new.get(axis, dim) for axis, dim in enumerate(data.shape)))
 
 
-define("CenterCropPad", rule=_infer_center_crop_pad, structural_inputs=(1,))
+def _crop_axes(call: Call) -> str:
+    return changing(call, call.attrs.get("axes") or range(rank_of(call)))
+
+
+define("CenterCropPad", rule=_infer_center_crop_pad, structural_inputs=(1,), axes=_crop_axes)

@@ -49,26 +49,26 @@ def random_uniform(
     return _generator(seed).uniform(low, high, shape).astype(as_dtype(dtype))
 
 
-@define("RandomNormalLike", traits=Trait.RANDOM)
+@define("RandomNormalLike", traits=Trait.RANDOM, axes="*->*")
 def random_normal_like(like: Array, *, dtype: int | None = None, **options: Any) -> Array:
     """RandomNormal, in the shape of a tensor."""
     return random_normal(shape=like.shape, dtype=dtype or dtype_code(like.dtype), **options)
 
 
-@define("RandomUniformLike", traits=Trait.RANDOM)
+@define("RandomUniformLike", traits=Trait.RANDOM, axes="*->*")
 def random_uniform_like(like: Array, *, dtype: int | None = None, **options: Any) -> Array:
     """RandomUniform, in the shape of a tensor."""
     return random_uniform(shape=like.shape, dtype=dtype or dtype_code(like.dtype), **options)
 
 
-@define("Bernoulli", traits=Trait.RANDOM)
+@define("Bernoulli", traits=Trait.RANDOM, axes="*->*")
 def bernoulli(chance: Array, *, dtype: int | None = None, seed: float | None = None) -> Array:
     """One with each element's probability, and otherwise zero."""
     hits = np.asarray(_generator(seed).random(chance.shape) < widened(chance))
     return hits.astype(chance.dtype if dtype is None else as_dtype(dtype))
 
 
-@define("Multinomial", traits=Trait.RANDOM)
+@define("Multinomial", traits=Trait.RANDOM, axes="n~->n#")
 def multinomial(logits: Array, *, dtype: int, sample_size: int, seed: float | None = None) -> Array:
     """Classes drawn for each row of unnormalised log-probabilities."""
     if logits.ndim != 2 or not logits.shape[1]:
@@ -118,6 +118,7 @@ def _infer_dropout(call: Call) -> list[Inferred]:
     traits=Trait.RANDOM_IN_TRAINING,
     structural_inputs=(2,),
     became_inputs={"ratio": 1, "training_mode": 2},
+    axes="*->*",
 )
 def dropout_with_numeric_mask(x: Array, *, ratio: float, is_test: int = 1) -> tuple[Array, Array]:
     """Dropout at inference, when the mask had the dtype of the data."""

@@ -12,6 +12,7 @@ import numpy as np
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.standard.elementwise import divide
 from graphkit.ops.support.arrays import Integers, along, as_ints, as_scalar, rounded_once, widened
+from graphkit.ops.support.axes import on_axis, reducing
 from graphkit.ops.support.call import Call, Inferred, along_axis
 from graphkit.ops.support.dims import checked_axis, numbers
 from graphkit.ops.support.values import converted, holding, largest, smallest
@@ -114,6 +115,7 @@ def _define_reduction(name: str, reducer: _Reducer, fold: _Fold | None = None) -
         name,
         rule=functools.partial(_infer_reduce, fold),
         kernel=functools.partial(_reduce, reducer),
+        axes=reducing,
         traits=Trait.REDUCES,
         structural_inputs=(1,),
         became_inputs={"axes": 1},
@@ -151,8 +153,12 @@ def _infer_arg_extreme(call: Call) -> Inferred:
     return TensorType(INT64, _reduced_shape(call.shape(0), axes, call.attrs["keepdims"]))
 
 
-define("ArgMax", rule=_infer_arg_extreme, kernel=functools.partial(_locate, np.argmax))
-define("ArgMin", rule=_infer_arg_extreme, kernel=functools.partial(_locate, np.argmin))
+define(
+    "ArgMax", rule=_infer_arg_extreme, kernel=functools.partial(_locate, np.argmax), axes=reducing
+)
+define(
+    "ArgMin", rule=_infer_arg_extreme, kernel=functools.partial(_locate, np.argmin), axes=reducing
+)
 
 
 def _accumulate(ufunc: np.ufunc, x: Array, axis: int, exclusive: int, reverse: int) -> Array:
@@ -174,21 +180,21 @@ def _infer_cumulative(call: Call) -> Inferred:
     return data
 
 
-@define("CumSum", rule=_infer_cumulative, structural_inputs=(1,))
+@define("CumSum", rule=_infer_cumulative, structural_inputs=(1,), axes=on_axis())
 @rounded_once
 def cumulative_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
     """Running sums along an axis."""
     return _accumulate(np.add, x, as_scalar(axis, "axis"), exclusive, reverse)
 
 
-@define("CumProd", rule=_infer_cumulative, structural_inputs=(1,))
+@define("CumProd", rule=_infer_cumulative, structural_inputs=(1,), axes=on_axis())
 @rounded_once
 def cumulative_product(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
     """Running products along an axis."""
     return _accumulate(np.multiply, x, as_scalar(axis, "axis"), exclusive, reverse)
 
 
-@define("LogCumSumExp", rule=along_axis)
+@define("LogCumSumExp", rule=along_axis, axes=on_axis())
 @rounded_once
 def log_cumulative_sum_exp(x: Array, *, axis: int) -> Array:
     """The logarithm of running sums of exponentials."""

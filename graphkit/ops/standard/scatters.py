@@ -14,6 +14,7 @@ from graphkit.ops.standard.gathers import (
     tuple_coordinates,
 )
 from graphkit.ops.support.arrays import check_choice, widened
+from graphkit.ops.support.axes import known, on_axis, rank_of, spare_letters, term
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axis
 from graphkit.types import INT64, Array, dtype_name, is_float, is_integer
@@ -90,7 +91,13 @@ def _infer_scatter_elements(call: Call) -> Inferred:
     return call.tensor(0)
 
 
-@define("Scatter", "ScatterElements", rule=_infer_scatter_elements, choices=_REDUCTIONS)
+@define(
+    "Scatter",
+    "ScatterElements",
+    rule=_infer_scatter_elements,
+    choices=_REDUCTIONS,
+    axes=on_axis(inputs=3),
+)
 def scatter_elements(
     data: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:
@@ -106,7 +113,13 @@ def _infer_scatter_nd(call: Call) -> Inferred:
     return call.tensor(0)
 
 
-@define("ScatterND", rule=_infer_scatter_nd, choices=_REDUCTIONS)
+def _scatter_nd_axes(call: Call) -> str:
+    (depth,) = known((call.shape(1) or (None,))[-1:])
+    data, places = term(call, range(depth)), spare_letters(rank_of(call, 1) - 1)
+    return f"{data},{places}#,{places}{data[depth:]}->{data}"
+
+
+@define("ScatterND", rule=_infer_scatter_nd, choices=_REDUCTIONS, axes=_scatter_nd_axes)
 def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     """Write or combine one slice for each tuple of indices."""
     coordinates = tuple_coordinates(data, indices)
@@ -117,7 +130,12 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     return _scatter(data, coordinates, updates, reduction)
 
 
-@define("TensorScatter")
+def _cache_axes(call: Call) -> str:
+    own = term(call, [call.attrs["axis"]])
+    return f"{own},{own},{own[0]}->{own}"
+
+
+@define("TensorScatter", axes=_cache_axes)
 def tensor_scatter(
     cache: Array, update: Array, starts: Array | None = None, *, axis: int, mode: str
 ) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from graphkit.errors import GraphError
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.support.arrays import as_scalar, widened, zero_of
+from graphkit.ops.support.axes import on_axis
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axis, replaced, show
 from graphkit.types import INT64, Array, TensorType
@@ -29,7 +30,7 @@ def _infer_top_k(call: Call) -> list[Inferred]:
     return [TensorType(data.dtype, shape), TensorType(INT64, shape)]
 
 
-@define("TopK", rule=_infer_top_k, structural_inputs=(1,), became_inputs={"k": 1})
+@define("TopK", rule=_infer_top_k, structural_inputs=(1,), became_inputs={"k": 1}, axes=on_axis())
 def top_k(
     x: Array, k: Array | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
@@ -80,7 +81,12 @@ def _infer_non_zero(call: Call) -> Inferred:
     return TensorType(INT64, (len(shape) if shape else None, None))
 
 
-@define("NonZero", rule=_infer_non_zero, traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT)
+@define(
+    "NonZero",
+    rule=_infer_non_zero,
+    traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT,
+    axes="~->~",
+)
 def non_zero(x: Array) -> Array:
     """The coordinates of the elements that are not zero, one row for each axis."""
     return np.ascontiguousarray(np.argwhere(x != zero_of(x.dtype)).T, INT64)
@@ -98,7 +104,12 @@ def _infer_unique(call: Call) -> list[Inferred]:
     return [TensorType(data.dtype, shape), distinct, TensorType(INT64, (count,)), distinct]
 
 
-@define("Unique", rule=_infer_unique, traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT)
+@define(
+    "Unique",
+    rule=_infer_unique,
+    traits=Trait.DATA_DEPENDENT_SHAPE | Trait.BOUNDED_BY_INPUT,
+    axes="~->~",
+)
 def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, Array, Array, Array]:
     """Distinct elements or slices, where each first is, which each input is, and their counts."""
     if axis is None:

@@ -35,7 +35,7 @@ def _infer_identity(call: Call) -> Inferred:
     return source if source.tensor is None else Fact(source.type, None, source.elements)
 
 
-@define("Identity", rule=_infer_identity, cost=costs.free)
+@define("Identity", rule=_infer_identity, cost=costs.free, axes="*->*")
 def identity(value: Any) -> Any:
     """The input, whether a tensor, a sequence or an optional."""
     return value

@@ -11,6 +11,7 @@ from graphkit.errors import GraphError
 from graphkit.ops.schema import define
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import Integers, along, as_ints
+from graphkit.ops.support.axes import changing, on_axis, rank_of
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axes, checked_axis, differ, numbers, replaced, show
 from graphkit.ops.support.values import is_tracked, less, rearranged
@@ -98,7 +99,13 @@ def _taken(call: Call, type_: TensorType, kept: dict[int, range]) -> Inferred:
     return rearranged(type_, call.inputs[:1], take)
 
 
-@define("Split", rule=_infer_split, structural_inputs=(1,), became_inputs={"split": 1})
+@define(
+    "Split",
+    rule=_infer_split,
+    structural_inputs=(1,),
+    became_inputs={"split": 1},
+    axes=on_axis(default=0),
+)
 def split_evenly(
     x: Array, split: Integers | None = None, *, axis: int = 0, num_outputs: int
 ) -> tuple[Array, ...]:
@@ -197,12 +204,18 @@ def _kept_indices(size: int, start: int, end: int, step: int) -> range:
     return range(min(max(start, 0), size - 1), max(end, -1), step)
 
 
+def _slice_axes(call: Call) -> str:
+    rank = rank_of(call)
+    return changing(call, _slice_bounds(call, rank) or range(rank))
+
+
 @define(
     "Slice",
     rule=_infer_slice,
     cost=costs.selection,
     structural_inputs=(1, 2, 3, 4),
     became_inputs={"starts": 1, "ends": 2, "axes": 3, "steps": 4},
+    axes=_slice_axes,
 )
 def strided_slice(
     x: Array,

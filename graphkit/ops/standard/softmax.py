@@ -10,6 +10,7 @@ import numpy as np
 
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.support.arrays import rounded_once
+from graphkit.ops.support.axes import POOLED, from_axis, on_axis
 from graphkit.ops.support.call import Call, Inferred, along_axis
 from graphkit.ops.support.dims import checked_axis
 from graphkit.types import Array
@@ -34,7 +35,7 @@ def _below_maximum(x: Array, axis: int) -> Array:
     return shifted
 
 
-@define("Softmax", since=13, rule=along_axis, traits=Trait.NONE)
+@define("Softmax", since=13, rule=along_axis, traits=Trait.NONE, axes=on_axis(POOLED))
 @rounded_once
 def softmax(x: Array, *, axis: int) -> Array:
     """Exponentials that sum to one along an axis."""
@@ -44,7 +45,7 @@ def softmax(x: Array, *, axis: int) -> Array:
     return result
 
 
-@define("LogSoftmax", since=13, rule=along_axis, traits=Trait.NONE)
+@define("LogSoftmax", since=13, rule=along_axis, traits=Trait.NONE, axes=on_axis(POOLED))
 @rounded_once
 def log_softmax(x: Array, *, axis: int) -> Array:
     """The logarithm of softmax, without its underflow."""
@@ -57,7 +58,7 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     return result
 
 
-@define("Hardmax", since=13, rule=along_axis, traits=Trait.NONE)
+@define("Hardmax", since=13, rule=along_axis, traits=Trait.NONE, axes=on_axis(POOLED))
 def hardmax(x: Array, *, axis: int) -> Array:
     """One at the first maximum along an axis, and zero elsewhere."""
     axis = checked_axis(axis, x.ndim)
@@ -67,7 +68,9 @@ def hardmax(x: Array, *, axis: int) -> Array:
     return result
 
 
-_define_old = functools.partial(define, rule=_infer_over_trailing_axes, traits=Trait.OLD_MEANING)
+_define_old = functools.partial(
+    define, rule=_infer_over_trailing_axes, axes=from_axis(POOLED), traits=Trait.OLD_MEANING
+)
 _define_old("Softmax", kernel=functools.partial(_over_trailing_axes, softmax))
 _define_old("LogSoftmax", kernel=functools.partial(_over_trailing_axes, log_softmax))
 _define_old("Hardmax", kernel=functools.partial(_over_trailing_axes, hardmax))

@@ -12,6 +12,7 @@ from graphkit.ops.standard.linalg import matmul
 from graphkit.ops.standard.softmax import softmax
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import check_indices, widened
+from graphkit.ops.support.axes import ALONG, rank_of
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import differ, divided, show
 from graphkit.types import Array, Shape, TensorType, as_dtype
@@ -63,7 +64,13 @@ def _by_head(call: Call, index: int, heads_attribute: str) -> Shape:
     return (shape[0], heads, shape[1], divided(shape, 2, heads))
 
 
-@define("Attention", rule=_infer_attention, cost=_attention_cost)
+def _attention_axes(call: Call) -> str:
+    query, key = ("bq#", "bk#") if rank_of(call) == 3 else ("b#q#", "b#k#")
+    mask = f"B#Q{'K' if call.input(4) is None else ALONG}"[-len(call.shape(3) or "....") :]
+    return f"{query},{key},{key},{mask},b#p#,b#p#,b->{query},b#~#,b#~#,b#q~"
+
+
+@define("Attention", rule=_infer_attention, cost=_attention_cost, axes=_attention_axes)
 def attention(
     q: Array,
     k: Array,
@@ -131,7 +138,12 @@ def _infer_rotary_embedding(call: Call) -> TensorType:
     return call.tensor(0)
 
 
-@define("RotaryEmbedding", rule=_infer_rotary_embedding)
+def _rotary_axes(call: Call) -> str:
+    own = "bs#" if rank_of(call) == 3 else "b#s#"
+    return f"{own},{'#,#,bs' if call.input(3) else 'bs#,bs#'}->{own}"
+
+
+@define("RotaryEmbedding", rule=_infer_rotary_embedding, axes=_rotary_axes)
 def rotary_embedding(
     x: Array,
     cos: Array,

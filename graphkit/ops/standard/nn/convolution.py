@@ -73,7 +73,7 @@ def _rank(call: Call, weights_at: int) -> int | None:
     return len(kernel) + 2 if kernel else None
 
 
-@define("Conv", rule=_infer_conv, cost=costs.convolution)
+@define("Conv", rule=_infer_conv, cost=costs.convolution, axes="n#~->n#~")
 def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **attrs: Any) -> Array:
     """Convolution of any rank."""
     y = convolve(widened(x), widened(w), group, attrs)
@@ -138,7 +138,7 @@ def _infer_conv_transpose(call: Call) -> Inferred:
     return TensorType(dtype, (data[0], filters, *spatial))
 
 
-@define("ConvTranspose", rule=_infer_conv_transpose, cost=_transposed_cost)
+@define("ConvTranspose", rule=_infer_conv_transpose, cost=_transposed_cost, axes="n#~->n#~")
 def conv_transpose(
     x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **attrs: Any
 ) -> Array:
@@ -174,7 +174,7 @@ def _infer_col2im(call: Call) -> Inferred:
     return TensorType(call.tensor(0).dtype, (columns[0], channels, *image))
 
 
-@define("Col2Im", rule=_infer_col2im, structural_inputs=(1, 2))
+@define("Col2Im", rule=_infer_col2im, structural_inputs=(1, 2), axes="n#->n#")
 def col2im(x: Array, image_shape: Array, block_shape: Array, **attrs: Any) -> Array:
     """Sum sliding blocks back into an image."""
     sizes = image_shape.tolist()
@@ -196,7 +196,7 @@ def _infer_deform_conv(call: Call) -> Inferred:
     return TensorType(call.tensor(0).dtype, convolved_shape(call, weights_at=1, bias_at=3))
 
 
-@define("DeformConv", rule=_infer_deform_conv)
+@define("DeformConv", rule=_infer_deform_conv, axes="n#~,#,n#~,#,n#~->n#~")
 def deform_conv(
     x: Array,
     w: Array,

@@ -14,7 +14,7 @@ from graphkit.types import Array
 
 
 @define("RoiAlign", since=16, traits=Trait.NONE)
-@define("RoiAlign", traits=Trait.OLD_MEANING)
+@define("RoiAlign", traits=Trait.OLD_MEANING, axes="##~,r#,r->r#")
 def roi_align(
     x: Array,
     rois: Array,
@@ -57,7 +57,7 @@ def roi_align(
     return y.astype(x.dtype, copy=False)
 
 
-@define("MaxRoiPool")
+@define("MaxRoiPool", axes="##~,r#->r#")
 def max_roi_pool(
     x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Array:
@@ -77,7 +77,7 @@ def max_roi_pool(
     return y
 
 
-@define("NonMaxSuppression", traits=Trait.DATA_DEPENDENT_SHAPE)
+@define("NonMaxSuppression", traits=Trait.DATA_DEPENDENT_SHAPE, axes="+k#,+#k->#")
 def non_max_suppression(
     boxes: Array,
     scores: Array,

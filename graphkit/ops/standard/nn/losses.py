@@ -7,10 +7,19 @@ import numpy as np
 from graphkit.ops.schema import define
 from graphkit.ops.standard.softmax import log_softmax
 from graphkit.ops.support.arrays import check_choice, widened
+from graphkit.ops.support.axes import FIXED, term
+from graphkit.ops.support.call import Call
 from graphkit.types import Array
 
 
-@define("NegativeLogLikelihoodLoss")
+def _loss_axes(call: Call) -> str:
+    scores, labels = term(call, [1], FIXED), term(call, [1], "")
+    if call.attrs["reduction"] == "none":
+        return f"{scores},{labels}->{labels},{scores}"
+    return f"+#{scores[2:]},+{labels[1:]}->#,{scores}"
+
+
+@define("NegativeLogLikelihoodLoss", axes=_loss_axes)
 def negative_log_likelihood(
     x: Array,
     target: Array,
@@ -39,7 +48,7 @@ def negative_log_likelihood(
     return np.asarray(loss, x.dtype)
 
 
-@define("SoftmaxCrossEntropyLoss")
+@define("SoftmaxCrossEntropyLoss", axes=_loss_axes)
 def softmax_cross_entropy(
     scores: Array,
     labels: Array,

@@ -10,6 +10,7 @@ import numpy as np
 from graphkit.errors import GraphError
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.support.arrays import widened
+from graphkit.ops.support.axes import ALONG, POOLED, from_axis, on_axis, term
 from graphkit.ops.support.call import Call, Inferred, along_axis
 from graphkit.ops.support.dims import checked_axes, checked_axis, show
 from graphkit.types import Array, Dim, TensorType, as_dtype
@@ -54,7 +55,12 @@ def _channel_dim(call: Call) -> Dim:
     return None if shape is None else shape[1]
 
 
-@define("BatchNormalization", rule=_infer_batch_normalization)
+def _batch_norm_axes(call: Call) -> str:
+    is_training = call.attrs.get("training_mode") or call.num_outputs > 1
+    return "+#+->+#+,#" if is_training else "n#*->n#*"
+
+
+@define("BatchNormalization", rule=_infer_batch_normalization, axes=_batch_norm_axes)
 def batch_norm_by_outputs(
     x: Array,
     scale: Array,
@@ -87,7 +93,7 @@ def _infer_instance_normalization(call: Call) -> Inferred:
     return call.tensor(0)
 
 
-@define("InstanceNormalization", rule=_infer_instance_normalization)
+@define("InstanceNormalization", rule=_infer_instance_normalization, axes="n#~->n#~")
 def instance_norm(
     x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5, **_legacy: object
 ) -> Array:
@@ -129,7 +135,9 @@ def _infer_group_normalization(call: Call) -> Inferred:
     return call.tensor(0)
 
 
-@define("GroupNormalization", rule=_infer_group_normalization, traits=Trait.OLD_MEANING)
+@define(
+    "GroupNormalization", rule=_infer_group_normalization, traits=Trait.OLD_MEANING, axes="n#~->n#~"
+)
 def group_norm_by_group(
     x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5
 ) -> Array:
@@ -162,7 +170,7 @@ def _first_normalized_axis(call: Call) -> int:
     return axis
 
 
-@define("LayerNormalization", rule=_infer_layer_normalization)
+@define("LayerNormalization", rule=_infer_layer_normalization, axes=from_axis(ALONG))
 def layer_norm(
     x: Array,
     scale: Array,
@@ -192,7 +200,7 @@ def _infer_rms_normalization(call: Call) -> Inferred:
     return TensorType(call.tensor(1).dtype, call.shape(0))
 
 
-@define("RMSNormalization", rule=_infer_rms_normalization)
+@define("RMSNormalization", rule=_infer_rms_normalization, axes=from_axis(ALONG))
 def rms_norm(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Array:
@@ -203,7 +211,7 @@ def rms_norm(
     return y.astype(scale.dtype, copy=False)
 
 
-@define("LpNormalization", rule=along_axis)
+@define("LpNormalization", rule=along_axis, axes=on_axis())
 def lp_norm(x: Array, *, axis: int = -1, p: int = 2) -> Array:
     """Divide by the L1 or L2 norm along an axis; a zero vector stays zero."""
     if p not in (1, 2):
@@ -221,7 +229,14 @@ def _infer_mean_variance_normalization(call: Call) -> Inferred:
     return data
 
 
-@define("MeanVarianceNormalization", rule=_infer_mean_variance_normalization)
+def _mean_variance_axes(call: Call) -> str:
+    own = term(call, call.attrs["axes"], POOLED)
+    return f"{own}->{own}"
+
+
+@define(
+    "MeanVarianceNormalization", rule=_infer_mean_variance_normalization, axes=_mean_variance_axes
+)
 def mean_variance_norm(
     x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Array:
@@ -241,7 +256,7 @@ def _infer_local_response_normalization(call: Call) -> Inferred:
     return call.tensor(0)
 
 
-@define("LRN", rule=_infer_local_response_normalization)
+@define("LRN", rule=_infer_local_response_normalization, axes="n~->n~")
 def lrn(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:

@@ -37,7 +37,7 @@ def _pooled_input(call: Call) -> Shape:
     return call.ranked_shape(0, len(kernel) + 2, f"{IMAGE_LAYOUT} for kernel_shape {show(kernel)}")
 
 
-@define("MaxPool", rule=_infer_pool)
+@define("MaxPool", rule=_infer_pool, axes="nc~->nc~,~c~")
 def max_pool(
     x: Array, *, storage_order: int = 0, num_outputs: int = 1, **attrs: Any
 ) -> Array | tuple[Array, Array]:
@@ -50,7 +50,7 @@ def max_pool(
     return y if num_outputs < 2 else (y, _locate(data, top, windows, storage_order))
 
 
-@define("AveragePool", rule=_infer_pool)
+@define("AveragePool", rule=_infer_pool, axes="nc~->nc~")
 def average_pool(x: Array, *, count_include_pad: int = 0, **attrs: Any) -> Array:
     """The mean of each window. The overhang that ceil_mode adds never counts."""
     windows = sliding_windows(attrs, spatial_sizes(x))
@@ -60,7 +60,7 @@ def average_pool(x: Array, *, count_include_pad: int = 0, **attrs: Any) -> Array
     return total.astype(x.dtype, copy=False)
 
 
-@define("LpPool", rule=_infer_pool)
+@define("LpPool", rule=_infer_pool, axes="nc~->nc~")
 def lp_pool(x: Array, *, p: float = 2, **attrs: Any) -> Array:
     """The Lp norm of each window."""
     total = _pool(_powers(x, p), sliding_windows(attrs, spatial_sizes(x)), np.add, 0)
@@ -76,21 +76,21 @@ def _infer_global_pool(call: Call) -> Inferred:
     return TensorType(data.dtype, data.shape[:2] + (1,) * (len(data.shape) - 2))
 
 
-@define("GlobalAveragePool", rule=_infer_global_pool)
+@define("GlobalAveragePool", rule=_infer_global_pool, axes="nc+->nc#")
 def global_average_pool(x: Array) -> Array:
     """The mean of each channel."""
     total: Array = widened(x).sum(axis=tuple(range(2, x.ndim)), keepdims=True)
     return (total / math.prod(x.shape[2:])).astype(x.dtype, copy=False)
 
 
-@define("GlobalMaxPool", rule=_infer_global_pool)
+@define("GlobalMaxPool", rule=_infer_global_pool, axes="nc+->nc#")
 def global_max_pool(x: Array) -> Array:
     """The largest element of each channel."""
     top: Array = widened(x).max(axis=tuple(range(2, x.ndim)), keepdims=True, initial=-np.inf)
     return top.astype(x.dtype, copy=False)
 
 
-@define("GlobalLpPool", rule=_infer_global_pool)
+@define("GlobalLpPool", rule=_infer_global_pool, axes="nc+->nc#")
 def global_lp_pool(x: Array, *, p: float = 2) -> Array:
     """The Lp norm of each channel."""
     total: Array = _powers(x, p).sum(axis=tuple(range(2, x.ndim)), keepdims=True)
@@ -106,7 +106,7 @@ def _infer_max_unpool(call: Call) -> Inferred:
     return TensorType(dtype, call.listed_sizes("output_shape") or (None,) * len(data))
 
 
-@define("MaxUnpool", rule=_infer_max_unpool, structural_inputs=(2,))
+@define("MaxUnpool", rule=_infer_max_unpool, structural_inputs=(2,), axes="nc~,nc~->nc~")
 def max_unpool(x: Array, indices: Array, output_shape: Array | None = None, **attrs: Any) -> Array:
     """Put pooled values back at their flat indices, among zeros."""
     if indices.shape != x.shape:

@@ -12,10 +12,11 @@ import numpy as np
 from graphkit.errors import GraphError
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.standard.casts import convert
-from graphkit.ops.standard.linalg import matmul, product_shape
+from graphkit.ops.standard.linalg import matmul, product_axes, product_shape
 from graphkit.ops.standard.nn.convolution import add_bias, convolve, convolved_shape
 from graphkit.ops.support import costs
 from graphkit.ops.support.arrays import widened
+from graphkit.ops.support.axes import FIXED, term
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axis, replaced
 from graphkit.types import FLOAT32, Array, DType, TensorType, as_dtype, dtype_name, is_integer
@@ -55,7 +56,16 @@ def _check_scale(call: Call) -> None:
         call.check_shape(1, (size,), f"a scale for each index of axis {axis}")
 
 
-@define("QuantizeLinear", rule=_infer_quantize)
+def _scaled_axes(call: Call) -> str:
+    scales = call.shape(1)
+    if scales is None or all(size == 1 for size in scales):
+        return "*->*"
+    own = term(call, [call.attrs.get("axis", 1)], FIXED)
+    each = own if len(scales) > 1 else FIXED
+    return f"{own},{each},{each}->{own}"
+
+
+@define("QuantizeLinear", rule=_infer_quantize, axes=_scaled_axes)
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -91,7 +101,7 @@ def _infer_dequantize(call: Call) -> Inferred:
     return TensorType(call.tensor(1).dtype, call.shape(0))
 
 
-@define("DequantizeLinear", rule=_infer_dequantize, traits=Trait.DEQUANTIZES)
+@define("DequantizeLinear", rule=_infer_dequantize, traits=Trait.DEQUANTIZES, axes=_scaled_axes)
 def dequantize_linear(
     x: Array,
     scale: Array,
@@ -114,7 +124,7 @@ def _infer_dynamic_quantize(call: Call) -> list[Inferred]:
     return [TensorType(_UINT8, call.shape(0)), TensorType(FLOAT32, ()), TensorType(_UINT8, ())]
 
 
-@define("DynamicQuantizeLinear", rule=_infer_dynamic_quantize)
+@define("DynamicQuantizeLinear", rule=_infer_dynamic_quantize, axes="+->+,#")
 def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     """Quantise to uint8 over the data's own range, widened to include zero."""
     low, high = x.min(initial=0), x.max(initial=0)
@@ -127,7 +137,7 @@ def _infer_matmul_integer(call: Call) -> Inferred:
     return TensorType(np.dtype(np.int32), product_shape(call.shape(0), call.shape(1)))
 
 
-@define("MatMulInteger", rule=_infer_matmul_integer, cost=costs.product)
+@define("MatMulInteger", rule=_infer_matmul_integer, cost=costs.product, axes=product_axes)
 def matmul_integer(
     a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
 ) -> Array:
@@ -153,7 +163,7 @@ def _infer_quantized_matmul(call: Call) -> Inferred:
     return TensorType(call.tensor(7).dtype, shape)
 
 
-@define("QLinearMatMul", rule=_infer_quantized_matmul, cost=costs.product)
+@define("QLinearMatMul", rule=_infer_quantized_matmul, cost=costs.product, axes=product_axes)
 def qlinear_matmul(
     a: Array,
     a_scale: Array,
@@ -178,7 +188,7 @@ def _infer_conv_integer(call: Call) -> Inferred:
     return TensorType(np.dtype(np.int32), convolved_shape(call, weights_at=1, bias_at=None))
 
 
-@define("ConvInteger", rule=_infer_conv_integer, cost=costs.convolution)
+@define("ConvInteger", rule=_infer_conv_integer, cost=costs.convolution, axes="n#~->n#~")
 def conv_integer(
     x: Array,
     w: Array,
@@ -209,6 +219,7 @@ def _infer_quantized_conv(call: Call) -> Inferred:
     "QLinearConv",
     rule=_infer_quantized_conv,
     cost=functools.partial(costs.convolution, weights_at=3),
+    axes="n#~->n#~",
 )
 def qlinear_conv(
     x: Array,

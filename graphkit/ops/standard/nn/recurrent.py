@@ -70,8 +70,15 @@ def _recurrent_cost(work: costs.Work) -> int | None:
     return 2 * math.prod(data[:2]) * (math.prod(weights) + math.prod(recurrence))
 
 
+def _layer_axes(call: Call) -> str:
+    if call.attrs.get("layout"):
+        return "n~#,#,#,#,n,n#,n#->n~#,n#"
+    return "~n#,#,#,#,n,#n#,#n#->~#n#,#n#"
+
+
 _define_layer = functools.partial(
     define,
+    axes=_layer_axes,
     cost=_recurrent_cost,
     traits=Trait.RECURRENT,
     choices={"direction": ("forward", "reverse", "bidirectional"), "layout": (0, 1)},

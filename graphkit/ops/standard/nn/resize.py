@@ -20,13 +20,14 @@ from graphkit.ops.standard.nn.resize_tables import (
 )
 from graphkit.ops.support import ratios
 from graphkit.ops.support.arrays import widened
-from graphkit.ops.support.call import Call, Inferred
+from graphkit.ops.support.axes import changing
+from graphkit.ops.support.call import Call
 from graphkit.ops.support.dims import numbers, show
 from graphkit.types import FLOAT32, Array, Dim, Shape, TensorType
 from graphkit.types.dims import multiply, product
 
 
-def _infer_resize(call: Call) -> Inferred:
+def _infer_resize(call: Call) -> TensorType:
     data = call.tensor(0)
     if data.shape is None:
         return data
@@ -98,7 +99,23 @@ def _sized(old: Shape, sizes: Shape | None, call: Call) -> Shape:
     return sizes if policy == "stretch" else (None,) * len(old)
 
 
-define("Upsample", rule=_infer_resize, structural_inputs=(1,), became_inputs={"scales": 1})
+def _resize_axes(call: Call) -> str:
+    before, after = call.shape(0) or (), _infer_resize(call).shape or ()
+    # A computed size or scale is taken to leave the batch and the channels alone.
+    kept = [
+        old == new or (new is None and at < 2)
+        for at, (old, new) in enumerate(zip(before, after, strict=True))
+    ]
+    return changing(call, [axis for axis, is_kept in enumerate(kept) if not is_kept])
+
+
+define(
+    "Upsample",
+    rule=_infer_resize,
+    structural_inputs=(1,),
+    became_inputs={"scales": 1},
+    axes=_resize_axes,
+)
 
 
 @define(
@@ -107,6 +124,7 @@ define("Upsample", rule=_infer_resize, structural_inputs=(1,), became_inputs={"s
     traits=Trait.OLD_MEANING,
     choices=RESIZE_CHOICES,
     structural_inputs=(1, 2, 3),
+    axes=_resize_axes,
 )
 @define("Upsample", since=7)
 def upsample(x: Array, scales: Array | Sequence[float], *, mode: str = "nearest") -> Array:

@@ -12,6 +12,7 @@ from graphkit.errors import GraphError
 from graphkit.ops.schema import define
 from graphkit.ops.standard.nn.taps import spatial_sizes
 from graphkit.ops.support.arrays import check_choice, widened
+from graphkit.ops.support.axes import rank_of, spare_letters
 from graphkit.ops.support.call import Call
 from graphkit.ops.support.dims import best_known, show
 from graphkit.types import Array, TensorType
@@ -64,7 +65,12 @@ def interpolate(x: Array, per_axis: Sequence[Taps]) -> Array:
     return np.ascontiguousarray(y.transpose(0, 2, 1))
 
 
-@define("GridSample")
+def _sample_axes(call: Call) -> str:
+    places = spare_letters(rank_of(call, 1) - 2)
+    return f"nc~,n{places}#->nc{places}"
+
+
+@define("GridSample", axes=_sample_axes)
 def grid_sample(
     x: Array,
     grid: Array,
@@ -103,7 +109,7 @@ def _infer_affine_grid(call: Call) -> TensorType:
     return TensorType(dtype, (batch, *size[2:], len(size) - 2))
 
 
-@define("AffineGrid", rule=_infer_affine_grid, structural_inputs=(1,))
+@define("AffineGrid", rule=_infer_affine_grid, structural_inputs=(1,), axes="n#->n#")
 def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
     """The sampling grid of a batch of affine maps."""
     batch, _, *sizes = size.tolist()

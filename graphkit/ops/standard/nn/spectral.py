@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from graphkit.errors import GraphError
 from graphkit.ops.schema import define
 from graphkit.ops.support.arrays import as_scalar, widened
+from graphkit.ops.support.axes import changing, known
 from graphkit.ops.support.call import Call
 from graphkit.ops.support.dims import checked_axis, differ, numbers, replaced, show
 from graphkit.types import Array, Dim, TensorType, as_dtype, dims
@@ -42,7 +43,11 @@ def _infer_dft(call: Call) -> TensorType:
     return TensorType(data.dtype, (*replaced(data.shape, axis, length)[:-1], parts))
 
 
-@define("DFT", rule=_infer_dft, structural_inputs=(1, 2), became_inputs={"axis": 2})
+def _dft_axes(call: Call) -> str:
+    return changing(call, [*(known(call.listed("axis")) or [-2]), -1])
+
+
+@define("DFT", rule=_infer_dft, structural_inputs=(1, 2), became_inputs={"axis": 2}, axes=_dft_axes)
 def dft(
     x: Array,
     dft_length: Array | None = None,
@@ -99,7 +104,7 @@ def _frame_length(call: Call, samples: Dim) -> Dim:
     return samples if call.input(3) is None else None
 
 
-@define("STFT", rule=_infer_stft, structural_inputs=(1, 3))
+@define("STFT", rule=_infer_stft, structural_inputs=(1, 3), axes="n~#->n~#")
 def stft(
     x: Array,
     frame_step: Array,
