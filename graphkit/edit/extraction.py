@@ -7,15 +7,14 @@ from typing import TypeVar
 
 from graphkit.edit.calls import call_graph
 from graphkit.edit.patch import with_nested
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError
 from graphkit.ir import Graph, Node, Outlet
-from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ir.doors.editing import AnyModule
 from graphkit.ir.doors.unchecked import Cloner
 from graphkit.ops import Trait, has_trait
 
 _Item = TypeVar("_Item", Node, Outlet)
-_SCOPE_SEPARATORS = "/._"
 
 
 def extract(
@@ -75,37 +74,9 @@ def _choose(
 ) -> list[Node] | None:
     if nodes is None and scope is None:
         return None
-    chosen = {*_resolve(graph, nodes, Node), *([] if scope is None else _in_scope(graph, scope))}
+    scoped = [] if scope is None else looking.require_scope(graph.nodes, scope)
+    chosen = {*_resolve(graph, nodes, Node), *scoped}
     return [node for node in graph.nodes if node in chosen]
-
-
-def _in_scope(graph: Graph, scope: str) -> list[Node]:
-    """The nodes whose names start with whole components of a path, such as "/encoder/layer.1"."""
-    if not isinstance(scope, str) or not scope.strip("/"):
-        raise GraphError(f"A scope is the start of nodes' names, like '/encoder', not {scope!r}.")
-    for separator in _SCOPE_SEPARATORS:
-        prefix = scope.strip("/").removesuffix(separator) + separator
-        named = [n for n in graph.nodes if (n.name.lstrip("/") + separator).startswith(prefix)]
-        if named:
-            unscoped = [node for node in graph.nodes if separator not in node.name]
-            return named + _between(named, unscoped)
-    scopes = dict.fromkeys(
-        node.name[:end] for node in graph.nodes for end, c in enumerate(node.name) if c == "/"
-    )
-    raise GraphError(f"No node is in the scope {scope!r}.{suggest(scope, scopes)}")
-
-
-def _between(ends: Sequence[Node], candidates: Sequence[Node]) -> list[Node]:
-    """The candidates that link one end to another, as the nodes that converters add do."""
-    after: set[Node | None] = set(ends)
-    for node in candidates:
-        if any(value.producer in after for value in node.reads):
-            after.add(node)
-    before = {value.producer for node in ends for value in node.reads}
-    for node in reversed(candidates):
-        if node in before:
-            before.update(value.producer for value in node.reads)
-    return [node for node in candidates if node in after and node in before]
 
 
 def _results(node: Node) -> Iterator[Outlet]:

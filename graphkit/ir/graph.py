@@ -15,7 +15,7 @@ from graphkit.ir.building import clone, control_flow, wiring
 from graphkit.ir.building.builder import OpBuilder
 from graphkit.ir.changes import edits, imports
 from graphkit.ir.changes.transaction import transaction
-from graphkit.ir.core import mutations, naming
+from graphkit.ir.core import mutations, naming, scopes
 from graphkit.ir.core.annotated import Annotated, Recorded
 from graphkit.ir.core.node_list import NodeList
 from graphkit.ir.core.tree import Atomic, Tree
@@ -154,17 +154,19 @@ class Graph(Annotated, Body):
         *,
         domain: str | None = None,
         subgraphs: bool = False,
+        scope: str | None = None,
     ) -> list[Node]:
-        """The nodes of some operators whose names match a shell pattern such as "/layer1/*"."""
+        """The nodes of some operators, in a scope, whose names fit a pattern like "/fc/*"."""
         if not isinstance(op, Collection | None) or not isinstance(name, str | None):
             raise GraphError(f"find takes operator names and a name pattern, not {op!r}, {name!r}.")
         expect(domain, str | None, "A domain is a string")
         op_types = [op] if isinstance(op, str) else op
         for op_type in () if op_types is None else op_types:
             expect(op_type, str, "An operator's name is a string")
+        nodes = self.all_nodes() if subgraphs else self._nodes
         return [
             node
-            for node in (self.all_nodes() if subgraphs else self._nodes)
+            for node in (nodes if scope is None else scopes.in_scope(nodes, scope))
             if (op_types is None or node._op_type in op_types)
             and (domain is None or node._domain == domain)
             and (name is None or name == node._name or fnmatch.fnmatchcase(node._name, name))
@@ -188,6 +190,10 @@ class Graph(Annotated, Body):
     def op(self) -> OpBuilder:
         """Adds any operator: `g.op.Relu(x)`, or `g.op("Foo", x, domain="my.ops")`."""
         return self._op
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """A block whose new nodes are named under a scope, as "/layer.0/MatMul". Blocks nest."""
+        return scopes.building_in(self._tree, name)
 
     def input(
         self, name: str, type: TypeLike | None = None, shape: Iterable[Dim] | None = None

@@ -9,7 +9,7 @@ import attrs as attrs_module
 
 from graphkit.errors import GraphError, expect, expect_integer
 from graphkit.ir.changes import edits
-from graphkit.ir.core import mutations, naming
+from graphkit.ir.core import mutations, naming, scopes
 from graphkit.ir.core.annotated import Annotated, as_dict
 from graphkit.ir.core.forward import Function, Graph
 from graphkit.ir.core.tree import Atomic
@@ -128,6 +128,11 @@ class Node(Annotated):
     def label(self) -> str:
         """A unique, stable handle that equals the name where that is unique. It is never saved."""
         return self._label or self._name or self._op_type
+
+    @property
+    def scope(self) -> str:
+        """The path of the module that the node came from, such as "encoder/layer.0"; "" if none."""
+        return scopes.scope_of(self)
 
     @property
     def graph(self) -> Graph:

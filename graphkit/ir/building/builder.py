@@ -13,7 +13,7 @@ from graphkit.ir.building.clone import Cloner
 from graphkit.ir.building.op_stubs import Operators
 from graphkit.ir.changes import imports
 from graphkit.ir.changes.transaction import failure
-from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ir.core import mutations, naming, ordering, scopes
 from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.fluent import literals
@@ -179,6 +179,8 @@ class OpBuilder(Operators):
             outputs.append(value := Outlet(naming.fresh_name(graph, node._op_type)))
             value._inferred = value._fact = fact
         node._outputs += outputs
+        if graph._tree.scope:
+            node._name = scopes.scoped_name(graph._tree, node._name, node._op_type)
         before = graph._tree.building_before
         if before is not None and before._graph is not graph:
             before = None

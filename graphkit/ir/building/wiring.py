@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from graphkit.errors import GraphError, expect
 from graphkit.ir.changes import check, edits
-from graphkit.ir.core import mutations, naming, ordering
+from graphkit.ir.core import mutations, naming, ordering, scopes
 from graphkit.ir.core.forward import Graph
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.node import Node
@@ -72,6 +72,8 @@ def add_node(graph: Graph, node: Node) -> None:
         tree.set(node, "_inputs", [None if v is None else refer(graph, v) for v in node._inputs])
         tree.set(node, "_outputs", _define_outputs(graph, node))
         tree.set(node, "_stale", True)
+        if tree.scope:
+            tree.set(node, "_name", scopes.scoped_name(tree, node._name, node._op_type))
         mutations.insert_node(graph, node)
         if node._subgraphs or graph._parent is not None:
             for value in node.reads:

@@ -54,6 +54,8 @@ class Tree(Journaled):
     """The subgraph that takes new nodes while a control-flow callable runs."""
     building_before: Node | None = None
     """The node ahead of which the builder adds to that node's graph, in place of its end."""
+    scope: str = ""
+    """What `g.scope` puts before the names of new nodes, such as "/layer.0"."""
     journal: Journal = attrs.Factory(list)
     open_edits: int = 0
     """How many `edit()` blocks are open; inside one, checks wait for its end."""

@@ -8,6 +8,15 @@ from typing import Any
 from graphkit.ir.changes.transaction import failure
 from graphkit.ir.core.mutations import position
 from graphkit.ir.core.ordering import ancestors, holder_in
+from graphkit.ir.core.scopes import (
+    all_scopes,
+    dotted,
+    in_scope,
+    is_within,
+    lineage,
+    require_scope,
+    stated_scope,
+)
 from graphkit.ir.fluent.literals import is_literal
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
@@ -18,8 +27,9 @@ from graphkit.ir.outlet import Outlet, describe_interface
 from graphkit.types import ValueType
 
 __all__ = [
-    "MAX_CALL_DEPTH", "ancestors", "bind_references", "describe_call", "describe_interface",
-    "failure", "holder_in", "infer_all", "is_literal", "position",
+    "MAX_CALL_DEPTH", "all_scopes", "ancestors", "bind_references", "describe_call",
+    "describe_interface", "dotted", "failure", "holder_in", "in_scope", "infer_all", "is_literal",
+    "is_within", "lineage", "position", "require_scope", "stated_scope",
 ]  # fmt: skip
 
 

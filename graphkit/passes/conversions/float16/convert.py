@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import fnmatch
 import warnings
-from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import attrs
 import numpy as np
 
 from graphkit.edit.patch import Patch
-from graphkit.errors import GraphError, suggest
-from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.edit.selection import Selection, selector
+from graphkit.errors import GraphError
+from graphkit.ir import Graph, Module, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
-from graphkit.ops import DEFAULT_OPSET, ONNX_DOMAIN, standard_names
+from graphkit.ops import DEFAULT_OPSET, ONNX_DOMAIN
 from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.float16.precisions import FLOAT16, Precisions, choose_precisions
 from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype
 
-Keep: TypeAlias = str | Node | Iterable[str | Node] | Callable[[Node], bool]
+Keep: TypeAlias = Selection
 
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
@@ -38,7 +37,7 @@ def to_float16(module: Module, keep_io: bool = True, keep: Keep = ()) -> None:
     """
     with module.edit():
         faulty = whole_model.settle(module)
-        is_kept = _selector(module, keep)
+        is_kept = selector(module, keep)
         with whole_model.typed_functions(module):
             conversion = _Conversion(module.graph, choose_precisions(module, keep_io, is_kept))
             conversion.run()
@@ -56,29 +55,6 @@ def _import_cast(module: Module) -> None:
         if not root.opset and root.find("Cast", domain=ONNX_DOMAIN, subgraphs=True):
             version = module.opset or DEFAULT_OPSET
             unchecked.set_opsets(root, {**editing.opsets(root), ONNX_DOMAIN: version})
-
-
-def _selector(module: Module, keep: Keep) -> Callable[[Node], bool]:
-    if callable(keep):
-        return keep
-    nodes = [node for root in whole_model.roots(module) for node in root.all_nodes()]
-    selected: set[Node] = set()
-    for item in keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]:
-        found = [node for node in nodes if _selects(item, node)]
-        if not found and not (isinstance(item, str) and item in standard_names(ONNX_DOMAIN)):
-            names = [name for node in nodes for name in (node.op_type, node.label)]
-            raise GraphError(
-                f"keep= has {item!r}, which is no operator and no node of this model."
-                + suggest(str(item), names)
-            )
-        selected.update(found)
-    return selected.__contains__
-
-
-def _selects(item: object, node: Node) -> bool:
-    if not isinstance(item, str):
-        return item is node
-    return item in (node.op_type, node.label) or fnmatch.fnmatchcase(node.name, item)
 
 
 def _describe_clamping(clamped: dict[str, str]) -> str:

@@ -1,0 +1,60 @@
+"""The one way in which an argument such as `keep=` selects nodes."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from graphkit.errors import GraphError, suggest
+from graphkit.ir import Module, Node
+from graphkit.ir.doors import looking
+from graphkit.ops import ONNX_DOMAIN, standard_names
+
+Selection: TypeAlias = str | Node | Iterable[str | Node] | Callable[[Node], bool]
+"""Nodes, operators, labels, shell patterns for names, scopes, or a function of a node."""
+
+
+def selector(
+    module: Module, selection: Selection, argument: str = "keep"
+) -> Callable[[Node], bool]:
+    """A test for the selected nodes, of those that the model and its functions have now.
+
+    Raises GraphError, naming `argument`, for an item that selects nothing and is no standard
+    operator.
+    """
+    if callable(selection):
+        return selection
+    nodes = [node for root in (module.graph, *module.functions) for node in root.all_nodes()]
+    is_list = isinstance(selection, Iterable) and not isinstance(selection, str)
+    selected: set[Node] = set()
+    for item in selection if is_list else [selection]:  # type: ignore[union-attr]
+        found = [node for node in nodes if _names(item, node)] or _in_scope(nodes, item)
+        if not found and not (isinstance(item, str) and item in standard_names(ONNX_DOMAIN)):
+            names = [name for node in nodes for name in (node.op_type, node.label)]
+            raise GraphError(
+                f"{argument}= has {item!r}, which is no operator and no node of this model, "
+                f"nor a scope.{suggest(str(item), [*names, *looking.all_scopes(nodes)])}"
+            )
+        selected.update(found)
+    return selected.__contains__
+
+
+def _names(item: object, node: Node) -> bool:
+    if not isinstance(item, str):
+        return item is node
+    return item in (node.op_type, node.label) or fnmatch.fnmatchcase(node.name, item)
+
+
+def _in_scope(nodes: list[Node], item: object) -> list[Node]:
+    """A scope's nodes, with the bodies of the functions that they call."""
+    if not isinstance(item, str) or not item.strip("/"):
+        return []
+    found = dict.fromkeys(looking.in_scope(nodes, item))
+    pending = list(found)
+    while pending:
+        if (function := pending.pop().function) is not None:
+            inner = [node for node in function.all_nodes() if node not in found]
+            found |= dict.fromkeys(inner)
+            pending += inner
+    return list(found)
