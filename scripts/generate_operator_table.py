@@ -2,7 +2,17 @@
 
 from pathlib import Path
 
-from graphkit.ops import Trait, defined_domains, newest_version, standard_names, standard_schema
+from graphkit.ops import (
+    ONNX_DOMAIN,
+    Trait,
+    added_names,
+    defined_domains,
+    known_schema,
+    newest_version,
+    standard_names,
+    standard_schema,
+)
+from graphkit.ops.schema.op_schema import UNBOUNDED
 from graphkit.providers.opencl.lowering.registry import LOWERINGS
 
 TARGET = Path(__file__).parent.parent / "docs" / "operators.md"
@@ -25,6 +35,14 @@ SECTION = """
 | operator | numpy | OpenCL |
 | --- | --- | --- |
 """
+ADDED = """
+## ONNX Runtime's additions to the standard domain
+
+These run expanded on every provider.
+
+| operator | opsets |
+| --- | --- |
+"""
 
 
 def row(domain: str, name: str, newest: int) -> str:
@@ -42,6 +60,14 @@ def row(domain: str, name: str, newest: int) -> str:
     return f"| {name} | {since or without_kernel} | {on_opencl} |\n"
 
 
+def added_row(name: str) -> str:
+    """The line of an operator that only ONNX Runtime has in the standard domain."""
+    schema = known_schema(ONNX_DOMAIN, name, 1)
+    assert schema is not None
+    opsets = f"up to {schema.last_version}" if schema.last_version < UNBOUNDED else "all"
+    return f"| {name} | {opsets} |\n"
+
+
 def section(domain: str) -> str:
     """One domain's table."""
     newest = newest_version(domain) or 0
@@ -52,7 +78,9 @@ def section(domain: str) -> str:
 
 def render() -> str:
     """The whole page."""
-    return HEADER + "".join(map(section, defined_domains()))
+    return HEADER + "".join(
+        [*map(section, defined_domains()), ADDED, *map(added_row, added_names())]
+    )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from graphkit.edit.values import defined_values, dimension_names, respell
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing
-from graphkit.ops import ONNX_DOMAIN, Registry, describe_domain, standard_schema
+from graphkit.ops import ONNX_DOMAIN, Registry, describe_domain, known_schema
 from graphkit.types import Dim, dims
 
 Upgrade = Callable[[Module, int], object]
@@ -121,7 +121,7 @@ def _common_version(domain: str, users: Mapping[int, Module]) -> int:
 
 def _stays(node: Node, registry: Registry | None, version: int) -> bool:
     custom = registry.find(node.domain, node.op_type, version) if registry else None
-    schema = custom or standard_schema(node.domain, node.op_type, version)
+    schema = custom or known_schema(node.domain, node.op_type, version)
     return schema is not None and schema is node.schema
 
 

@@ -19,9 +19,9 @@ from graphkit.ops import (
     ONNX_DOMAIN,
     OpSchema,
     as_attributes,
+    known_schema,
     normalize_domain,
     plain_attribute,
-    standard_schema,
 )
 
 _Wiring: TypeAlias = tuple[str, str, str, list[Outlet | None], list[Outlet | None], dict[str, Any]]
@@ -191,7 +191,7 @@ class Node(Annotated):
         tree = self._graph._tree
         if tree.functions or tree.host or tree.registry:
             return None if self.function else tree.find_schema(self._domain, self._op_type)
-        return standard_schema(self._domain, self._op_type, tree.opsets.get(self._domain, 0))
+        return known_schema(self._domain, self._op_type, tree.opsets.get(self._domain, 0))
 
     def is_op(self, *op_types: str) -> bool:
         """Whether this is one of these standard operators, and not a namesake from elsewhere."""

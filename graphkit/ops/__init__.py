@@ -1,6 +1,6 @@
 """One record for each operator: signature, type and shape rule, numpy kernel, cost and traits."""
 
-from graphkit.ops import microsoft, ml, standard  # noqa: F401  (importing defines the operators)
+from graphkit.ops import microsoft, ml, standard, unofficial  # noqa: F401  (defines them)
 from graphkit.ops.arguments import array_argument, input_named, integers_argument
 from graphkit.ops.binding import bind_kernel, keywords_for
 from graphkit.ops.facts import UNKNOWN, Fact, constant_fact
@@ -20,8 +20,10 @@ from graphkit.ops.schema.attributes import (
     plain_attribute,
 )
 from graphkit.ops.schema.catalog import (
+    added_names,
     defined_domains,
     explain_unknown,
+    known_schema,
     knows_every_operator,
     newest_version,
     standard_names,
@@ -38,7 +40,7 @@ from graphkit.ops.schema.opset import (
     normalize_domain,
     opset_versions,
 )
-from graphkit.ops.schema.signature import as_attributes
+from graphkit.ops.schema.signature import as_attributes, signature_fault
 from graphkit.ops.schema.traits import Trait
 from graphkit.ops.standard.nn.resize_tables import AxisTable, resize_tables, upsample_tables
 from graphkit.ops.standard.random import next_seed, seed_unseeded_draws
@@ -79,6 +81,7 @@ __all__ = [
     "Registry",
     "Trait",
     "Window",
+    "added_names",
     "array_argument",
     "as_attribute",
     "as_attributes",
@@ -102,6 +105,7 @@ __all__ = [
     "integers_argument",
     "keywords_for",
     "kind_of",
+    "known_schema",
     "knows_every_operator",
     "newest_version",
     "next_seed",
@@ -111,6 +115,7 @@ __all__ = [
     "resize_tables",
     "seed_unseeded_draws",
     "show",
+    "signature_fault",
     "size_or_copy",
     "sliding_windows",
     "standard_names",

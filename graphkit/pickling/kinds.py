@@ -22,7 +22,7 @@ from graphkit.formats.binary import extras
 from graphkit.formats.binary.tensors import Stored, StoredSparse, stored_form
 from graphkit.formats.external.data_files import Unresolved
 from graphkit.ir import Module
-from graphkit.ops import AttrKind, AttrList, AttrRef, Fact, OpSchema, Registry, standard_schema
+from graphkit.ops import AttrKind, AttrList, AttrRef, Fact, OpSchema, Registry, known_schema
 from graphkit.pickling.graphs import pack_module, unpack_module
 from graphkit.runtime import Engine, ModelMetadata, RunOptions, SessionOptions
 from graphkit.runtime.snapshots.program import Op, Program, Slot
@@ -108,7 +108,7 @@ def _operator_fields(schema: OpSchema) -> Fields:
 def _operator(**fields: Any) -> OpSchema:
     if "kernel" in fields:
         return register(Registry(), **fields).schemas[0]
-    schema = standard_schema(fields["domain"], fields["name"], fields["since"])
+    schema = known_schema(fields["domain"], fields["name"], fields["since"])
     if schema is None or schema.since_version != fields["since"]:
         raise LoadError(
             f"This pickle needs version {fields['since']} of the operator {fields['name']!r}. "

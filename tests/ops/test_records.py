@@ -17,6 +17,7 @@ from graphkit.ops import (
     infer_node,
     input_named,
     integers_argument,
+    known_schema,
     newest_version,
     standard_names,
     standard_schema,
@@ -60,7 +61,7 @@ def calls(monkeypatch):
 
     define("OldRepeat", until=9, **SIGNATURE, rule=infer_repeat, kernel=repeat)
     yield seen
-    for lookup in (standard_schema, standard_names, newest_version):
+    for lookup in (standard_schema, known_schema, standard_names, newest_version):
         lookup.cache_clear()
 
 
@@ -123,7 +124,7 @@ def test_an_operator_that_onnx_lacks_in_the_standard_domain(calls):
 
 def test_both_reach_the_operator_table(calls):
     table = runpy.run_path(str(TABLE_SCRIPT))["render"]()
-    assert "| OldRepeat | 1 |  |" in table.partition("## `ai.onnx.ml`")[0]
+    assert "| OldRepeat | up to 9 |" in table.partition("additions to the standard domain")[2]
     assert "| Repeat | 3 |  |" in table.partition("## `com.example`")[2]
 
 

@@ -29,6 +29,7 @@ from graphkit.ops import (
     OpSchema,
     as_attributes,
     defined_domains,
+    explain_unknown,
     infer_node,
     kind_of,
     normalize_domain,
@@ -130,6 +131,8 @@ class OpBuilder(Operators):
             if domain not in tree.opsets:
                 tree.import_domain(domain, op_type)
                 schema = None if function else tree.find_schema(domain, op_type)
+            if schema is not None and schema.is_vendors and not domain:
+                _refuse_forerunner(op_type, tree.opsets[domain])
             try:
                 node._inputs = self._operands(schema, operands)
                 if function:
@@ -292,6 +295,12 @@ def _holds_graphs(attribute: object) -> bool:
 def _is_too_new(node: Node) -> bool:
     introduced = standard_names(node._domain).get(node._op_type, 0)
     return node.function is None and introduced > node.graph._tree.opsets.get(node._domain, 0)
+
+
+def _refuse_forerunner(op_type: str, opset: int) -> None:
+    """A file may hold ONNX Runtime's early form of an operator, but a new node means ONNX's."""
+    if op_type in standard_names(ONNX_DOMAIN):
+        raise OpsetTooOldError(explain_unknown(ONNX_DOMAIN, op_type, opset, []))
 
 
 def _subject(node: Node) -> str:

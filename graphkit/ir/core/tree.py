@@ -16,8 +16,8 @@ from graphkit.ops import (
     ONNX_DOMAIN,
     OpSchema,
     Registry,
+    known_schema,
     newest_version,
-    standard_schema,
 )
 
 FunctionKey: TypeAlias = tuple[str, str, str]
@@ -90,7 +90,7 @@ class Tree(Journaled):
             return None
         registry = self.find_registry()
         custom = registry.find(domain, op_type, version) if registry else None
-        return custom or standard_schema(domain, op_type, version)
+        return custom or known_schema(domain, op_type, version)
 
     def import_domain(self, domain: str, op_type: str) -> None:
         """Give a domain a provisional version when its first node arrives."""

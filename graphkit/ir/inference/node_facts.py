@@ -23,6 +23,7 @@ from graphkit.ops import (
     infer_node,
     knows_every_operator,
     newest_version,
+    signature_fault,
 )
 from graphkit.types import fill_gaps
 
@@ -54,6 +55,8 @@ class NodeInference:
             except GraphError:
                 # A later version than onnx knows may have changed the operator.
                 version = node.graph._tree.opsets.get(node._domain, 0)
+                if schema.is_vendors and signature_fault(schema, inputs, attributes, count):
+                    return [UNKNOWN] * count
                 if schema.onnx is None or version <= (newest_version(node._domain) or 0):
                     raise
         elif (function := node.function) is not None:

@@ -2,18 +2,39 @@
 
 from __future__ import annotations
 
-from graphkit.ops.schema.catalog import define
+import functools
+
+from graphkit.ops.schema import Trait, define
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
-from graphkit.ops.schema.traits import Trait
-from graphkit.ops.support.bodies import FLOATS, Value
-from graphkit.ops.support.call import same_type
+from graphkit.ops.support.bodies import FLOATS, Value, plus
+from graphkit.ops.support.call import Call, Inferred, same_type
+
+_define = functools.partial(
+    define, domain=MICROSOFT_DOMAIN, inputs={"X": "T"}, outputs={"Y": "T"}, types={"T": FLOATS}
+)
 
 
-def _gelu(x: Value) -> Value:
-    return x.gelu()
+def _gelu(x: Value, bias: Value = None) -> Value:
+    return plus(x, bias).gelu()
 
 
-define(
-    "Gelu", domain=MICROSOFT_DOMAIN, rule=same_type, body=_gelu, traits=Trait.ELEMENTWISE,
-    inputs={"X": "T"}, outputs={"Y": "T"}, types={"T": FLOATS},
-)  # fmt: skip
+def _fast_gelu(x: Value, bias: Value = None) -> Value:
+    return plus(x, bias).gelu("tanh")
+
+
+def _quick_gelu(x: Value, *, alpha: float) -> Value:
+    return x.swish(alpha)
+
+
+def _infer_biased(call: Call) -> Inferred:
+    if shape := call.shape(0):
+        call.check_shape(1, shape[-1:], "one value for each index of the last axis")
+    return call.tensor(0)
+
+
+_define("Gelu", rule=same_type, body=_gelu, traits=Trait.ELEMENTWISE)
+_define(
+    "QuickGelu", rule=same_type, body=_quick_gelu, traits=Trait.ELEMENTWISE, attrs={"alpha": 1.702}
+)
+_define("BiasGelu", rule=_infer_biased, body=_gelu, inputs={"A": "T", "B": "T"}, outputs={"C": "T"})
+_define("FastGelu", rule=_infer_biased, body=_fast_gelu, inputs={"X": "T", "bias?": "T"})

@@ -15,7 +15,7 @@ from onnx import helper
 
 from graphkit.errors import suggest
 from graphkit.ops.schema.attributes import AttrKind, as_attribute
-from graphkit.ops.schema.declared import declared_schema, version_at
+from graphkit.ops.schema.declared import Formals, declared_schema, version_at
 from graphkit.ops.schema.op_schema import AttributeSpec, OpSchema, Parameter
 from graphkit.ops.schema.opset import ML_DOMAIN, ONNX_DOMAIN, describe_domain
 from graphkit.ops.schema.traits import Trait
@@ -35,8 +35,8 @@ class Definition(TypedDict, total=False):
     choices: Mapping[str, Collection[object]]
     structural_inputs: tuple[int, ...]
     became_inputs: Mapping[str, int]
-    inputs: Mapping[str, str]
-    outputs: Mapping[str, str]
+    inputs: Formals
+    outputs: Formals
     types: Mapping[str, Iterable[str]]
     attrs: Mapping[str, Any]
     until: int
@@ -71,7 +71,7 @@ def define(
             _declared.setdefault((domain, name), []).append(functools.cache(make))
         elif _definitions.setdefault((domain, name), {}).setdefault(since, fields) is not fields:
             raise ValueError(f"{name} is defined twice at version {since}")
-    for lookup in (standard_schema, standard_names, newest_version):
+    for lookup in (standard_schema, known_schema, standard_names, newest_version):
         lookup.cache_clear()
 
     def take_kernel(kernel: _Kernel) -> _Kernel:
@@ -83,8 +83,11 @@ def define(
 
 @functools.lru_cache(maxsize=8192)
 def standard_schema(domain: str, op_type: str, version: int) -> OpSchema | None:
-    """A built-in operator's record at an opset version, or None if it does not exist there."""
-    declared = version_at(_declared_schemas(domain, op_type), version)
+    """A built-in operator's record at an opset version, or None if it does not exist there.
+
+    In the standard domain that means ONNX's own, so this tells what graphkit may emit.
+    """
+    declared = version_at(_declared_schemas(domain, op_type), version) if domain else None
     newest = _ONNX_VERSIONS.get(domain)
     if declared or newest is None or version < 1 or not op_type.isascii():
         return declared
@@ -95,11 +98,24 @@ def standard_schema(domain: str, op_type: str, version: int) -> OpSchema | None:
     return _convert(domain, op_type, since)
 
 
+@functools.lru_cache(maxsize=8192)
+def known_schema(domain: str, op_type: str, version: int) -> OpSchema | None:
+    """Like `standard_schema`, but also for what ONNX Runtime adds to the standard domain."""
+    schema = standard_schema(domain, op_type, version)
+    return schema or version_at(_declared_schemas(domain, op_type), version)
+
+
+def added_names() -> list[str]:
+    """The operators that ONNX Runtime adds to the standard domain, if only to its older opsets."""
+    return sorted(name for domain, name in _declared if domain == ONNX_DOMAIN)
+
+
 @functools.cache
 def standard_names(domain: str) -> dict[str, int]:
     """A domain's built-in operators, each with the version that introduced it."""
     schemas: list[Any] = list(onnx.defs.get_all_schemas_with_history())
-    schemas += [s for key in _declared if key[0] == domain for s in _declared_schemas(*key)]
+    if domain != ONNX_DOMAIN:
+        schemas += [s for key in _declared if key[0] == domain for s in _declared_schemas(*key)]
     versions = sorted((s.name, -s.since_version) for s in schemas if s.domain == domain)
     return {name: -version for name, version in versions}
 

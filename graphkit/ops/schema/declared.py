@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphkit.errors import GraphError
 from graphkit.ops.schema.attributes import AttrKind, as_attribute, kind_of
 from graphkit.ops.schema.op_schema import UNBOUNDED, AttributeSpec, OpSchema, Parameter
 from graphkit.ops.schema.opset import normalize_domain
 from graphkit.types import ValueType, parse_type
+
+Formals: TypeAlias = Mapping[str, str | tuple[str, ...]]
+"""For each parameter a type, a type variable, or several types that bind no other parameter."""
 
 _REQUIRED_KINDS = {int: AttrKind.INT, float: AttrKind.FLOAT, str: AttrKind.STRING}
 
@@ -19,8 +22,8 @@ def declared_schema(
     name: str,
     *,
     domain: str,
-    inputs: Mapping[str, str],
-    outputs: Mapping[str, str],
+    inputs: Formals,
+    outputs: Formals,
     since: int = 1,
     until: int | None = None,
     types: Mapping[str, Iterable[str]] | None = None,
@@ -56,16 +59,14 @@ def _signatures(allowed: Iterable[str]) -> frozenset[str]:
     return frozenset(parse_signature(spelling).signature for spelling in spellings)
 
 
-def _parameters(
-    formals: Mapping[str, str], variables: Mapping[str, frozenset[str]]
-) -> tuple[Parameter, ...]:
+def _parameters(formals: Formals, variables: Mapping[str, frozenset[str]]) -> tuple[Parameter, ...]:
     if any(name.startswith("*") for name in list(formals)[:-1]):
         raise GraphError(f"Only the last of {list(formals)} may be variadic.")
     return tuple(
         Parameter(
             name=name.strip("*?"),
-            variable=type_ if type_ in variables else "",
-            allowed=variables[type_] if type_ in variables else _signatures(type_),
+            variable=str(type_) if type_ in variables else "",
+            allowed=variables[str(type_)] if type_ in variables else _signatures(type_),
             optional=name.endswith("?"),
             variadic=name.startswith("*"),
         )
@@ -79,6 +80,8 @@ def _arity(formals: tuple[Parameter, ...]) -> tuple[int, int]:
 
 
 def _attribute(name: str, default: Any) -> AttributeSpec:
+    if isinstance(default, AttributeSpec):
+        return default
     if default is None:
         return AttributeSpec(AttrKind.UNDEFINED)
     if isinstance(default, type) and default in _REQUIRED_KINDS:

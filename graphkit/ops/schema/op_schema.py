@@ -105,6 +105,11 @@ class OpSchema:
         """Whether this is ONNX's own operator of the standard domain."""
         return self.onnx is not None and not self.domain
 
+    @property
+    def is_vendors(self) -> bool:
+        """Whether this is one of ONNX Runtime's own, which gain forms without a new version."""
+        return self.is_built_in and self.onnx is None
+
     def input_at(self, index: int) -> Parameter:
         """The formal input at a position; a variadic one covers the rest."""
         return self.inputs[min(index, len(self.inputs) - 1)]

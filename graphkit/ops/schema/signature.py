@@ -27,6 +27,19 @@ def as_attributes(schema: OpSchema | None, given: Mapping[str, Any]) -> dict[str
     }
 
 
+def signature_fault(
+    schema: OpSchema, inputs: Sequence[Fact | None], attributes: Mapping[str, Any], num_outputs: int
+) -> str | None:
+    """Why a node's arity, attributes or element types do not fit its schema, if they do not."""
+    try:
+        check_arity(schema, inputs, num_outputs)
+        check_attributes(schema, attributes)
+        bind_types(schema, list(inputs))
+    except GraphError as error:
+        return str(error)
+    return None
+
+
 def check_arity(schema: OpSchema, inputs: Sequence[object], num_outputs: int) -> None:
     """Raise unless the node has an allowed number of inputs and outputs. None omits an input."""
     if not schema.min_inputs <= len(inputs) <= schema.max_inputs:

@@ -39,5 +39,7 @@ class Trait(enum.Flag):
     """It widens weights that are stored narrow on purpose."""
     OLD_MEANING = enum.auto()
     """Later versions compute something else from the same arguments."""
+    WITHDRAWN = enum.auto()
+    """It was an experiment in ONNX's first opsets, and no opset has it in this form today."""
     INFERS_UNTYPED = enum.auto()
     """Its rule is called even when an input has no type."""

@@ -266,7 +266,9 @@ def is_read_only_by(value: Outlet, reader: Node) -> bool:
 def allows(node: Node, op_type: str, type_: ValueType | None) -> bool:
     """Whether an operator can give a type at the opset of a node's graph."""
     schema = editing.find_schema(node.graph, op_type)
-    return schema is not None and (type_ is None or schema.outputs[0].accepts(type_.signature))
+    if schema is None or schema.is_vendors:
+        return False
+    return type_ is None or schema.outputs[0].accepts(type_.signature)
 
 
 def either_order(node: Node) -> list[tuple[Outlet, Outlet]]:

@@ -149,7 +149,7 @@ def group_norm_by_group(
 
 def _infer_layer_normalization(call: Call) -> list[Inferred]:
     data = call.tensor(0)
-    axis = _first_normalized_axis(call)
+    axis = first_normalized_axis(call)
     if call.num_outputs == 1:
         return [data]
     shape = data.shape and data.shape[:axis] + (1,) * (len(data.shape) - axis)
@@ -157,7 +157,7 @@ def _infer_layer_normalization(call: Call) -> list[Inferred]:
     return [data, statistic, statistic]
 
 
-def _first_normalized_axis(call: Call) -> int:
+def first_normalized_axis(call: Call) -> int:
     """The axis, once the scale and bias are known to fit."""
     shape = call.shape(0)
     if shape is None:
@@ -196,7 +196,7 @@ def layer_norm(
 
 
 def _infer_rms_normalization(call: Call) -> Inferred:
-    _first_normalized_axis(call)
+    first_normalized_axis(call)
     return TensorType(call.tensor(1).dtype, call.shape(0))
 
 
