@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
 from graphkit.ir import Node, Outlet
 from graphkit.ir.doors import looking
 from graphkit.ops import Trait, has_trait
-from graphkit.types import Dim
+from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
+from graphkit.types import Dim, dims
 
 MOVE_FIRST_INPUT = (
     "Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "OptionalGetElement", "Reshape",
@@ -23,6 +24,7 @@ _POSITIVE = {
 }  # fmt: skip
 _FRACTION = {"Acos": 0, "Asin": 0, "Atanh": 0, "Bernoulli": 0, "Dropout": 1, "NonMaxSuppression": 3}
 _INDEXED_ALONG_AXIS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
+_KEY_MASKS = {"Attention": 3, "MultiHeadAttention": 4, "QAttention": 5}
 _CLASSIFYING = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 
 
@@ -46,6 +48,17 @@ class Limits:
         """Whether elements far from the usual ones still make a fair run."""
         return not (self.is_structural or self.fraction or self.length)
 
+    def note_table(self, size: Dim, offset: int) -> None:
+        """The elements, plus `offset`, index a table."""
+        # A table of unknown size is sure only of its first row.
+        room = max(size - offset, 1) if isinstance(size, int) else 1
+        self.below = min(room, self.below or room)
+
+    def note_length(self, steps: Dim) -> None:
+        """The elements are lengths of sequences with this many steps."""
+        if isinstance(steps, int):
+            self.length = min(steps, self.length or steps)
+
 
 def words_of(name: str) -> set[str]:
     """The words of an input's name, in lower case."""
@@ -66,11 +79,29 @@ def find_limits(source: Outlet) -> Limits:
         for node, index in looking.uses(value):
             if node.is_op(node.op_type):
                 _note_use(limits, node, index, offsets[value])
+            elif node.domain == MICROSOFT_DOMAIN:
+                _note_microsoft_use(limits, node, index, offsets[value])
             for later, added in _carriers(node, index):
                 if later not in offsets:
                     offsets[later] = offsets[value] + added
                     pending.append(later)
     return limits
+
+
+def sizes_for_caches(inputs: Iterable[Outlet]) -> dict[str, int]:
+    """The named sizes of a decoder's cache that its attention leaves no choice in.
+
+    Those are the head size and, as ONNX Runtime adds several tokens to only one sample, the batch.
+    """
+    sizes = {}
+    for value in inputs:
+        for node, index in looking.uses(value):
+            if (node.domain, node.op_type, index) == (MICROSOFT_DOMAIN, "GroupQueryAttention", 3):
+                head_size = dims.exact_divide(_dim(node.outputs[0], 2), node.attrs.get("num_heads"))
+                for name, size in ((_dim(value, 0), 1), (_dim(value, 3), head_size)):
+                    if isinstance(name, str) and dims.is_name(name) and isinstance(size, int):
+                        sizes[name] = size
+    return sizes
 
 
 def _carriers(node: Node, index: int) -> Iterator[tuple[Outlet, int]]:
@@ -90,15 +121,28 @@ def _note_use(limits: Limits, node: Node, index: int, offset: int) -> None:
     limits.is_structural |= node.op_type == "Loop" and index == 0
     limits.fraction |= index == _FRACTION.get(node.op_type)
     for size in _table_sizes(node, index):
-        # A table of unknown size is sure only of its first row.
-        room = max(size - offset, 1) if isinstance(size, int) else 1
-        limits.below = min(room, limits.below or room)
-    steps = _sequence_length(node, index)
-    if isinstance(steps, int):
-        limits.length = min(steps, limits.length or steps)
+        limits.note_table(size, offset)
+    limits.note_length(_sequence_length(node, index))
     if node.schema is not None and index in node.schema.structural_inputs:
         limits.positive = limits.is_structural = True
         limits.exactly = limits.exactly or _safe_structure(node, index)
+
+
+def _note_microsoft_use(limits: Limits, node: Node, index: int, offset: int) -> None:
+    use, first = (node.op_type, index), node.input(0)
+    if use == ("GatherBlockQuantized", 1):
+        limits.note_table(_dim(first, node.attrs.get("gather_axis", 0)), offset)
+    elif use in (("RotaryEmbedding", 1), ("GroupQueryAttention", 9)):
+        # Either may take a position as the first token's, and count on from it.
+        steps = _dim(first, -2)
+        table = _dim(node.input(2 if index == 1 else 7), 0)
+        limits.note_table(table, offset + (steps - 1 if isinstance(steps, int) else 0))
+    elif use in (("GroupQueryAttention", 5), ("GroupQueryAttention", 6)):
+        total = dims.add(_dim(first, 1), _dim(node.input(3), 2) or 0)
+        if isinstance(total, int):
+            limits.exactly, limits.is_structural = [total - (index == 5) - offset], True
+    elif _KEY_MASKS.get(node.op_type) == index and len(node.inputs[index].shape or ()) == 1:
+        limits.note_length(_dim(first, 1))
 
 
 def _table_sizes(node: Node, index: int) -> list[Dim]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from graphkit.analysis.feeds.limits import is_mask
+from graphkit.analysis.feeds.limits import is_mask, sizes_for_caches
 from graphkit.errors import FeedError
 from graphkit.ir import Module, Outlet
 from graphkit.ir.doors import unchecked
@@ -51,7 +51,7 @@ def sized_copy(
     copy = module.copy()
     faulty = whole_model.settle(copy)
     shapes, known = _open_shapes(required_inputs(copy), hints)
-    known |= sizes
+    known = sizes_for_caches(shapes) | known | dict(sizes)
     tried = []
     for chosen in _candidates(shapes, known, sizings):
         if chosen not in tried and _declare(shapes, chosen):

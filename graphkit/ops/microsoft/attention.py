@@ -110,8 +110,8 @@ def _token_sizes(call: Call, index: int, count: int) -> tuple[Dim, Dim, Dim]:
 
 
 def _multi_head_attention_cost(work: costs.Work) -> int | None:
-    query, key, *others = (*work.inputs, *[None] * 6)
-    keys, past = key or query, others[4]
+    shapes = dict(enumerate(work.inputs))
+    keys, past = shapes.get(1) or shapes[0], shapes.get(6)
     if not keys:
         return None
     return 4 * work.size * (keys[2 if len(keys) == 4 else 1] + (past[2] if past else 0))

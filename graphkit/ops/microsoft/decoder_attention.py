@@ -13,7 +13,7 @@ from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
 from graphkit.ops.support import costs
 from graphkit.ops.support.bodies import NARROW_FLOATS, Value, count_to, rank_of, refuse, size_of
 from graphkit.ops.support.call import Call, Inferred
-from graphkit.ops.support.dims import best_known, differ, divided, show
+from graphkit.ops.support.dims import best_known, differ, divided
 from graphkit.types import TensorType, dims
 
 _TOKENS = "[batch,length,hidden]"
@@ -86,11 +86,9 @@ def _infer_group_query_attention(call: Call) -> list[Inferred]:
     if call.input(3) is not None:
         past, cached = call.ranked_shape(3, 4, heads.BY_HEAD), call.tensor(3).dtype
         # A quantised cache may pack its features, and a sliding one never grows.
-        width = best_known(size, past[3]) if cached == dtype else past[3]
+        width = best_known(past[3], size) if cached == dtype else past[3]
         for index in (3, 4):
-            call.check_shape(index, (batch, key_heads, past[2], size and width), heads.BY_HEAD)
-        if cached == dtype and differ(size, past[3]):
-            raise GraphError(f"past_key has shape {show(past)}, but the head size is {size}.")
+            call.check_shape(index, (batch, key_heads, past[2], width), heads.BY_HEAD)
         room = past[2] if call.attrs["sliding_window_cache"] else dims.maximum(past[2], total)
         present = TensorType(cached, (batch, key_heads, room, width))
     return [

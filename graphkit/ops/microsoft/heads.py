@@ -24,8 +24,8 @@ def merge_heads(x: Value) -> Value:
 
 
 def lowest(like: Value) -> float:
-    """The most negative finite number of a value's dtype."""
-    return float(ml_dtypes.finfo(like.dtype).min)  # type: ignore[no-untyped-call]
+    """A bias that hides a key. The dtype's very lowest would be taken for minus infinity."""
+    return float(ml_dtypes.finfo(like.dtype).min) / 2  # type: ignore[no-untyped-call]
 
 
 def attend(q: Value, k: Value, v: Value, bias: Value, scale: float, softcap: float = 0) -> Value:

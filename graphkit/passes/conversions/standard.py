@@ -6,11 +6,12 @@ from graphkit.edit.function_bodies import build_body
 from graphkit.edit.patch import Patch
 from graphkit.errors import GraphError, OpsetTooOldError, warn
 from graphkit.ir import Function, Module, Node
-from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ops import ONNX_DOMAIN, newest_version
 from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.opset import convert_opset
 from graphkit.passes.inline_functions import inline_functions
+from graphkit.types import shape_of, shapes_conflict
 
 
 def to_standard(module: Module) -> None:
@@ -20,6 +21,7 @@ def to_standard(module: Module) -> None:
     """
     with module.edit():
         whole_model.settle(module)
+        _drop_false_shapes(module)
         # A body depends on types and attributes, which only a call decides.
         if any(isinstance(editing.root_of(node), Function) for node in _with_bodies(module)):
             inline_functions(module)
@@ -45,6 +47,16 @@ def spell_out(node: Node) -> None:
     with patch.building():
         results = build_body(node, node.inputs, node.attrs.stored)
     patch.replace(zip(node.outputs, results, strict=False))
+
+
+def _drop_false_shapes(module: Module) -> None:
+    """ONNX Runtime overlooks a declared shape that a node contradicts, and others do not."""
+    for graph in module.all_graphs():
+        for value in (value for node in graph.nodes for value in node.outputs if value is not None):
+            if shapes_conflict(
+                shape_of(value.declared_type), shape_of(looking.inferred_type(value))
+            ):
+                unchecked.set_declared(value, None)
 
 
 def _with_bodies(module: Module) -> list[Node]:

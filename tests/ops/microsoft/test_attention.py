@@ -73,9 +73,12 @@ def test_attention_in_other_forms(form):
     assert_like_onnxruntime(*attention(**form))
 
 
-def test_a_sample_with_no_keys_weighs_all_alike(provider):
+@pytest.mark.parametrize("opset", [17, 23])
+def test_a_sample_with_no_keys_weighs_all_alike(opset, provider):
     lowest = float(np.finfo(np.float32).min)
-    assert_like_onnxruntime(*attention("no keys", mask_filter_value=lowest), [provider])
+    assert_like_onnxruntime(
+        *attention("no keys", mask_filter_value=lowest, opset=opset), [provider]
+    )
 
 
 def test_a_mask_for_every_position_is_cut_to_the_step():
@@ -177,6 +180,11 @@ def test_what_is_left_out_is_refused_by_name(name):
     model.check()
     with pytest.raises(gk.GraphError, match=name):
         model.into_session()
+
+
+def test_generated_lengths_pad_every_second_sample():
+    model, _ = attention("ends")
+    assert gk.generate_feeds(model, dims={"B": 2, "S": 8})["x3"].tolist() == [8, 6]
 
 
 def test_a_mask_of_the_wrong_length_is_named():

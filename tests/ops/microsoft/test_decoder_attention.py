@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import graphkit as gk
@@ -8,8 +9,8 @@ from tests.support import assert_close, run_onnxruntime
 HEADS, KEY_HEADS, SIZE = 4, 2, 16
 
 
-def tables(rng, pairs, dtype=np.float32):
-    angles = rng.uniform(-3, 3, (32, pairs))
+def tables(rng, pairs, dtype=np.float32, rows=32):
+    angles = rng.uniform(-3, 3, (rows, pairs))
     return np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)
 
 
@@ -32,6 +33,12 @@ def rotary(shape, positions, pairs, opset=17, **attributes):
 )
 def test_rotary_embedding(shape, positions, pairs, attributes, interleaved):
     assert_like_onnxruntime(*rotary(shape, positions, pairs, interleaved=interleaved, **attributes))
+
+
+@pytest.mark.parametrize("positions", [(1,), (2, 30)])
+def test_generated_positions_stay_in_the_tables(positions):
+    model, _ = rotary((2, 30, 8), positions, 4)
+    assert_like_onnxruntime(model, gk.generate_feeds(model, dims={"S": 30}))
 
 
 def grouped(
@@ -153,15 +160,41 @@ def test_a_count_that_the_cache_cannot_hold_fails_the_run(counts, provider):
         model.into_session(providers=[provider]).run(feeds)
 
 
-def test_the_cache_grows_to_the_length_of_the_mask():
-    g = gk.Graph(opset={"": 21, "com.microsoft": 1})
-    qkv, mask = g.input("qkv", "float[B,S,64]"), g.input("mask", "int32[B,T]")
-    past = g.input("past", "float[B,1,P,D]")
-    y, key, _ = g.op(
-        "GroupQueryAttention", qkv, None, None, past, past, mask.sum(1) - 1,
-        mask.dim(1).cast("int32"), domain="com.microsoft", outputs=3, num_heads=2, kv_num_heads=1,
+def decoder(from_mask=True):
+    """One layer as ONNX Runtime GenAI writes it."""
+    rng, g = np.random.default_rng(0), gk.Graph(opset={"": 21, "com.microsoft": 1})
+    ids, past = g.input("ids", "int64[B,S]"), g.input("past", "float[B,1,P,D]")
+    if from_mask:
+        mask = g.input("mask", "int32[B,T]")
+        lengths = [mask.sum(1) - 1, mask.dim(1).cast("int32")]
+    else:
+        lengths = [g.input("last", "int32[B]"), g.input("total", "int32", ())]
+    common = {"domain": "com.microsoft", "block_size": 16}
+    table, weights = rng.integers(0, 256, (3, 8), np.uint8), rng.integers(0, 256, (64, 1, 8), "u1")
+    x = g.op("GatherBlockQuantized", table, ids, np.full((3, 1), 0.1, "f"), **common)
+    qkv = g.op("MatMulNBits", x, weights, np.full((64, 1), 0.1, "f"), K=16, N=64, **common)
+    y, key, value = g.op(
+        "GroupQueryAttention", qkv, None, None, past, past, *lengths, *tables(rng, 8, rows=128),
+        domain="com.microsoft", outputs=3, num_heads=2, kv_num_heads=1, do_rotary=1,
     )  # fmt: skip
+    g.output(y, "y"), g.output(key, "key"), g.output(value, "value")
+    return gk.Model(g)
+
+
+def test_the_cache_grows_to_the_length_of_the_mask():
+    y, key, _ = decoder().graph.outputs
     assert (y.shape, key.shape) == (("B", "S", 32), ("B", 1, "max(P, T)", 16))
+
+
+@pytest.mark.parametrize("from_mask", [True, False])
+def test_generated_feeds_continue_from_a_cache(from_mask):
+    model = decoder(from_mask)
+    feeds = gk.generate_feeds(model)
+    expected = run_onnxruntime(model, feeds)
+    assert expected["key"].shape[2] == feeds["past"].shape[2] + feeds["ids"].shape[1]
+    assert feeds["ids"].max() == 2
+    assert_close(model.into_session(providers=["numpy"]).run(feeds), expected)
+    assert_close(run_onnxruntime(model.optimize(verify=True), feeds), expected)
 
 
 @pytest.mark.parametrize(
@@ -182,3 +215,19 @@ def test_what_is_left_out_is_refused_by_name_and_still_saves(name, form, tmp_pat
         with pytest.raises(gk.GraphError, match=f"GroupQueryAttention.*{name}"):
             attempt()
     assert loaded.to_proto() == model.to_proto()
+
+
+def test_to_standard_drops_the_false_shapes_that_the_genai_builder_declares():
+    proto = decoder().to_proto()
+    (node,) = (node for node in proto.graph.node if node.op_type == "MatMulNBits")
+    del proto.graph.value_info[:]
+    counts = next(node for node in proto.graph.node if node.op_type == "Sub").output[0]
+    for name, dtype in ((node.output[0], onnx.TensorProto.FLOAT), (counts, onnx.TensorProto.INT32)):
+        proto.graph.value_info.append(onnx.helper.make_tensor_value_info(name, dtype, []))
+    onnx.checker.check_model(gk.load(proto).to_standard().to_proto(), full_check=True)
+
+
+def test_a_cache_with_the_wrong_head_size_is_named():
+    model, _ = grouped(*STEPS["token"])
+    with pytest.raises(gk.GraphError, match=r"past_key.*\[B,2,P,16\]"):
+        model.set_dims({"D": 8})
