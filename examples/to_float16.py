@@ -10,7 +10,6 @@ import graphkit as gk
 def main(output_path: str | Path = "minilm_float16.onnx") -> None:
     """Save a float16 MiniLM that takes and gives the same types as the original."""
     original = gk.load(minilm())
-    # This warns that the attention mask's -3.4e38 is clamped.
     model = original.copy().to_float16()
     print(gk.compare(original, model))
 

@@ -11,13 +11,21 @@ import onnx
 from graphkit import edit, formats
 from graphkit.analysis.compare.verification import Verify, verified
 from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
+from graphkit.analysis.feeds.generation import FeedSets
+from graphkit.analysis.measured_ranges import measure_ranges
 from graphkit.analysis.summary import Summary, summarize
 from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
 from graphkit.ir.doors.unchecked import as_class
 from graphkit.ops import Registry
 from graphkit.passes import Pass, inline_functions, optimize, prune, set_dims
-from graphkit.passes.conversions import convert_opset, set_batch, set_input_shapes, to_float16
+from graphkit.passes.conversions import (
+    convert_opset,
+    set_batch,
+    set_input_shapes,
+    to_float16,
+    to_float32,
+)
 from graphkit.passes.conversions.float16.convert import Keep
 from graphkit.passes.conversions.standard import to_standard
 from graphkit.pickling import reduce_model
@@ -186,13 +194,31 @@ class Model(Module):
             set_batch(self._borrowed(), batch)
         return self
 
-    def to_float16(self, keep_io: bool = True, keep: Keep = (), *, verify: Verify = False) -> Self:
-        """Store and compute in float16, except fragile operators and what `keep` selects.
+    def to_float16(
+        self,
+        keep_io: bool = True,
+        keep: Keep = (),
+        *,
+        feeds: FeedSets | None = None,
+        verify: Verify = False,
+    ) -> Self:
+        """Store and compute in float16 wherever the values' ranges allow, except what is in `keep`.
 
-        With `keep_io` the inputs and outputs stay float32. A warning lists any clamped constants.
+        With `keep_io` the inputs and outputs stay float32. The ranges come from analysis, and from
+        runs on `feeds` (one set or a list) and on the feeds in `verify`.
+        """
+        measured = measure_ranges(self, feeds, verify)
+        with verified(self, verify):
+            to_float16(self, keep_io, keep, measured)
+        return self
+
+    def to_float32(self, keep_io: bool = False, *, verify: Verify = False) -> Self:
+        """Store and compute in float32 whatever is float16 or bfloat16.
+
+        With `keep_io` the inputs and outputs keep their types.
         """
         with verified(self, verify):
-            to_float16(self, keep_io, keep)
+            to_float32(self, keep_io)
         return self
 
     def to_standard(self, *, verify: Verify = False) -> Self:

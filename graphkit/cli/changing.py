@@ -117,6 +117,7 @@ def extract(
 @click.option("--batch", metavar="SIZE|NAME", help="A new batch size, or a name to take any.")
 @click.option("--float16", is_flag=True, help="Store and compute in float16.")
 @click.option("--float16-io", is_flag=True, help="The same, for inputs and outputs too.")
+@click.option("--float32", is_flag=True, help="Widen float16 and bfloat16, in the interface too.")
 @click.option(
     "--keep",
     multiple=True,
@@ -137,6 +138,7 @@ def convert(
     batch: str | None,
     float16: bool,
     float16_io: bool,
+    float32: bool,
     keep: tuple[str, ...],
     dims: Dims,
     shapes: Shapes,
@@ -153,6 +155,8 @@ def convert(
     """
     if keep and not (float16 or float16_io):
         raise click.UsageError("--keep goes with --float16.")
+    if float32 and (float16 or float16_io):
+        raise click.UsageError("Give --float16 or --float32, not both.")
     new_batch = None if batch is None else options.size_or_name(batch)
     model, before = _open(path, output, force, feed_files)
     proof = _proof(model, verify, feed_files, backend)
@@ -164,6 +168,8 @@ def convert(
         options.resize(model, shapes, dims)
         if float16 or float16_io:
             model.to_float16(not float16_io, keep, verify=proof)
+        if float32:
+            model.to_float32(verify=proof)
     return _write(model, before, path, output, external_data, force)
 
 

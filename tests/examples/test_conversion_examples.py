@@ -35,8 +35,7 @@ def test_dynamic_batch(run_example, name):
 
 
 def test_to_float16(run_example):
-    with pytest.warns(UserWarning, match="Clamped 1 constant"):
-        path, _ = run_example("to_float16")
+    path, _ = run_example("to_float16")
     original, feeds = workload("minilm")
     feeds["attention_mask"][:, 100:] = 0
     assert path.stat().st_size < 0.51 * original.stat().st_size

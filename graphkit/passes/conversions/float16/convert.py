@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import attrs
@@ -10,46 +10,53 @@ import numpy as np
 
 from graphkit.edit.patch import Patch
 from graphkit.edit.selection import Selection, selector
-from graphkit.errors import GraphError
+from graphkit.errors import GraphError, warn
 from graphkit.ir import Graph, Module, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ops import DEFAULT_OPSET, ONNX_DOMAIN
 from graphkit.passes.conversions import whole_model
-from graphkit.passes.conversions.float16.precisions import FLOAT16, Precisions, choose_precisions
+from graphkit.passes.conversions.float16.cautions import cautions
+from graphkit.passes.conversions.float16.fragile import Fragility
+from graphkit.passes.conversions.float16.precisions import (
+    FLOAT16,
+    Precisions,
+    choose_precisions,
+    is_weight,
+)
+from graphkit.passes.conversions.float16.ranges import Measured
 from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype
 
 Keep: TypeAlias = Selection
 
-_LARGEST = float(np.finfo(np.float16).max)
-_SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
-_MASK_THRESHOLD = -1e9
-_MASK_VALUE = -32000.0
-"""What a stand-in for minus infinity becomes. It leaves room to add a score, or a second mask."""
 
+def to_float16(
+    module: Module,
+    keep_io: bool = True,
+    keep: Keep = (),
+    measured: Mapping[Outlet, Measured] | None = None,
+) -> None:
+    """Store float32 weights, and compute with them, in float16 wherever their ranges allow.
 
-def to_float16(module: Module, keep_io: bool = True, keep: Keep = ()) -> None:
-    """Store float32 weights, and compute with them, in float16.
-
-    With `keep_io` the inputs and outputs stay float32. Fragile operators, norms that are spelled
-    out, and sequences stay in float32, as does whatever `keep` selects: operators, nodes, shell
-    patterns for node names, or a function of a node. A warning lists the constants that had to be
-    clamped to float16's range.
+    With `keep_io` the inputs and outputs stay float32. So does whatever `keep` selects: operators,
+    nodes, shell patterns for node names, or a function of a node. `measured` is what runs gave.
     """
     with module.edit():
         faulty = whole_model.settle(module)
         is_kept = selector(module, keep)
         with whole_model.typed_functions(module):
-            conversion = _Conversion(module.graph, choose_precisions(module, keep_io, is_kept))
-            conversion.run()
-            _import_cast(module)
+            fragility = Fragility.of(module, measured or {})
+            chosen = choose_precisions(module, keep_io, is_kept, fragility)
+            messages = list(cautions(module, chosen, fragility))
+            _Conversion(module.graph, chosen).run()
+            import_cast(module)
             whole_model.trust_declarations(module)
         if fault := whole_model.first_new_fault(module, faulty):
             raise GraphError(f"Cannot convert to float16. {fault[1]} Name that node in keep=.")
-        if conversion.clamped:
-            warnings.warn(_describe_clamping(conversion.clamped), stacklevel=3)
+        for message in messages:
+            warn(message)
 
 
-def _import_cast(module: Module) -> None:
+def import_cast(module: Module) -> None:
     """Import the standard domain wherever a Cast is now its first operator."""
     for root in whole_model.roots(module):
         if not root.opset and root.find("Cast", domain=ONNX_DOMAIN, subgraphs=True):
@@ -57,12 +64,9 @@ def _import_cast(module: Module) -> None:
             unchecked.set_opsets(root, {**editing.opsets(root), ONNX_DOMAIN: version})
 
 
-def _describe_clamping(clamped: dict[str, str]) -> str:
-    entries = [f"{name!r} ({change})" for name, change in clamped.items()]
-    return (
-        f"Clamped {len(entries)} constant{'s' * (len(entries) > 1)} to float16's range: "
-        f"{', '.join(entries)}. Name their readers in keep= to leave them in float32."
-    )
+def _narrowed(array: Array) -> Tensor:
+    with np.errstate(over="ignore"):  # only a float16 interface can force that, with a warning
+        return Tensor.wrap(array.astype(np.float16))
 
 
 def _declare_like(value: Outlet, like: Outlet, dtype: DType) -> None:
@@ -76,13 +80,12 @@ class _Conversion:
     chosen: Precisions
     others: dict[Outlet, Outlet] = attrs.Factory(dict)
     """Each value in the precision in which it is not produced."""
-    clamped: dict[str, str] = attrs.Factory(dict)
 
     def run(self) -> None:
         """Give every value its precision."""
         for node in self.chosen.fills:
             fill = node.attrs.get("value", np.zeros(1, np.float32))
-            Patch(node).set(value=self._narrowed(node.outputs[0], fill))
+            Patch(node).set(value=_narrowed(fill))
         for value in dict.fromkeys(self.main.outputs):
             self._convert_main_output(value)
         for value, dtype in self.chosen.produced.items():
@@ -92,14 +95,14 @@ class _Conversion:
             value = self._version(node.inputs[index], dtype)
             if value is not node.inputs[index]:
                 Patch(node).set_input(index, value)
-        for graph, dtype in self.chosen.returned.items():
-            self._convert_results(graph, dtype)
+        for (graph, index), dtype in self.chosen.returned.items():
+            self._convert_result(graph, index, dtype)
         for value in self.chosen.cast_sources:
             self._drop_if_idle(value)
 
     def _convert_main_output(self, value: Outlet) -> None:
         """Cast between an output and its producer, so that the output keeps its outlet."""
-        wanted, produced = self.chosen.returned[self.main], self.chosen.produced.get(value)
+        wanted, produced = self.chosen.returned[self.main, 0], self.chosen.produced.get(value)
         if produced is None or produced == wanted or value.producer is None:
             return
         readers = list(looking.uses(value))
@@ -114,7 +117,7 @@ class _Conversion:
         _declare_like(value, value, FLOAT16)
         producer = value.producer
         if value in self.chosen.constants:
-            tensor = self._narrowed(value, self.chosen.constants[value].numpy())
+            tensor = _narrowed(self.chosen.constants[value].numpy())
             if producer is None:
                 unchecked.set_initializer(value, tensor)
             else:
@@ -132,11 +135,9 @@ class _Conversion:
 
     def _other_precision(self, value: Outlet, dtype: DType) -> Outlet:
         patch, producer = Patch.after(value), value.producer
-        if value in self.chosen.constants and not value.is_input:
-            tensor = self.chosen.constants[value]
-            if dtype == FLOAT16:
-                tensor = self._narrowed(value, tensor.numpy())
-            return patch.add_constant(tensor)
+        tensor = self.chosen.constants.get(value)
+        if tensor is not None and not value.is_input and not is_weight(tensor):
+            return patch.add_constant(_narrowed(tensor.numpy()) if dtype == FLOAT16 else tensor)
         if value in self.chosen.cast_sources and producer is not None:
             source: Outlet = producer.inputs[0]
             if self._cast_source_type(value) == dtype:
@@ -144,15 +145,15 @@ class _Conversion:
             value = source
         return patch.add("Cast", value, to=dtype)
 
-    def _convert_results(self, graph: Graph, dtype: DType) -> None:
-        for index, value in enumerate(graph.outputs):
-            result = self._version(value, dtype)
-            if result is value:
-                continue
-            if result.graph is not graph or result.producer is None:
-                result = Patch(graph).add("Identity", result)
-            _declare_like(result, value, dtype)
-            unchecked.splice_outputs(graph, index, index + 1, [result])
+    def _convert_result(self, graph: Graph, index: int, dtype: DType) -> None:
+        value = graph.outputs[index]
+        result = self._version(value, dtype)
+        if result is value:
+            return
+        if result.graph is not graph or result.producer is None:
+            result = Patch(graph).add("Identity", result)
+        _declare_like(result, value, dtype)
+        unchecked.splice_outputs(graph, index, index + 1, [result])
 
     def _drop_if_idle(self, value: Outlet) -> None:
         """Turn a Cast between the two precisions into Identity if both sides are now the same."""
@@ -165,20 +166,3 @@ class _Conversion:
     def _cast_source_type(self, value: Outlet) -> DType | None:
         assert value.producer is not None
         return self.chosen.produced.get(value.producer.inputs[0], self.chosen.cast_sources[value])
-
-    def _narrowed(self, value: Outlet, array: Array) -> Tensor:
-        """Finite numbers stay finite, and a constant that is not zero does not become so."""
-        magnitudes = np.abs(array)
-        largest = float(np.max(magnitudes, initial=0, where=np.isfinite(array)))
-        if largest > _LARGEST:
-            clipped = np.where(
-                array <= _MASK_THRESHOLD, _MASK_VALUE, array.clip(-_LARGEST, _LARGEST)
-            )
-            changed = np.where(np.isfinite(array), clipped, array)
-        elif 0 < largest < _SMALLEST:
-            changed = np.where(np.isfinite(array), np.sign(array) * _SMALLEST, array)
-        else:
-            return Tensor.wrap(array.astype(np.float16))
-        worst = int(np.argmax(magnitudes == largest))
-        self.clamped[value.name] = f"{array.flat[worst]:.3g} to {changed.flat[worst]:.5g}"
-        return Tensor.wrap(changed.astype(np.float16))

@@ -1,97 +1,105 @@
-"""Finds the nodes whose results float16 would ruin."""
+"""Finds the values and the nodes that float16 would ruin."""
 
 from __future__ import annotations
 
-from graphkit.edit.idioms.norms import centring
-from graphkit.ir import Graph, Node, Outlet
-from graphkit.ir.doors.looking import position
-from graphkit.ops import Trait, has_trait
+from collections.abc import Mapping
 
-_WIDE_RANGE_OPS = (
-    "ConvInteger", "CumProd", "CumSum", "DFT", "DynamicQuantizeLinear", "Exp", "Expm1",
-    "MatMulInteger", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceProd",
-    "ReduceSum", "ReduceSumSquare", "STFT",
-)  # fmt: skip
-"""Their results easily leave float16's range, or need more than its three digits."""
+import attrs
+
+from graphkit.edit.idioms.norms import centring, norms_at
+from graphkit.ir import Module, Node, Outlet
+from graphkit.ops import Trait, has_trait
+from graphkit.passes.conversions.float16.ranges import Measured, Origin, Range, find_ranges
+from graphkit.passes.conversions.float16.ranges.estimates import LARGEST, SMALLEST_NORMAL
+from graphkit.passes.conversions.float16.ranges.rules import accumulates
+from graphkit.passes.conversions.float16.tolerances import Tolerances, find_tolerances
+from graphkit.types import FLOAT32
 
 _FRAGILE_OPS = (
-    *_WIDE_RANGE_OPS, "AffineGrid", "BitCast", "DequantizeLinear",
-    "Det", "GridSample", "InstanceNormalization", "LRN", "Log", "LogCumSumExp", "LogSoftmax",
-    "LpNormalization", "MaxRoiPool", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss",
-    "OneHot", "QLinearMatMul", "QuantizeLinear", "ReduceLogSum", "ReduceLogSumExp", "RoiAlign",
-    "Softmax", "SoftmaxCrossEntropyLoss",
+    "AffineGrid", "BitCast", "CumProd", "CumSum", "DFT", "DequantizeLinear", "Det",
+    "DynamicQuantizeLinear", "Exp", "Expm1", "GridSample", "InstanceNormalization", "LRN", "Log",
+    "LogCumSumExp", "LogSoftmax", "LpNormalization", "MaxRoiPool", "MeanVarianceNormalization",
+    "NegativeLogLikelihoodLoss", "OneHot", "Pow", "QLinearMatMul", "QuantizeLinear", "Range",
+    "Reciprocal", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceProd",
+    "ReduceSum", "ReduceSumSquare", "RoiAlign", "STFT", "Softmax", "SoftmaxCrossEntropyLoss",
 )  # fmt: skip
+"""Their inner sums, powers or coordinates need float32, whatever their operands and results are."""
 
-_RANGE_KEEPING_OPS = (
-    "Abs", "Add", "Cast", "Clip", "Div", "Expand", "Flatten", "GlobalAveragePool", "Identity",
-    "Max", "Min", "Mul", "Neg", "ReduceMean", "Reshape", "Sqrt", "Squeeze", "Sub", "Transpose",
-    "Unsqueeze",
-)  # fmt: skip
-_MOVING_OPS = ("Concat", "Gather", "Pad", "Resize", "Slice", "Split", "Tile")
-_RANGE_ENDING_OPS = ("Cos", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sin")
-_FILLING_OPS = ("ConstantOfShape", "Expand", "Range", "Tile")
+_ESTIMATED_HEADROOM = 8.0
+_MEASURED_HEADROOM = 2.0
+"""How many times larger than expected, or than was seen, a value may get."""
 
 
-def fragile_nodes(root: Graph) -> set[Node]:
-    """Fragile operators, whatever carries their wide results, and arithmetic on shapes.
+@attrs.frozen
+class Fragility:
+    """What has to stay in float32."""
 
-    A norm that is spelled out is thus kept whole, from its mean to its division.
-    """
-    fragile: set[Node] = set()
-    wide: set[Outlet] = set()
-    sizes: set[Outlet] = set()
-    for node in sorted(root.all_nodes(), key=position):
-        inputs = [value for value in node.inputs if value is not None]
-        variables = [value for value in inputs if value.tensor is None]
-        outputs = [value for value in node.outputs if value is not None]
-        if has_trait(node.schema, Trait.READS_ONLY_SHAPE):
-            sizes.update(outputs)
-        elif variables and sizes.issuperset(variables) and _is_small_arithmetic(node, inputs):
-            fragile.add(node)
-            sizes.update(outputs)
-            continue
-        if _is_square(node):
-            fragile.update(centring(inputs[0]))
-        if node.is_op(*_WIDE_RANGE_OPS) or _is_square(node) or _moves_wide(node, inputs, wide):
-            fragile.add(node)
-            wide.update(outputs)
-        elif (
-            node.is_op(*_FRAGILE_OPS) or has_trait(node.schema, Trait.RANDOM) or _accumulates(node)
-        ):
-            fragile.add(node)
-        elif not wide.isdisjoint(inputs) and node.is_op(*_RANGE_KEEPING_OPS, *_RANGE_ENDING_OPS):
-            fragile.add(node)
-            if not _restores_range(node, variables, wide):
-                wide.update(outputs)
-    return fragile
+    ranges: Mapping[Outlet, Range]
+    measured: Mapping[Outlet, Measured]
+    tolerances: Tolerances
 
+    @staticmethod
+    def of(module: Module, measured: Mapping[Outlet, Measured]) -> Fragility:
+        """Analyse a model whose functions' inputs are typed where they can be."""
+        ranges = find_ranges(module, measured)
+        return Fragility(ranges, measured, find_tolerances(module, ranges))
 
-def _is_small_arithmetic(node: Node, inputs: list[Outlet]) -> bool:
-    if node.subgraphs or node.is_op(*_FILLING_OPS):
-        return False
-    return all(value.shape is None or len(value.shape) <= 1 for value in inputs)
+    def overflows(self, value: Outlet) -> bool:
+        """Whether a value is expected to get too large for float16."""
+        found = self.ranges.get(value)
+        if found is None or found.bounds.magnitude <= LARGEST:
+            return False
+        return found.magnitude * (1.0 if value in self.measured else _ESTIMATED_HEADROOM) > LARGEST
 
+    def is_out_of_range(self, value: Outlet) -> bool:
+        """Whether a value may not be cast to float16, for any reader."""
+        found = self.ranges.get(value)
+        if found is None or value.dtype != FLOAT32:
+            return False
+        if value in self.measured and self._was_unfit(value):
+            return True
+        has_tiny_floor = (
+            found.origin is not Origin.BOUNDED and 0 < found.bounds.low < SMALLEST_NORMAL
+        )
+        return found.origin > Origin.DATA or has_tiny_floor or self.overflows(value)
 
-def _moves_wide(node: Node, inputs: list[Outlet], wide: set[Outlet]) -> bool:
-    """Whether a node rearranges a wide value. Wide indices say nothing of what they pick."""
-    data = inputs if node.is_op("Concat") else inputs[:1]
-    return node.is_op(*_MOVING_OPS) and not wide.isdisjoint(data)
+    def needs_float32(self, value: Outlet) -> bool:
+        """Whether a value has to be produced in float32, for one reader at least."""
+        return self.is_out_of_range(value) or self.tolerances.is_precise(value)
 
+    def is_delicate_input(self, value: Outlet) -> bool:
+        """Whether rounding an input would spoil the results."""
+        was_unfit = value in self.measured and self._was_unfit(value)
+        return was_unfit or self.tolerances.is_crucial(value)
 
-def _accumulates(node: Node) -> bool:
-    """Whether a scatter folds many updates into one element, rounding each time."""
-    is_scatter = node.is_op("ScatterElements", "ScatterND")
-    return is_scatter and node.attrs.get("reduction", "none") != "none"
+    def hides_overflow(self, node: Node) -> bool:
+        """Whether a run found a result out of range, and could not show the values behind it."""
+        has_body = bool(node.subgraphs) or node.function is not None
+        return has_body and any(v in self.measured and self._was_unfit(v) for v in node.outputs)
 
+    def _was_unfit(self, value: Outlet) -> bool:
+        measured = self.measured[value]
+        is_large = measured.seen.magnitude * _MEASURED_HEADROOM > LARGEST
+        return is_large or measured.faintest < SMALLEST_NORMAL
 
-def _is_square(node: Node) -> bool:
-    return node.is_op("Pow") or (node.is_op("Mul") and node.input(0) is node.input(1))
+    def fragile_nodes(self, nodes: list[Node]) -> set[Node]:
+        """Those of some nodes that have to compute in float32.
 
+        A norm that is spelled out is kept whole, from its mean to its division.
+        """
+        fragile = set(filter(self._is_fragile, nodes))
+        for node in nodes:
+            if node.is_op("Pow") or (node.is_op("Mul") and node.input(0) is node.input(1)):
+                fragile.update(centring(node.inputs[0]))
+            if node.is_op("Div", "Mul"):
+                fragile.update(member for norm in norms_at(node) for member in norm.match.nodes)
+        return fragile
 
-def _restores_range(node: Node, variables: list[Outlet], wide: set[Outlet]) -> bool:
-    """Whether a node brings a wide value back to the scale of the data, as normalising does."""
-    if node.is_op("Div"):
-        return len(variables) == 2
-    if node.is_op("Mul"):
-        return not wide.issuperset(variables)
-    return node.is_op(*_RANGE_ENDING_OPS)
+    def _is_fragile(self, node: Node) -> bool:
+        return (
+            node in self.tolerances.demanding
+            or node.is_op(*_FRAGILE_OPS)
+            or has_trait(node.schema, Trait.RANDOM)
+            or accumulates(node)
+            or any(v is not None and self.is_out_of_range(v) for v in (*node.inputs, *node.outputs))
+        )
