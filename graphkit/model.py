@@ -12,7 +12,7 @@ from graphkit import edit, formats
 from graphkit.analysis.compare.verification import Verify, verified
 from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
 from graphkit.analysis.feeds.generation import FeedSets
-from graphkit.analysis.measured_ranges import measure_ranges
+from graphkit.analysis.measured_ranges import measure_ranges, warning_of_noise
 from graphkit.analysis.summary import Summary, summarize
 from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
@@ -208,7 +208,7 @@ class Model(Module):
         runs on `feeds` (one set or a list) and on the feeds in `verify`.
         """
         measured = measure_ranges(self, feeds, verify)
-        with verified(self, verify):
+        with warning_of_noise(self, feeds), verified(self, verify):
             to_float16(self, keep_io, keep, measured)
         return self
 

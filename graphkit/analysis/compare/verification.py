@@ -27,6 +27,13 @@ class Proof:
 Verify: TypeAlias = bool | FeedSets | Proof
 
 
+def as_proof(verify: Verify | None) -> Proof | None:
+    """What a `verify` argument asks for, if anything."""
+    if verify is False or verify is None:
+        return None
+    return verify if isinstance(verify, Proof) else Proof(None if verify is True else verify)
+
+
 @guarded
 def verified(
     module: Module, verify: Verify | None = True, batch: int | str | None = None
@@ -36,10 +43,9 @@ def verified(
     `verify` is True to generate feeds, or the feeds, or False to check nothing. If the block
     sets the batch size to `batch`, each sample of a batch must get its own results.
     """
-    if verify is False or verify is None:
+    if (proof := as_proof(verify)) is None:
         yield
         return
-    proof = verify if isinstance(verify, Proof) else Proof(None if verify is True else verify)
     sets = None if proof.feeds is None else feed_sets(module, proof.feeds)
     before = module.copy()
     with module.edit():

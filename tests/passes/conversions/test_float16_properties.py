@@ -2,6 +2,7 @@
 
 import os
 import random
+import warnings
 
 import numpy as np
 import onnx
@@ -136,7 +137,25 @@ def is_stable(model, feeds, expected):
     return True
 
 
-@pytest.mark.filterwarnings("ignore:.* was converted")
+def converted(model, feeds):
+    """A float16 copy, and whether a warning said that it is wrong."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        half = model.copy().to_float16(feeds=feeds)
+    return half, any("signal-to-noise" in str(each.message) for each in caught)
+
+
+def test_feeds_show_a_loss_that_the_ranges_miss():
+    g = gk.Graph()
+    x, n = g.input("x", "float[4,16]"), g.input("n", "int64[4,16]")
+    small = x / ((n % 5000).cast("float") + 1)
+    level = (small * small + 1e-3).log()
+    g.output(level - level.reduce_mean([1], keepdims=True), "y")
+    feeds = {"x": Maker(0).feeds(1)["x"], "n": np.full(SHAPE, 999)}
+    with pytest.warns(UserWarning, match="poor signal-to-noise ratio on the feeds: 'y'"):
+        gk.Model(g).to_float16(feeds=feeds)
+
+
 @pytest.mark.parametrize("first", range(0, GRAPHS, BATCH))
 def test_random_graphs_stay_right(first):
     wrong, halved = {}, 0
@@ -144,12 +163,12 @@ def test_random_graphs_stay_right(first):
         maker, is_fed = Maker(seed), seed % 3 == 0
         model = maker.model()
         feeds = maker.feeds(maker.pick(1e-6, 1, 300, 1e5) if is_fed else 1)
-        half = model.copy().to_float16(feeds=feeds if is_fed else None)
+        half, is_warned = converted(model, feeds if is_fed else None)
         onnx.checker.check_model(half.to_proto(), full_check=True)
         halved += any(node.outputs[0].dtype == np.float16 for node in half.graph.all_nodes())
         expected = on_numpy(model, feeds)["y"]
         found = error(on_numpy(half, feeds)["y"], expected)
-        if not found < TOLERANCE and is_stable(model, feeds, expected):
+        if not found < TOLERANCE and not is_warned and is_stable(model, feeds, expected):
             wrong[seed] = float(found)
     assert not wrong
     assert halved > BATCH / 4

@@ -44,10 +44,10 @@ class Origin(enum.IntEnum):
     """The reciprocal of data, which only a product with data brings back."""
     STATISTIC = enum.auto()
     """A power, sum or exponential of data, which can leave the range that the data is in."""
-    FADING = enum.auto()
-    """It comes from a loop's state that shrinks, and no upper bound tells how small it gets."""
     COUNT = enum.auto()
     """It comes from large integers, of which no sample tells how far they go."""
+    FADING = enum.auto()
+    """It comes from a loop's state that shrinks, and no upper bound tells how small it gets."""
 
 
 @attrs.frozen

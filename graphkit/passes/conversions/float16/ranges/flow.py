@@ -25,6 +25,7 @@ from graphkit.passes.conversions.float16.ranges.rules import rule_for
 from graphkit.types import BOOL, Tensor, is_integer
 
 _TRIAL_ITERATIONS = 3
+_FADING_RATIO = 0.8
 _ASSUMING_RULES = (None, layers.layer, layers.norm, layers.batch_norm)
 """What these expect of their results gives way to what was measured."""
 
@@ -73,7 +74,7 @@ class _Flow:
         found = _as_typed(value, found)
         if (measured := self.measured.get(value)) and found.origin is not Origin.COUNT:
             usual = measured.seen if is_assumed else measured.seen | found.usual
-            found = attrs.evolve(found, usual=usual)
+            found = attrs.evolve(found, usual=usual, origin=min(found.origin, Origin.STATISTIC))
         self.current[value] = found
         self.overall[value] = (
             any_of((found, self.overall[value])) if value in self.overall else found
@@ -116,6 +117,8 @@ class _Flow:
                 _outputs(step, (rule or layers.unknown)(step)),
                 rule in _ASSUMING_RULES,
             )
+        if not node.subgraphs and any(x.origin is Origin.FADING for x in step.given):
+            results = [x and attrs.evolve(x, origin=Origin.FADING) for x in results]
         for index, value in enumerate(node.outputs):
             if value is not None:
                 known = value.fact.array if value.fact.computed is not None else None
@@ -161,7 +164,9 @@ def _limit(initial: Range, before: Range, after: Range) -> Range:
     if after.usual | before.usual != before.usual:
         return Range.exactly(ANYTHING, max(seen.origin, Origin.STATISTIC))
     if after.bounds != before.bounds or after.usual != before.usual:
-        return Range(ANYTHING, seen.usual, max(seen.origin, Origin.FADING))
+        is_fading = after.magnitude < before.magnitude * _FADING_RATIO
+        origin = Origin.FADING if is_fading else Origin.STATISTIC
+        return Range(ANYTHING, seen.usual, max(seen.origin, origin))
     return seen
 
 

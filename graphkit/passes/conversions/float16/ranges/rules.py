@@ -137,6 +137,11 @@ def _sizes(step: Step) -> Range:
     return Range.exactly(Interval(float(step.node.op_type == "Shape"), max(sizes)), Origin.COUNT)
 
 
+def _difference(step: Step) -> Range:
+    is_zero = step.node.input(0) is step.node.input(1)
+    return Range.exactly(ZERO) if is_zero else combined(Interval.__sub__, step.given)
+
+
 def _dequantized(step: Step) -> Range:
     steps = combined(Interval.__sub__, (step.first, step.input(2) or Range.exactly(ZERO)))
     result = arithmetic.product(steps, step.given[1])
@@ -195,6 +200,6 @@ _RULES: dict[str, Rule] = {
     "ReduceL2": lambda step: arithmetic.power(_sum_of_squares(step), _ROOT),
     "ReduceLogSumExp": lambda step: step.first.mapped(lambda x: x + UNIT),
     "ReduceSumSquare": _sum_of_squares,
-    "Sub": _folding(Interval.__sub__),
+    "Sub": _difference,
     "Tan": arithmetic.tangent,
 }
