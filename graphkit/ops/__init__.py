@@ -2,7 +2,7 @@
 
 from graphkit.ops import microsoft, ml, standard, unofficial  # noqa: F401  (defines them)
 from graphkit.ops.arguments import array_argument, input_named, integers_argument
-from graphkit.ops.binding import bind_kernel, keywords_for
+from graphkit.ops.binding import SameAttributes, bind_kernel, keywords_for, prepare_kernel
 from graphkit.ops.facts import UNKNOWN, Fact, constant_fact
 from graphkit.ops.folding import can_fold, draws_random_numbers, fold_node
 from graphkit.ops.infer import infer_node
@@ -79,6 +79,7 @@ __all__ = [
     "OpsetLike",
     "Parameter",
     "Registry",
+    "SameAttributes",
     "Trait",
     "Window",
     "added_names",
@@ -112,6 +113,7 @@ __all__ = [
     "normalize_domain",
     "opset_versions",
     "plain_attribute",
+    "prepare_kernel",
     "resize_tables",
     "seed_unseeded_draws",
     "show",

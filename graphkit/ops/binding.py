@@ -16,8 +16,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphkit.ops.schema.attributes import plain_attribute
-from graphkit.ops.schema.op_schema import OpSchema
+from graphkit.ops.schema.op_schema import OpSchema, has_trait
 from graphkit.ops.schema.signature import check_choices
+from graphkit.ops.schema.traits import Trait
 from graphkit.types import DType
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -32,7 +33,9 @@ def bind_kernel(
     """An operator's kernel with a node's stored attributes fixed, from inputs to outputs."""
     kernel = schema.kernel
     assert kernel is not None
-    if schema.is_built_in:
+    if has_trait(schema, Trait.PREPARED):
+        kernel, keywords = prepare_kernel(schema, attributes), {}
+    elif schema.is_built_in:
         keywords = keywords_for(kernel, schema, attributes, num_outputs, result_dtype)
     else:
         keywords = dict.fromkeys(schema.attributes) | schema.with_defaults(attributes)
@@ -48,6 +51,27 @@ def bind_kernel(
         return [np.asarray(x) if isinstance(x, np.generic) else x for x in results[:num_outputs]]
 
     return run
+
+
+def prepare_kernel(schema: OpSchema, attributes: Mapping[str, Any]) -> Kernel:
+    """What the kernel of a PREPARED operator makes of a node's stored attributes."""
+    assert schema.kernel is not None
+    prepared: Kernel = schema.kernel(**keywords_for(schema.kernel, schema, attributes, 0))
+    return prepared
+
+
+class SameAttributes:
+    """A key for what is prepared from a node. It never reads the lists, which may be very long."""
+
+    def __init__(self, schema: OpSchema | None, attributes: Mapping[str, Any]) -> None:
+        self._kept = list(attributes.values())  # An id is unique only while its object lives.
+        self._key = (schema, *attributes, *map(id, self._kept))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SameAttributes) and self._key == other._key
 
 
 def keywords_for(

@@ -9,4 +9,5 @@ from graphkit.ops.microsoft import (  # noqa: F401  (importing defines the opera
     packed_weights,
     qlinear,
     quantization,
+    tokenizer,
 )

@@ -1,3 +1,10 @@
 """The operators of ai.onnx.ml, a family to a file."""
 
-from graphkit.ops.ml import maps  # noqa: F401  (importing defines the operators)
+from graphkit.ops.ml import (  # noqa: F401  (importing defines the operators)
+    categories,
+    features,
+    linear,
+    maps,
+    svm,
+    trees,
+)

@@ -1,4 +1,4 @@
-"""The operators of ai.onnx.ml that make, read or apply a map."""
+"""The operators of ai.onnx.ml that make or read a map."""
 
 from __future__ import annotations
 
@@ -7,12 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.ops.schema import define
+from graphkit.ops.ml.estimators import row_axes
+from graphkit.ops.schema import Trait, define
 from graphkit.ops.schema.opset import ML_DOMAIN
-from graphkit.types import FLOAT32, INT64, STRING, Array, DType
+from graphkit.ops.support.call import Call, Inferred
+from graphkit.types import FLOAT32, INT64, STRING, Array, DType, MapType, SequenceType, TensorType
+
+_CASTS = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": STRING}
 
 
-@define("ZipMap", domain=ML_DOMAIN)
+def _infer_zip_map(call: Call) -> Inferred:
+    keys = STRING if call.attrs.get("classlabels_strings") else INT64
+    return SequenceType(MapType(keys, TensorType(FLOAT32, ())))
+
+
+@define("ZipMap", domain=ML_DOMAIN, rule=_infer_zip_map, axes=row_axes)
 def zip_map(
     scores: Array,
     *,
@@ -26,27 +35,18 @@ def zip_map(
     return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(scores).tolist()]
 
 
-@define("CategoryMapper", domain=ML_DOMAIN)
-def category_mapper(
-    x: Array,
-    *,
-    cats_int64s: Sequence[int],
-    cats_strings: Sequence[str],
-    default_int64: int,
-    default_string: str,
-) -> Array:
-    """Strings as their numbers, or numbers as their strings."""
-    if x.dtype == STRING:
-        table = dict(zip(cats_strings, cats_int64s, strict=True))
-        return _look_up(x, table, default_int64).astype(INT64)
-    return _look_up(x, dict(zip(cats_int64s, cats_strings, strict=True)), default_string)
+def _infer_cast_map(call: Call) -> Inferred:
+    length = None if call.attrs["map_form"] == "DENSE" else call.positive_attribute("max_map")
+    return TensorType(_CASTS[call.attrs["cast_to"]], (1, length))
 
 
-def _look_up(keys: Array, table: Mapping[Any, Any], default: object) -> Array:
-    return np.asarray(np.frompyfunc(lambda key: table.get(key, default), 1, 1)(keys), STRING)
-
-
-@define("CastMap", domain=ML_DOMAIN)
+@define(
+    "CastMap",
+    domain=ML_DOMAIN,
+    rule=_infer_cast_map,
+    traits=Trait.DATA_DEPENDENT_SHAPE,
+    choices={"cast_to": tuple(_CASTS), "map_form": ("DENSE", "SPARSE")},
+)
 def cast_map(entries: Mapping[int, Any], *, cast_to: str, map_form: str, max_map: int) -> Array:
     """A map's values as one row, in the order of their keys."""
     keys = sorted(entries) if map_form == "DENSE" else range(max_map)
@@ -54,10 +54,18 @@ def cast_map(entries: Mapping[int, Any], *, cast_to: str, map_form: str, max_map
         texts = (entries.get(key, "0.f") for key in keys)
         return np.array([[t if isinstance(t, str) else f"{t:f}" for t in texts]], STRING)
     numbers = np.array([[float(entries.get(key, 0)) for key in keys]])
-    return numbers.astype(FLOAT32 if cast_to == "TO_FLOAT" else INT64)
+    return numbers.astype(_CASTS[cast_to])
 
 
-@define("DictVectorizer", domain=ML_DOMAIN)
+def _infer_dict_vectorizer(call: Call) -> Inferred:
+    entries = call.inputs[0] and call.inputs[0].type
+    assert isinstance(entries, MapType)
+    assert isinstance(entries.element, TensorType)
+    vocabulary = call.attrs.get("string_vocabulary") or call.attrs.get("int64_vocabulary", ())
+    return TensorType(entries.element.dtype, (1, len(vocabulary)))
+
+
+@define("DictVectorizer", domain=ML_DOMAIN, rule=_infer_dict_vectorizer)
 def dict_vectorizer(
     entries: Mapping[Any, Any],
     *,

@@ -37,6 +37,10 @@ class Trait(enum.Flag):
     """Its result depends on its input's shape, and not on the elements."""
     DEQUANTIZES = enum.auto()
     """It widens weights that are stored narrow on purpose."""
+    PREPARED = enum.auto()
+    """Its kernel takes only the attributes, builds tables, and returns a function of the inputs."""
+    BRANCHES = enum.auto()
+    """Each of its operations decides what to read next, so it is far slower than arithmetic."""
     OLD_MEANING = enum.auto()
     """Later versions compute something else from the same arguments."""
     WITHDRAWN = enum.auto()

@@ -10,6 +10,7 @@ from graphkit.ops.standard import (  # noqa: F401  (importing defines the operat
     generators,
     layout,
     linalg,
+    ngrams,
     nn,
     padding,
     random,

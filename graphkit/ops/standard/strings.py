@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +13,9 @@ from graphkit.ops.standard.elementwise import BROADCASTING, infer_binary
 from graphkit.ops.support.arrays import check_choice
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import differ, show
+from graphkit.ops.support.patterns import compile_re2
 from graphkit.types import BOOL, INT64, STRING, Array, TensorType
 
-_ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]")
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {
     "NONE": str,
     "LOWER": str.lower,
@@ -37,24 +36,13 @@ def string_concat(x: Array, y: Array) -> Array:
     return np.asarray(np.add(x, y), STRING)
 
 
-def _with_ascii_classes(match: re.Match[str]) -> str:
-    """RE2's word, digit and space classes are ASCII only, though it folds case by Unicode."""
-    return f"(?a:{match[0]})" if re.search(r"\\[wdsbWDSB]", match[0]) else match[0]
-
-
-@define("RegexFullMatch")
+@define("RegexFullMatch", axes="*->*")
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
     """Which strings match a pattern from end to end, in the syntax that RE2 and Python share."""
-    if re.search(r"\[:\^?[a-z]+:\]", pattern):  # Python would read these as plain characters.
-        raise ValueError(f"the pattern {pattern!r} has a POSIX class, which is not supported")
-    try:
-        expression = re.compile(_ESCAPE_OR_SET.sub(_with_ascii_classes, pattern))
-    except re.error as error:
-        raise ValueError(f"cannot read the pattern {pattern!r}: {error}") from None
-    return _each(expression.fullmatch, x).astype(BOOL)
+    return _each(compile_re2(pattern).fullmatch, x).astype(BOOL)
 
 
-@define("StringSplit", traits=Trait.DATA_DEPENDENT_SHAPE)
+@define("StringSplit", traits=Trait.DATA_DEPENDENT_SHAPE, axes="*->*~,*")
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
     """Each string's parts along a new last axis, padded with empty strings, and their number."""
     parts = _each(lambda text: text.split(delimiter or None, maxsplit) if text else [], x)
@@ -74,7 +62,12 @@ def _infer_string_normalizer(call: Call) -> Inferred:
     return TensorType(STRING, (None,) if len(data.shape) == 1 else (1, None))
 
 
-@define("StringNormalizer", rule=_infer_string_normalizer, traits=Trait.DATA_DEPENDENT_SHAPE)
+@define(
+    "StringNormalizer",
+    rule=_infer_string_normalizer,
+    traits=Trait.DATA_DEPENDENT_SHAPE,
+    axes=lambda call: "~->~" if call.attrs.get("stopwords") else "*->*",
+)
 def string_normalizer(
     x: Array,
     *,
