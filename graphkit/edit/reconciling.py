@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Container, Iterator, Mapping
 
+from graphkit.edit import ml_versions
 from graphkit.edit.values import defined_values, dimension_names, respell
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module, Node, Outlet
-from graphkit.ir.doors import editing
-from graphkit.ops import ONNX_DOMAIN, Registry, describe_domain, known_schema
+from graphkit.ir.doors import editing, unchecked
+from graphkit.ops import ML_DOMAIN, ONNX_DOMAIN, Registry, describe_domain, known_schema
 from graphkit.types import Dim, dims
 
 Upgrade = Callable[[Module, int], object]
@@ -106,16 +107,31 @@ def numbered(name: str, *taken: Container[str]) -> str:
 
 
 def _common_version(domain: str, users: Mapping[int, Module]) -> int:
-    """A version that one model has, at which the other's operators stay as they are."""
+    """Bring both models to a version at which their operators keep their meaning."""
     low, high = sorted(users)
-    for own, version in ((low, high), (high, low)):
-        operators = [n for n in _all_nodes(users[own]) if n.domain == domain and not n.function]
-        changed = [node for node in operators if not _stays(node, users[own].registry, version)]
-        if not changed:
+    between = range(high - 1, low, -1) if domain == ML_DOMAIN else ()
+    obstacles: dict[str, None] = {}
+    for version in (high, low, *between):
+        conversions = {
+            node: ml_versions.conversion(node, version)
+            for own, module in users.items()
+            for node in (_all_nodes(module) if own != version else ())
+            if node.domain == domain and not node.function
+            if not _stays(node, module.registry, version)
+        }
+        if all(conversions.values()):
+            for node, convert in conversions.items():
+                assert convert is not None
+                convert(node)
+            for root in dict.fromkeys(map(editing.root_of, conversions)):
+                unchecked.set_opsets(root, {**editing.opsets(root), domain: version})
+                for node in root.all_nodes():
+                    editing.trust_declarations(node)
             return version
+        obstacles |= {node.op_type: None for node, found in conversions.items() if not found}
     raise GraphError(
-        f"The models use versions {low} and {high} of {describe_domain(domain)}, and "
-        f"{changed[0].op_type} may not mean the same in both."
+        f"The models use versions {low} and {high} of {describe_domain(domain)}, and no version "
+        f"is known to keep the meaning of all their nodes of {' and '.join(obstacles)}."
     )
 
 
