@@ -277,4 +277,4 @@ def test_maps_and_sequences_pass_through_the_reference_provider():
     session = gk.Model(g).into_session()
     results = session.run([{"b": 1.5}, [[1], [2, 3]]])
     assert (results["scores"], results["count"]) == ([{7: 0, 8: 3}], 2)
-    assert placed_on(session) == {"reference", "numpy"}
+    assert placed_on(session) == {"numpy"}

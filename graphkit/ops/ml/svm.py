@@ -19,10 +19,10 @@ from graphkit.ops.support.costs import Work
 from graphkit.types import FLOAT32, Array, TensorType
 
 _CHOICES = {"post_transform": TRANSFORMS, "kernel_type": ("LINEAR", "POLY", "RBF", "SIGMOID")}
-_LEAST_PROBABILITY = 1e-7
+LEAST_PROBABILITY = 1e-7
 # libsvm stops early, so its probabilities are met only by stopping where it does.
-_COUPLING_TOLERANCE = 0.005
-_COUPLING_ROUNDS = 100
+COUPLING_TOLERANCE = 0.005
+COUPLING_ROUNDS = 100
 
 
 def _doubles(attributes: Attributes, name: str) -> Array:
@@ -152,7 +152,7 @@ class Duels:
 
     def _probabilities(self, margins: Array) -> Array:
         chances = estimators.logistic(-(margins * self.slopes + self.shifts))
-        chances = chances.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY).T
+        chances = chances.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY).T
         beats = np.zeros((self.classes, self.classes, len(margins)))
         beats[self._first, self._second], beats[self._second, self._first] = chances, 1 - chances
         return _coupled(beats).T
@@ -168,11 +168,11 @@ def _coupled(beats: Array) -> Array:
     q[range(classes), range(classes)] = np.square(beats).sum(axis=0)
     result = np.full((classes, samples), 1 / classes)
     unsettled = np.arange(samples)
-    for _ in range(_COUPLING_ROUNDS):
+    for _ in range(COUPLING_ROUNDS):
         p = result[:, unsettled]
         slopes = np.einsum("ijn,jn->in", q, p)
         error = np.abs(slopes - (p * slopes).sum(axis=0)).max(axis=0)
-        goes_on = ~(error < _COUPLING_TOLERANCE / classes)
+        goes_on = ~(error < COUPLING_TOLERANCE / classes)
         if not goes_on.any():
             break
         unsettled, p, slopes = unsettled[goes_on], p[:, goes_on], slopes[:, goes_on]

@@ -21,6 +21,7 @@ from graphkit.types import BOOL, FLOAT32, INT64, STRING, Array, Tensor, TensorTy
 
 _MISSING = "nodes_missing_value_tracks_true"
 _BRANCH_LISTS = ("nodes_modes", "nodes_featureids", "nodes_truenodeids", "nodes_falsenodeids")
+_CODES = {"post_transform": range(len(TRANSFORMS)), "aggregate_function": range(len(AGGREGATES))}
 _TRAITS = Trait.PREPARED | Trait.BRANCHES
 
 
@@ -120,7 +121,8 @@ def _infer_regressor(call: Call) -> Inferred:
 
 @define(
     "TreeEnsembleRegressor", domain=ML_DOMAIN, rule=_infer_regressor, cost=_cost, traits=_TRAITS,
-    axes=estimators.row_axes, choices={"post_transform": TRANSFORMS, "aggregate_function": AGGREGATES},
+    axes=estimators.row_axes,
+    choices={"post_transform": TRANSFORMS, "aggregate_function": AGGREGATES},
 )  # fmt: skip
 def tree_ensemble_regressor(
     *, n_targets: int, aggregate_function: str, post_transform: str, **attributes: Any
@@ -204,7 +206,7 @@ def _positioned_trees(attributes: Attributes, leaves: int) -> Trees:
 
 @define(
     "TreeEnsemble", domain=ML_DOMAIN, rule=_infer_ensemble, cost=_cost, traits=_TRAITS,
-    axes=estimators.row_axes, choices={"post_transform": range(len(TRANSFORMS)), "aggregate_function": range(len(AGGREGATES))},
+    axes=estimators.row_axes, choices=_CODES,
 )  # fmt: skip
 def tree_ensemble(
     *, n_targets: int, aggregate_function: int, post_transform: int, **attributes: Any
