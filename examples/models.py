@@ -13,6 +13,11 @@ def minilm(file: str = "onnx/model.onnx") -> Path:
     return Path(hf_hub_download(MINILM, file))
 
 
+def minilm_checkpoint() -> Path:
+    """The PyTorch weights from which that model was exported."""
+    return Path(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"))
+
+
 def classifier(name: str) -> Path:
     """ "resnet50", "shufflenet" or "squeezenet" as the onnx package has it, with random weights."""
     workloads = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "workloads.py"))

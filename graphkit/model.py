@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any, BinaryIO, Self, TypeAlias
 
 import onnx
@@ -14,6 +14,8 @@ from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
 from graphkit.analysis.feeds.generation import FeedSets
 from graphkit.analysis.measured_ranges import measure_ranges, warning_of_noise
 from graphkit.analysis.summary import Summary, summarize
+from graphkit.edit.weights import Weights, load_weights, save_weights
+from graphkit.formats.checkpoints import Checkpoint
 from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
 from graphkit.ir.doors.unchecked import as_class
@@ -27,11 +29,12 @@ from graphkit.passes.conversions import (
     to_float32,
 )
 from graphkit.passes.conversions.float16.convert import Keep
+from graphkit.passes.conversions.freezing import freeze
 from graphkit.passes.conversions.standard import to_standard
 from graphkit.pickling import reduce_model
 from graphkit.runtime import ProviderList, SessionOptions
 from graphkit.session import Session
-from graphkit.types import Dim
+from graphkit.types import Array, Dim
 
 Destination: TypeAlias = str | os.PathLike[str] | BinaryIO
 
@@ -96,6 +99,28 @@ class Model(Module):
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self.copy()
 
+    # Weights
+
+    @property
+    def weights(self) -> MutableMapping[str, Array]:
+        """The weights by name, as read-only arrays. Assigning to it edits the model."""
+        return Weights(self)
+
+    def save_weights(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights to a safetensors file."""
+        save_weights(self._borrowed(), path)
+
+    def load_weights(
+        self, source: Checkpoint, like: Checkpoint | None = None, *, partial: bool = False
+    ) -> Self:
+        """Take weights from safetensors files or a mapping, by name.
+
+        Given `like`, the checkpoint that was exported, each goes where its namesake's contents are.
+        One that the model needs but that cannot be placed raises, or with `partial` only warns.
+        """
+        load_weights(self._borrowed(), source, like, partial)
+        return self
+
     # Looking
 
     def summary(self, dims: Mapping[str, int] | None = None) -> Summary:
@@ -156,6 +181,25 @@ class Model(Module):
     ) -> Self:
         """A new model of what lies between `inputs` and `outputs`, of `nodes`, or of a `scope`."""
         return edit.extract(self, inputs, outputs, nodes=nodes, scope=scope)
+
+    def split(
+        self,
+        stages: int | None = None,
+        *,
+        at: edit.Cut | Iterable[edit.Cut] | None = None,
+        relay: bool = True,
+    ) -> list[Self]:
+        """New models to run in turn: `stages` of about equal weight, or cut `at` values or scopes.
+
+        Each stage's outputs are the next one's inputs. With `relay=False` a stage takes only what
+        it reads, by name, from the model's inputs or any earlier stage.
+        """
+        return edit.split(self, stages, at, relay)
+
+    def freeze(self, values: Mapping[str, Any] | Iterable[str] | str | None = None) -> Self:
+        """Make inputs constants: `{"sr": 16000}`. Optional ones need no value; None means all."""
+        freeze(self._borrowed(), values)
+        return self
 
     def optimize(
         self,

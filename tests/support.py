@@ -98,3 +98,16 @@ def assert_close(actual, expected, tolerance=1e-4):
 def placed_on(session):
     """The providers that ran nodes in the latest run."""
     return set(session.placement.values()) - {"plan"}
+
+
+def run_stages(stages, feeds, relay=True, run=run_onnxruntime):
+    """The values that a split model's stages give, each fed from those before it."""
+    values = dict(feeds)
+    for stage in stages:
+        if relay:
+            values = run(stage, values)
+        else:
+            values |= run(
+                stage, {v.name: values[v.name] for v in stage.graph.inputs if v.name in values}
+            )
+    return values

@@ -1,4 +1,4 @@
-"""The commands that write a changed model: optimize, extract and convert."""
+"""The commands that write a changed model: optimize, extract, split and convert."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from graphkit.analysis.compare.repeatable_runs import Backends
 from graphkit.analysis.compare.verification import Proof, Verify
 from graphkit.analysis.plain_text import counted, scaled
 from graphkit.analysis.summary import Summary
-from graphkit.cli import arrays, options
+from graphkit.cli import arrays, interface, options
 from graphkit.cli.console import Report, command, working
 from graphkit.cli.files import check_output
 from graphkit.cli.options import Dims, Shapes
 from graphkit.formats.external.staging import write_whole
-from graphkit.passes.optimize import DEFAULT_PASSES
+from graphkit.passes.optimize import DEFAULT_PASSES, OPTIONAL_PASSES
 
 _MAX_EMBEDDED_BYTES = 100_000
 
@@ -45,7 +45,8 @@ _external_data = click.option(
     multiple=True,
     metavar="NAME",
     callback=options.split_commas,
-    help=f"Run only these passes: {', '.join(DEFAULT_PASSES)}.",
+    help=f"Run only these passes: {', '.join(DEFAULT_PASSES)}. "
+    f"These run only if named: {', '.join(OPTIONAL_PASSES)}.",
 )
 @click.option(
     "--skip", multiple=True, metavar="NAME", callback=options.split_commas, help="Leave out passes."
@@ -88,7 +89,7 @@ def optimize(
 @click.option("--from", "inputs", multiple=True, metavar="VALUE", help="A new input. Repeatable.")
 @click.option("--to", "outputs", multiple=True, metavar="VALUE", help="A new output. Repeatable.")
 @click.option("--node", "nodes", multiple=True, metavar="LABEL", help="A node to keep. Repeatable.")
-@click.option("--scope", metavar="PREFIX", help="Keep the nodes under a name such as /layer.0.")
+@click.option("--scope", help="Keep the nodes of a scope, such as encoder/layer.0.")
 @_external_data
 @options.force
 def extract(
@@ -113,6 +114,62 @@ def extract(
 @command
 @options.model
 @options.output
+@click.option("--stages", type=click.IntRange(1), help="This many stages, of about equal weight.")
+@click.option(
+    "--at",
+    "cuts",
+    multiple=True,
+    metavar="VALUE|SCOPE",
+    help="Cut after a value, or before a scope. Repeatable.",
+)
+@click.option(
+    "--relay/--no-relay",
+    default=True,
+    help="Pass everything through each stage in turn (the default), or let values skip stages.",
+)
+@_external_data
+@options.force
+def split(
+    path: Path,
+    output: Path,
+    stages: int | None,
+    cuts: tuple[str, ...],
+    relay: bool,
+    external_data: bool | None,
+    force: bool,
+) -> Report:
+    """Cut a model into stages that run in turn.
+
+    With -o stage.onnx, they are written to stage.0.onnx, stage.1.onnx and so on.
+    """
+    if (stages is None) == (not cuts):
+        raise click.UsageError("Say how to split, with either --stages or --at.")
+    if not output.name or output.is_dir():
+        raise click.UsageError("-o names the stages' files, as in stages/part.onnx.")
+    model = options.load(path)
+    with working("splitting"):
+        parts = model.split(stages, at=cuts or None, relay=relay)
+    files = [output.with_stem(f"{output.stem}.{index}") for index in range(len(parts))]
+    for file in files:
+        check_output(file, [path], model, force)
+    before = model.summary()
+    reports = [
+        _write(part, before, path, file, external_data, force)
+        for part, file in zip(parts, files, strict=True)
+    ]
+    written = [{key: r.data[key] for key in ("output", "weights", "after")} for r in reports]
+    lines = [line for report in reports for line in report.lines]
+    return Report(lines, {"before": before.to_dict(), "stages": written})
+
+
+@command
+@options.model
+@options.output
+@interface.weights
+@interface.like
+@interface.add_output
+@interface.freeze
+@interface.rename
 @click.option("--opset", type=int, help="Move to this version of the standard domain.")
 @click.option("--batch", metavar="SIZE|NAME", help="A new batch size, or a name to take any.")
 @click.option("--float16", is_flag=True, help="Store and compute in float16.")
@@ -122,7 +179,7 @@ def extract(
     "--keep",
     multiple=True,
     metavar="PATTERN",
-    help="An operator or node name to leave in float32. Repeatable.",
+    help="An operator, node or scope to leave in float32. Repeatable.",
 )
 @options.dims
 @options.shapes
@@ -134,6 +191,11 @@ def extract(
 def convert(
     path: Path,
     output: Path,
+    weights: Path | None,
+    like: Path | None,
+    new_outputs: tuple[str, ...],
+    frozen: tuple[str, ...],
+    renames: dict[str, str],
     opset: int | None,
     batch: str | None,
     float16: bool,
@@ -148,7 +210,7 @@ def convert(
     external_data: bool | None,
     force: bool,
 ) -> Report:
-    """Change a model's format, opset, batch, shapes or precision.
+    """Change a model's format, interface, weights, opset, shapes or precision.
 
     The output's suffix picks the format: .onnx, .onnxtxt, .json, .textproto, or .py for Python
     source that builds the model.
@@ -158,9 +220,16 @@ def convert(
     if float32 and (float16 or float16_io):
         raise click.UsageError("Give --float16 or --float32, not both.")
     new_batch = None if batch is None else options.size_or_name(batch)
-    model, before = _open(path, output, force, feed_files)
-    proof = _proof(model, verify, feed_files, backend)
+    checkpoints = [f"={each}" for each in (weights, like) if each is not None]
+    inputs = [*feed_files, *interface.frozen_paths(frozen), *checkpoints]
+    model, before = _open(path, output, force, inputs)
     with working("converting"):
+        interface.load_weights(model, weights, like)
+        interface.add_outputs(model, new_outputs)
+        if frozen:
+            model.freeze(interface.read_frozen(model, frozen))
+        interface.rename_values(model, renames)
+        proof = _proof(model, verify, feed_files, backend)
         if opset is not None:
             model.convert_opset(opset, verify=proof)
         if new_batch is not None:
@@ -223,4 +292,4 @@ def _change(old: str, new: str, wording: str) -> str:
     return wording if old == new else f"{old} -> {wording}"
 
 
-COMMANDS = [optimize, extract, convert]
+COMMANDS = [optimize, extract, split, convert]

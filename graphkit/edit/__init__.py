@@ -1,12 +1,15 @@
-"""Edits that span many nodes: rewriting by pattern, extracting a part, and composing models."""
+"""Edits that span many nodes: rewriting by pattern, extracting, splitting and composing."""
 
 from graphkit.edit.composition import Connections, compose
 from graphkit.edit.extraction import extract
 from graphkit.edit.rewriting import rewrite
+from graphkit.edit.splitting import Cut, split
 
 __all__ = [
     "Connections",
+    "Cut",
     "compose",
     "extract",
     "rewrite",
+    "split",
 ]

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from graphkit.edit.balancing import weights_read
 from graphkit.edit.calls import call_graph
 from graphkit.edit.patch import with_nested
-from graphkit.errors import GraphError
+from graphkit.edit.weights.table import stored
+from graphkit.errors import GraphError, warn
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ir.doors.editing import AnyModule
 from graphkit.ir.doors.unchecked import Cloner
 from graphkit.ops import Trait, has_trait
+from graphkit.types import is_float
 
 _Item = TypeVar("_Item", Node, Outlet)
+_FEW_BYTES = 256
+"""More than a list of sizes or axes takes."""
 
 
 def extract(
@@ -35,21 +40,48 @@ def extract(
         raise GraphError("Say what to extract: inputs, outputs, nodes or scope.")
     graph = module.graph
     editing.settle(graph)
-    cuts = _resolve(graph, inputs, Outlet)
+    cuts = resolve(graph, inputs, Outlet)
     chosen = _choose(graph, nodes, scope)
-    fixed = set() if chosen is None else _computed_from_constants(graph)
+    fixed = set() if chosen is None else computed_from_constants(graph)
     if outputs is not None:
-        results = _resolve(graph, outputs, Outlet)
+        results = resolve(graph, outputs, Outlet)
     else:
         results = _outputs_after(graph, cuts) if chosen is None else _outputs_of(chosen, fixed)
     if not results:
         raise GraphError("The part would have no outputs. Name some with outputs=[...].")
     allowed = graph.nodes if chosen is None else {*chosen, *fixed}
-    kept = _needed_nodes(graph, results, set(cuts), allowed)
-    return _copy_part(module, kept, cuts, results)
+    kept = needed_nodes(graph, results, set(cuts), allowed)
+    part = copy_part(module, kept, cuts, results)
+    if chosen is None and cuts:
+        _warn_of_repeats(graph, kept, cuts)
+    return part
 
 
-def _resolve(
+def _warn_of_repeats(graph: Graph, kept: Sequence[Node], cuts: Sequence[Outlet]) -> None:
+    """A path around the cut, such as a residual, brings the layers before it into the part."""
+    earlier = set(needed_nodes(graph, cuts, (), graph.nodes))
+    fixed = computed_from_constants(graph, with_defaults=True)
+    repeated = earlier.intersection(kept) - fixed
+    weights = {
+        value.name: size
+        for node in kept
+        if node in repeated
+        for value, size in weights_read(node, fixed).items()
+        if (is_float(stored(value).dtype) and size > stored(value).dtype.itemsize)
+        or size > _FEW_BYTES
+    }
+    if weights:
+        read = (v for node in kept if node not in earlier for v in node.reads if v not in cuts)
+        around = list(dict.fromkeys(value.name for value in read if value.producer in repeated))
+        largest = sorted(weights, key=weights.__getitem__, reverse=True)[:3]
+        warn(
+            f"The part repeats {len(repeated)} nodes from before its inputs, with "
+            f"{sum(weights.values()):,} bytes of weights, such as {largest}. To leave them out, "
+            f"add {around} to the inputs, or use split."
+        )
+
+
+def resolve(
     graph: Graph, given: Iterable[str | _Item] | str | _Item | None, kind: type[_Item]
 ) -> list[_Item]:
     """Values or nodes of the main graph, from themselves or their names."""
@@ -75,20 +107,27 @@ def _choose(
     if nodes is None and scope is None:
         return None
     scoped = [] if scope is None else looking.require_scope(graph.nodes, scope)
-    chosen = {*_resolve(graph, nodes, Node), *scoped}
+    chosen = {*resolve(graph, nodes, Node), *scoped}
     return [node for node in graph.nodes if node in chosen]
 
 
-def _results(node: Node) -> Iterator[Outlet]:
+def results_of(node: Node) -> Iterator[Outlet]:
+    """A node's outputs that are present."""
     return (value for value in node.outputs if value is not None)
 
 
-def _computed_from_constants(graph: Graph) -> set[Node]:
-    """Constant nodes, and such nodes as those that share, transpose or dequantise weights."""
+def computed_from_constants(graph: Graph, with_defaults: bool = False) -> set[Node]:
+    """Constant nodes, and such nodes as those that share, transpose or dequantise weights.
+
+    `with_defaults` counts optional inputs as constants, since old files list every weight as one.
+    """
     fixed: set[Node] = set()
     for node in graph.nodes:
         is_random = has_trait(node.schema, Trait.RANDOM | Trait.RANDOM_IN_TRAINING)
-        from_constants = all(v.tensor is not None or v.producer in fixed for v in node.reads)
+        from_constants = all(
+            v.producer in fixed or (v.initializer if with_defaults else v.tensor) is not None
+            for v in node.reads
+        )
         if from_constants and node.is_op(node.op_type) and not is_random and not node.subgraphs:
             fixed.add(node)
     return fixed
@@ -99,7 +138,7 @@ def _outputs_of(chosen: Sequence[Node], fixed: Collection[Node]) -> list[Outlet]
     inside = set(with_nested(chosen))
     outputs: list[Outlet] = []
     for node in chosen:
-        results = list(_results(node))
+        results = list(results_of(node))
         if not any(value.is_used for value in results):
             outputs += results
         outputs += [value for value in results if _escapes(value, inside)]
@@ -116,13 +155,14 @@ def _outputs_after(graph: Graph, inputs: Sequence[Outlet]) -> list[Outlet]:
     reached = set(inputs)
     for node in graph.nodes:
         if not reached.isdisjoint(node.reads):
-            reached.update(_results(node))
+            reached.update(results_of(node))
     return [value for value in graph.outputs if value in reached]
 
 
-def _needed_nodes(
+def needed_nodes(
     graph: Graph, outputs: Sequence[Outlet], cuts: Collection[Outlet], allowed: Collection[Node]
 ) -> list[Node]:
+    """The `allowed` nodes that compute some values from the `cuts`, in order."""
     needed: set[Node] = set()
     pending = list(outputs)
     while pending:
@@ -134,9 +174,10 @@ def _needed_nodes(
     return [node for node in graph.nodes if node in needed]
 
 
-def _copy_part(
+def copy_part(
     module: AnyModule, nodes: Sequence[Node], cuts: Sequence[Outlet], outputs: Sequence[Outlet]
 ) -> AnyModule:
+    """A new model of some nodes. Its inputs are the `cuts`, and then whatever else it reads."""
     called = call_graph(module, nodes)
     functions = [function for function in module.functions if function in called]
     part = editing.empty_model(module, editing.opsets(module.graph), functions, module.registry)
@@ -155,7 +196,7 @@ def _copy_part(
     for node in nodes:
         cloner.node(node, graph)
         # A node kept for one output may also compute one that was cut, which is fed instead.
-        cloner.values |= {value: inputs[value] for value in _results(node) if value in inputs}
+        cloner.values |= {value: inputs[value] for value in results_of(node) if value in inputs}
     for value, result in zip(outputs, results, strict=True):
         unchecked.set_declared(result, value.type)
     unchecked.splice_outputs(graph, 0, 0, results)

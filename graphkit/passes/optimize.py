@@ -38,7 +38,10 @@ _OPTIMIZATIONS = (
 """Files of optimizations/. Each node meets them in this order, so those that remove it lead."""
 
 DEFAULT_PASSES = ("dead_code", *_OPTIMIZATIONS, "duplicate_weights")
-"""The names of all the built-in passes."""
+"""The names of the built-in passes that run unless others are named."""
+
+OPTIONAL_PASSES = ("unroll_loops",)
+"""Files of optimizations/ that run only when named, since they can make a model larger."""
 
 _MAX_ROUNDS = 8
 """Keeps time linear. A round follows a chain of any length, so real models need two or three."""
@@ -69,11 +72,12 @@ def optimize(
 def _choose(passes: Pass | Iterable[Pass] | None, skip: str | Iterable[str] | None) -> list[Pass]:
     chosen = _listed(DEFAULT_PASSES if passes is None else passes)
     skipped = _listed(() if skip is None else skip)
+    known = (*DEFAULT_PASSES, *OPTIONAL_PASSES)
     for name in (*(each for each in chosen if not callable(each)), *skipped):
-        if name not in DEFAULT_PASSES:
+        if name not in known:
             raise GraphError(
-                f"There is no pass named {name!r}.{suggest(str(name), DEFAULT_PASSES)} "
-                f"The passes are {', '.join(DEFAULT_PASSES)}."
+                f"There is no pass named {name!r}.{suggest(str(name), known)} "
+                f"The passes are {', '.join(known)}."
             )
     return [each for each in chosen if each not in skipped]
 
@@ -91,7 +95,8 @@ def _rewrites_in(name: str) -> list[Rewrite]:
 
 
 def _run_builtin(module: Module, names: Collection[Pass]) -> None:
-    rewrites = [each for name in _OPTIMIZATIONS if name in names for each in _rewrites_in(name)]
+    files = [name for name in (*_OPTIMIZATIONS, *OPTIONAL_PASSES) if name in names]
+    rewrites = [each for name in files for each in _rewrites_in(name)]
     with _keeping_output_types(module), prepared(module) as mentioned:
         # Training may update the initializers that it names.
         rewriter = Rewriter(rewrites, variables=frozenset(mentioned))

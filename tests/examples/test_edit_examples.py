@@ -1,5 +1,6 @@
 import collections
 import runpy
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -7,7 +8,7 @@ import pytest
 
 import graphkit as gk
 from benchmarks.workloads import workload
-from tests.support import ROOT, assert_close, run_onnxruntime
+from tests.support import ROOT, assert_close, run_onnxruntime, run_stages
 
 
 @pytest.fixture
@@ -52,3 +53,22 @@ def test_add_preprocessing(saved_by):
     assert_close(run_onnxruntime(path, {"image": image}), expected)
     (scores,) = run_onnxruntime(path, {"image": image[:100, :150].copy()}).values()
     assert scores.size == 1000
+
+
+def test_swap_weights(saved_by):
+    path, (original, feeds) = saved_by("swap_weights"), workload("minilm")
+    expected = gk.load(original)
+    for name, array in expected.weights.items():
+        if name.startswith(("encoder.", "onnx::MatMul")):
+            expected.weights[name] = 1.05 * array
+    assert_close(run_onnxruntime(path, feeds), run_onnxruntime(expected, feeds), 0)
+
+
+def test_split_stages(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    paths = runpy.run_path(str(ROOT / "examples" / "split_stages.py"))["main"](tmp_path)
+    original, feeds = workload("minilm")
+    for path in paths:
+        onnx.checker.check_model(path, full_check=True)
+    assert sum(path.stat().st_size for path in paths) < 1.01 * Path(original).stat().st_size
+    assert_close(run_stages(paths, feeds), run_onnxruntime(original, feeds))

@@ -31,7 +31,7 @@ def scope_of(node: Node) -> str:
     while holder is not None:
         if (scope := stated_scope(holder)) is not None:
             return scope
-        holder = holder._graph and holder._graph._owner
+        holder = None if holder._graph is None else holder._graph._owner
     return ""
 
 
