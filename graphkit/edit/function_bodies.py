@@ -11,7 +11,7 @@ from graphkit.errors import GraphError
 from graphkit.formats import function_from_proto, node_to_proto
 from graphkit.ir import Function, Node, Outlet
 from graphkit.ir.doors import unchecked
-from graphkit.ops import Fact, keywords_for
+from graphkit.ops import Fact, keywords_for, signature_fault
 from graphkit.ops.schema.attribute_proto import write_attribute
 from graphkit.types.proto import type_to_proto
 
@@ -65,11 +65,22 @@ def build_body(
     assert schema is not None
     assert schema.body is not None
     try:
+        if reason := misfit(node, inputs, attributes):
+            raise GraphError(reason)
         keywords = keywords_for(schema.body, schema, attributes, len(node.outputs))
         results = schema.body(*inputs, **keywords)
     except GraphError as error:
         raise type(error)(f"Node {node.label!r} ({node.op_type}): {error}") from None
     return [results] if isinstance(results, Outlet) else list(results)
+
+
+def misfit(
+    node: Node, inputs: Sequence[Outlet | None], attributes: Mapping[str, Any]
+) -> str | None:
+    """Why a node is not the operator that its record describes: a newer form, or a namesake."""
+    assert node.schema is not None
+    facts = [None if value is None else value.fact for value in inputs]
+    return signature_fault(node.schema, facts, attributes, len(node.outputs))
 
 
 def _built_function(

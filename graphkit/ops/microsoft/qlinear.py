@@ -143,39 +143,56 @@ def _pooling_rule(op_type: str) -> Callable[[Call], Inferred]:
     return functools.partial(_infer_image, lambda call: shape_as(op_type, call, call.input(0)), 0)
 
 
+def _standard(op_type: str) -> Callable[..., Value]:
+    return lambda x, *inputs, **attributes: x.graph.op(op_type, x, *inputs, **attributes)
+
+
 def _on_image(
-    op_type: str, x: Value, *inputs: Value, channels_last: int = 1, **attributes: Any
-) -> Value:
+    compute: Callable[..., Value], x: Value, *inputs: Value, channels_last: int = 1,
+    **attributes: Any,
+) -> Value:  # fmt: skip
     if not channels_last:
-        return x.graph.op(op_type, x, *inputs, **attributes)
+        return compute(x, *inputs, **attributes)
     if x.shape is None:
         raise GraphError("channels_last needs the input's rank.")
     last = len(x.shape) - 1
-    y = x.graph.op(op_type, x.transpose(0, last, *range(1, last)), *inputs, **attributes)
+    y = compute(x.transpose(0, last, *range(1, last)), *inputs, **attributes)
     return y.transpose(0, *range(2, last + 1), 1)
 
 
 def _max_pool(x: Value, **attributes: Any) -> Value:
     require_opset(x, 12, "MaxPool of integers")
-    return _on_image("MaxPool", x, **attributes)
+    return _on_image(_standard("MaxPool"), x, **attributes)
+
+
+def _average_pool(x: Value, **attributes: Any) -> Value:
+    pool, spare = x.graph.op.AveragePool, [stride - 1 for stride in attributes.get("strides", ())]
+    y = pool(x, **attributes)
+    overhangs = attributes["ceil_mode"] and any(spare) and "SAME" not in attributes["auto_pad"]
+    if not (overhangs and attributes["count_include_pad"]):
+        return y
+    # Unlike AveragePool, it also counts what the last window reaches past the padding.
+    wide = pool(x.pad([0] * (len(spare) + 4) + spare), **attributes | {"ceil_mode": 0})
+    return wide.slice([0] * (len(spare) + 2), y.shape_of())
 
 
 _POOL = {**WINDOW, "kernel_shape": REQUIRED_INTS, "ceil_mode": 0}
 _define_unary(
     "QLinearAveragePool", rule=_pooling_rule("AveragePool"),
-    body=_in_floats(functools.partial(_on_image, "AveragePool")),
+    body=_in_floats(functools.partial(_on_image, _average_pool)),
     attrs={**_POOL, "count_include_pad": 0, "channels_last": 0},
 )  # fmt: skip
 _define_unary(
     "QLinearGlobalAveragePool", rule=_pooling_rule("GlobalAveragePool"),
-    body=_in_floats(functools.partial(_on_image, "GlobalAveragePool")), attrs={"channels_last": 0},
+    body=_in_floats(functools.partial(_on_image, _standard("GlobalAveragePool"))),
+    attrs={"channels_last": 0},
 )  # fmt: skip
 _define(
     "NhwcMaxPool", rule=_pooling_rule("MaxPool"), body=_max_pool,
     inputs={"x": "T"}, attrs={**_POOL, "dilations": INTS},
 )  # fmt: skip
 _define(
-    "QLinearConv", body=functools.partial(_on_image, "QLinearConv"),
+    "QLinearConv", body=functools.partial(_on_image, _standard("QLinearConv")),
     rule=functools.partial(_infer_image, lambda call: convolved_shape(call, 3, 8), 7),
     cost=functools.partial(costs.convolution, weights_at=3),
     inputs={

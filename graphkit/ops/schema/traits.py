@@ -43,7 +43,5 @@ class Trait(enum.Flag):
     """Each of its operations decides what to read next, so it is far slower than arithmetic."""
     OLD_MEANING = enum.auto()
     """Later versions compute something else from the same arguments."""
-    WITHDRAWN = enum.auto()
-    """It was an experiment in ONNX's first opsets, and no opset has it in this form today."""
     INFERS_UNTYPED = enum.auto()
     """Its rule is called even when an input has no type."""

@@ -29,12 +29,9 @@ _IMAGES = "[batch,channels,height,width]"
 _TO_THE_END = 2**63 - 1
 
 _define = functools.partial(
-    define, inputs={"input": "T"}, outputs={"output": "T"}, types={"T": _FLOATS},
-    traits=Trait.WITHDRAWN,
-)  # fmt: skip
-_define_elementwise = functools.partial(
-    _define, rule=same_type, traits=Trait.WITHDRAWN | Trait.ELEMENTWISE
+    define, inputs={"input": "T"}, outputs={"output": "T"}, types={"T": _FLOATS}
 )
+_define_elementwise = functools.partial(_define, rule=same_type, traits=Trait.ELEMENTWISE)
 
 
 def _affine(x: Value, *, alpha: float, beta: float) -> Value:

@@ -40,3 +40,19 @@ def assert_like_onnxruntime(model, feeds, providers=("numpy",), tolerance=1e-4):
     assert all(node.schema.is_standard for node in standard.graph.all_nodes())
     onnx.checker.check_model(standard.to_proto(), full_check=True)
     assert_close(run_onnxruntime(standard, feeds), expected, tolerance)
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def integers(dtype, *shape, seed=0, limit=None):
+    """`limit` keeps weights small enough that ONNX Runtime's 16-bit sums do not saturate."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    low, high = (max(low, -limit), min(high, limit)) if limit else (low, high)
+    return np.random.default_rng([seed, *shape]).integers(low, high, shape, dtype, endpoint=True)
+
+
+def batch(array):
+    """Fed, with an open first axis."""
+    return Fed(array, ("N", *array.shape[1:]))

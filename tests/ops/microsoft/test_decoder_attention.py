@@ -231,3 +231,13 @@ def test_a_cache_with_the_wrong_head_size_is_named():
     model, _ = grouped(*STEPS["token"])
     with pytest.raises(gk.GraphError, match=r"past_key.*\[B,2,P,16\]"):
         model.set_dims({"D": 8})
+
+
+def test_to_float16_reaches_every_operator():
+    model = decoder()
+    feeds = gk.generate_feeds(model)
+    expected = run_onnxruntime(model, feeds)
+    fused = [node for node in model.to_float16().graph.nodes if node.domain]
+    assert [node.outputs[0].dtype for node in fused] == [np.float16] * 3
+    assert_close(run_onnxruntime(model, feeds), expected, 1e-2)
+    assert_close(model.into_session(providers=["numpy"]).run(feeds), expected, 1e-2)

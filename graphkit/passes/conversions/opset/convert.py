@@ -29,7 +29,7 @@ from graphkit.passes.conversions.opset.adapters import (
     OpsetPatch,
     is_read,
 )
-from graphkit.passes.conversions.opset.expansion import expand
+from graphkit.passes.conversions.opset.expansion import expand, is_unofficial, spell_out
 from graphkit.passes.conversions.opset.widening import check_types, may_lack_types, widen
 
 OLDEST_DOWNGRADE = 7
@@ -38,8 +38,8 @@ OLDEST_DOWNGRADE = 7
 def convert_opset(module: Module, version: int) -> None:
     """Move a model, with its subgraphs and functions, to another version of the standard domain.
 
-    The outputs keep their meaning. If a node has no equivalent there, GraphError names it and
-    nothing changes.
+    The outputs keep their meaning. What only ONNX Runtime has in that domain is spelled out. If
+    a node has no equivalent there, GraphError names it and nothing changes.
     """
     version = _checked_version(module, version)
     with module.edit():
@@ -76,26 +76,42 @@ class _Conversion:
         """Take the main graph or one function to the target."""
         self.origins = {node: node.op_type for node in root.all_nodes()}
         version = root.opset or self.target
+        unofficial = {
+            n: n.schema.last_version for n in self.origins if n.schema and is_unofficial(n)
+        }
         while version < self.target:
             version += 1
-            self._step_up(root, version)
+            self._step_up(
+                root, version, [n for n, last in unofficial.items() if last == version - 1]
+            )
         while version > self.target:
             self._step_down(root, version)
             version -= 1
         self._declare(root, version)
+        left = [node for node in unofficial if editing.is_live(node) and is_unofficial(node)]
+        if left:
+            self._spell_out(root, left)
         self._check()
 
-    def _step_up(self, root: Graph, version: int) -> None:
+    def _spell_out(self, root: Graph, nodes: list[Node]) -> None:
+        for patch in self._patches(root, nodes, self.target, self.target):
+            if reason := self._obstacle(spell_out, patch):
+                raise self._refusal(patch.node, reason)
+        self._declare(root, self.target)
+
+    def _step_up(self, root: Graph, version: int, superseded: list[Node]) -> None:
+        """`superseded` are unofficial operators whose names ONNX takes over in this version."""
         nodes = [
             node
             for node in _standard_nodes(root)
             if (node.op_type, version) in UPGRADES or "consumed_inputs" in node.attrs.stored
         ]
-        if not nodes:
+        if not nodes and not superseded:
             return
-        for patch in self._patches(root, nodes, version - 1, version):
+        for patch in self._patches(root, nodes + superseded, version - 1, version):
             patch.set(consumed_inputs=None)
-            adapter = UPGRADES.get((patch.node.op_type, version))
+            key = patch.node.op_type, version
+            adapter = spell_out if patch.schema.is_vendors else UPGRADES.get(key)
             if adapter and (reason := self._obstacle(adapter, patch)):
                 raise self._refusal(patch.node, reason)
         self._declare(root, version)

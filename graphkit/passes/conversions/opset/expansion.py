@@ -1,9 +1,10 @@
-"""Replaces a node by the function body with which ONNX defines its operator."""
+"""Replaces a node by the body that defines its operator."""
 
 from __future__ import annotations
 
-from graphkit.edit.function_bodies import function_body
-from graphkit.ops import as_attributes
+from graphkit.edit.function_bodies import build_body, function_body, misfit
+from graphkit.ir import Node, Outlet
+from graphkit.ops import AttrRef, as_attributes
 from graphkit.passes.conversions.opset.adapters import ObstacleError, OpsetPatch
 
 
@@ -20,3 +21,27 @@ def expand(patch: OpsetPatch, version: int) -> bool:
         return False
     patch.substitute(body, attributes)
     return True
+
+
+def is_unofficial(node: Node) -> bool:
+    """Whether a node is one that only ONNX Runtime has in the standard domain, and no namesake."""
+    schema = node.schema
+    if node.domain or schema is None or not schema.is_vendors:
+        return False
+    known = {k: v for k, v in node.attrs.stored.items() if not isinstance(v, AttrRef)}
+    return len(known) < len(node.attrs.stored) or not misfit(node, node.inputs, known)
+
+
+def spell_out(patch: OpsetPatch) -> None:
+    """The adapter of every unofficial operator."""
+    node, schema = patch.node, patch.schema
+    attributes = as_attributes(schema, {name: patch.attr(name) for name in node.attrs})
+
+    def build(*formals: Outlet) -> list[Outlet]:
+        inputs = list(formals)
+        for index in schema.structural_inputs:
+            if (array := patch.fact(index).array) is not None:
+                inputs[index] = formals[0].graph.constant(array)
+        return build_body(node, inputs, attributes)[: len(node.outputs)]
+
+    patch.spell(build)
