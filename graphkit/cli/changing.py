@@ -170,6 +170,7 @@ def split(
 @interface.add_output
 @interface.freeze
 @interface.rename
+@click.option("--standard", is_flag=True, help="Turn ONNX Runtime's operators into standard ones.")
 @click.option("--opset", type=int, help="Move to this version of the standard domain.")
 @click.option("--batch", metavar="SIZE|NAME", help="A new batch size, or a name to take any.")
 @click.option("--float16", is_flag=True, help="Store and compute in float16.")
@@ -196,6 +197,7 @@ def convert(
     new_outputs: tuple[str, ...],
     frozen: tuple[str, ...],
     renames: dict[str, str],
+    standard: bool,
     opset: int | None,
     batch: str | None,
     float16: bool,
@@ -231,6 +233,10 @@ def convert(
         interface.rename_values(model, renames)
         proof = _proof(model, verify, feed_files, backend)
         if opset is not None:
+            model.convert_opset(opset, verify=proof)
+        if standard:
+            model.to_standard(verify=proof)
+        if opset is not None and model.opset != opset:  # to_standard had to raise it
             model.convert_opset(opset, verify=proof)
         if new_batch is not None:
             model.set_batch(new_batch, verify=proof)

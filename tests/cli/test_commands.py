@@ -150,6 +150,17 @@ def test_convert_applies_every_option(cli):
     assert (model.opset, str(model.graph.outputs[0].type)) == (21, "float16[4,32]")
 
 
+@pytest.mark.parametrize(("option", "op_type"), [("", "Erf"), ("--opset 20", "Gelu")])
+def test_convert_to_standard_operators(cli, option, op_type):
+    g = gk.Graph(opset=17)
+    g.output(g.op.BiasGelu(g.input("x", "float[N,2]"), np.ones(2, np.float32)), "y")
+    gk.Model(g).save("fused.onnx")
+    assert cli(f"convert fused.onnx -o plain.onnx --standard --verify {option}").code == 0
+    model = gk.load("plain.onnx")
+    assert model.graph.find(op_type)
+    assert [opset.domain for opset in model.opsets] == [""]
+
+
 @pytest.mark.parametrize("option", ["", "--external-data"])
 def test_python_source_rebuilds_the_model(cli, option):
     cli(f"convert m.onnx -o source.py {option}")
