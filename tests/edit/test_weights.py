@@ -1,3 +1,4 @@
+import contextlib
 import warnings
 
 import ml_dtypes
@@ -158,7 +159,7 @@ def normalised(c, merge):
 
     for name in ("a", "b"):
         gain, shift = weight(f"{name}.weight"), weight(f"{name}.bias")
-        with g.scope("other" if merge == "nameless" else f"model/{name}"):
+        with contextlib.nullcontext() if merge == "nameless" else g.scope(f"model/{name}"):
             x = g.op.LayerNormalization(x, gain, shift).sin()
     g.output(x, "y")
     return gk.Model(g)
@@ -209,6 +210,27 @@ def test_a_batch_norm_is_folded_again():
     fields = ["conv.bias", "bn.weight", "bn.bias", "bn.running_mean", "bn.running_var"]
     base, tuned = (random(s, conv__weight=(4, 2, 3), **dict.fromkeys(fields, 4)) for s in (0, 1))
     assert_close(folded(base).load_weights(tuned, like=base).weights, folded(tuned).weights, 1e-6)
+
+
+def test_untrained_batch_norms_go_with_the_convolutions_that_they_follow():
+    def folded(c):
+        g = gk.Graph()
+        x = g.input("x", "float[1,4,5]")
+        for conv, norm in (("net.0", "net.1"), ("net.2", "net.3")):
+            scale = c[f"{norm}.weight"] / np.sqrt(c[f"{norm}.running_var"] + np.float32(1e-5))
+            bias = c[f"{norm}.bias"] - c[f"{norm}.running_mean"] * scale
+            x = g.op.Conv(
+                x, c[f"{conv}.weight"] * scale[:, None, None], bias if bias.any() else None
+            )
+        g.output(x, "y")
+        return gk.Model(g)
+
+    base = random(0, net__0__weight=(4, 4, 1), net__2__weight=(4, 4, 1))
+    for field, fill in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
+        base |= {f"net.{index}.{field}": np.full(4, fill, np.float32) for index in (1, 3)}
+    tuned, feeds = random(1, **{k: v.shape for k, v in base.items()}), random(2, x=(1, 4, 5))
+    model = folded(base).load_weights(tuned, like=base)
+    assert_close(run_onnxruntime(model, feeds), run_onnxruntime(folded(tuned), feeds))
 
 
 def test_with_like_what_has_no_place_is_reported():

@@ -100,6 +100,10 @@ def _place(
         placement.located.update(name for origin in found for name in origin.names)
         return
     chosen = {use: _for_reader(use, found) for use in uses}
+    if is_vague and (own := [use for use in uses if use[0].scope and not chosen[use]]):
+        # No such tensor belongs to the modules of those readers.
+        chosen = {use: origins for use, origins in chosen.items() if use not in own}
+        placement.unexplained.append(value)
     results = {use: _agreed(origins, tuned) for use, origins in chosen.items()}
     if not uses or value.is_output or any(array is None for array in results.values()):
         placement.unclear[value] = names
@@ -141,6 +145,18 @@ def _is_same_path(one: str, other: str) -> bool:
     return bool(one and other) and (f".{one}".endswith(f".{other}") or other.endswith(f".{one}"))
 
 
+def _is_paired(node: Node, fold: Origin, base: Arrays) -> bool:
+    """Whether names tie a convolution to one of several norms that are equal, being untrained."""
+    conv, norm = (name.rpartition(".")[0] for name in fold.names[:2])
+    (parent, _, place), (home, _, next_place) = conv.rpartition("."), norm.rpartition(".")
+    if _is_same_path(looking.dotted(node.scope), norm):
+        return True
+    if place.isdecimal() and next_place.isdecimal():
+        return parent == home and int(next_place) == int(place) + 1
+    homes = [name.rsplit(".", 2)[0] for name in base if name.endswith(".running_var")]
+    return parent == home and homes.count(home) == 1
+
+
 def _place_folds(
     placement: Placement,
     origins: Mapping[Outlet, list[Origin]],
@@ -163,6 +179,8 @@ def _place_folds(
             folds = find_folds(
                 array_of(value), None if bias is None else array_of(bias), base, names
             )
+            if len(folds) > 1:
+                folds = [fold for fold in folds if _is_paired(node, fold[0], base)]
             if len(folds) != 1:
                 continue
             for position, origin in enumerate(folds[0], 1):
