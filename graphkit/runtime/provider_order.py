@@ -65,6 +65,11 @@ class ProviderOrder:
         return [OPENCL] * self.may_add_opencl + [provider.name for provider in self._providers]
 
     @property
+    def prefers_opencl(self) -> bool:
+        """Whether OpenCL is offered work first and numpy next, with no node pinned."""
+        return self.names[:2] == [OPENCL, NumpyProvider.name] and not self.pins
+
+    @property
     def device(self) -> DeviceInfo | None:
         """The device of the OpenCL provider, once it has started and while it may run nodes."""
         return self._opencl.device if self._opencl and OPENCL in self.names else None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import attrs
 
 from graphkit.errors import DeviceError, GraphError
-from graphkit.ops import Fact, OpSchema, can_fold, constant_fact, estimate_flops
+from graphkit.ops import Fact, OpSchema, Trait, can_fold, constant_fact, estimate_flops, has_trait
 from graphkit.providers.base import ARRAYS, Value, is_on_device
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
@@ -24,6 +24,7 @@ from graphkit.types import OptionalType, Tensor, TensorType, static_shape
 
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
 MIN_DEVICE_FLOPS = 20_000_000
+_FLOPS_IN_A_BRANCH = 500
 _Done = dict[Hashable, list[Fact]]
 
 
@@ -172,7 +173,8 @@ def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
     for op in ops:
         inputs = [slot and facts[slot].type for slot in op.inputs]
         outputs = [slot and facts[slot].type for slot in op.outputs]
-        total += estimate_flops(op.schema, op.attrs, inputs, outputs) or 0
+        flops = estimate_flops(op.schema, op.attrs, inputs, outputs) or 0
+        total += flops * (_FLOPS_IN_A_BRANCH if has_trait(op.schema, Trait.BRANCHES) else 1)
         if total >= MIN_DEVICE_FLOPS:
             return True
     return False

@@ -14,6 +14,7 @@ from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.doors.looking import bind_references, call_attributes
 from graphkit.ops import Fact, OpSchema, constant_fact, infer_node
 from graphkit.runtime.provider_order import ProviderOrder
+from graphkit.runtime.snapshots.labels import with_numbered_labels
 from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs
 from graphkit.types import SparseTensor
 
@@ -87,7 +88,7 @@ class Flattener:
                 _densified(schema, inputs) + captures, outputs,
                 has_bodies=bool(node.subgraphs), has_provider=self.providers.knows(node, schema),
             )  # fmt: skip
-            self._ops.append(op)
+            self._ops += with_numbered_labels(op) if self.providers.prefers_opencl else [op]
         elif call is None:
             self._labels_without_ops.append(origin)
         for value, slot in zip(node.outputs, outputs, strict=False):

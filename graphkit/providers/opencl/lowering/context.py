@@ -163,6 +163,12 @@ class Context:
         """The session's first value for a key, so that new shapes repeat an earlier choice."""
         return cast("Choice", self._resources.choices.setdefault(key, value))
 
+    def for_session(self, key: Hashable, make: Callable[[], Choice]) -> Choice:
+        """What `make` gave the first time that any region of the session asked for a key."""
+        if key not in self._resources.choices:
+            self._resources.choices[key] = make()
+        return cast("Choice", self._resources.choices[key])
+
     def view(self, outlet: Outlet) -> View:
         """Where a value is. A constant is uploaded once for the session."""
         if outlet not in self._views:
@@ -197,7 +203,7 @@ class Context:
         )
 
     def constant(self, array: Array) -> View:
-        """A table for this region alone."""
+        """A table for this region alone, unless `for_session` keeps it."""
         return self._uploaded(array)
 
     def _uploaded(self, array: Array, shared: bool = False) -> View:

@@ -1,0 +1,1 @@
+"""The estimators of ai.onnx.ml whose work grows large: trees and support vector machines."""
