@@ -9,6 +9,7 @@ from graphkit.analysis.diff.difference import Difference, diff
 from graphkit.analysis.drawing import Drawing
 from graphkit.analysis.feeds.generation import generate_feeds
 from graphkit.analysis.summary import Summary
+from graphkit.analysis.viewing import Viewer
 from graphkit.errors import DeviceError, FeedError, GraphError, GraphkitError, LoadError, RunError
 from graphkit.formats import (
     parse_attribute,
@@ -95,6 +96,7 @@ __all__ = [
     "Summary",
     "TensorType",
     "ValueType",
+    "Viewer",
     "compare",
     "compose",
     "devices",

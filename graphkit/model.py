@@ -14,6 +14,7 @@ from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
 from graphkit.analysis.feeds.generation import FeedSets
 from graphkit.analysis.measured_ranges import measure_ranges, warning_of_noise
 from graphkit.analysis.summary import Summary, summarize
+from graphkit.analysis.viewing import Viewer, view
 from graphkit.edit.weights import Weights, load_weights, save_weights
 from graphkit.formats.checkpoints import Checkpoint
 from graphkit.formats.python.source import module_to_python
@@ -123,9 +124,25 @@ class Model(Module):
 
     # Looking
 
-    def summary(self, dims: Mapping[str, int] | None = None) -> Summary:
-        """The interface, operator counts, parameters and FLOPs; `dims` sizes named dimensions."""
-        return summarize(self, dims)
+    def summary(
+        self,
+        dims: Mapping[str, int] | None = None,
+        *,
+        depth: int | None = None,
+        scope: str | None = None,
+    ) -> Summary:
+        """The interface, operator counts, parameters and FLOPs; `dims` sizes named dimensions.
+
+        `depth` adds totals for that many levels of scopes: all of them, or those inside `scope`.
+        """
+        return summarize(self, dims, depth, scope)
+
+    def view(self, *, port: int | None = None, browse: bool | None = None) -> Viewer:
+        """Show the model, with its inferred shapes, in Netron: in a browser, or in a notebook.
+
+        It is served on the loopback address only, until the result is closed or the program ends.
+        """
+        return view(self._borrowed(), port, browse)
 
     def draw(
         self,
@@ -135,13 +152,27 @@ class Model(Module):
         diff: Model | None = None,
         around: str | Node | Outlet | None = None,
         radius: int = 2,
+        scope: str | None = None,
+        depth: int | None = None,
+        fold: bool = True,
     ) -> Drawing:
         """A picture through Graphviz, written to `path` if given.
 
-        Nodes are coloured by `placement`, or by how they differ from the earlier model `diff`.
+        A big model is folded to its scopes unless `fold` is False; `scope` and `depth` open it up.
+        Nodes are coloured by family, by `placement`, or by how they differ from the model `diff`.
         `around` shows only what is within `radius` steps of a node or value.
         """
-        return draw(self, path, placement=placement, diff=diff, around=around, radius=radius)
+        return draw(
+            self,
+            path,
+            placement=placement,
+            diff=diff,
+            around=around,
+            radius=radius,
+            scope=scope,
+            depth=depth,
+            fold=fold,
+        )
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         return notebook_bundle(self)

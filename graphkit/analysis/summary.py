@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +11,12 @@ import attrs
 import numpy as np
 
 from graphkit.analysis.plain_text import counted, scaled, table
+from graphkit.analysis.scoping import common_scope, surrounding_scopes
+from graphkit.edit.balancing import weights_read
+from graphkit.edit.extraction import computed_from_constants
 from graphkit.edit.values import dimension_names
-from graphkit.errors import GraphError, expect
+from graphkit.edit.weights.table import stored as stored_in
+from graphkit.errors import GraphError, expect, expect_integer
 from graphkit.formats import ir_version_of
 from graphkit.formats.binary.tensors import raw_size
 from graphkit.ir import Graph, Module, Node, Outlet
@@ -54,6 +58,8 @@ class Summary:
     flops_by_operator: Mapping[str, int]
     uncounted_nodes: int
     """The nodes that `flops` leaves out, since their shapes or trip counts are not known."""
+    scopes: Mapping[str, Mapping[str, int]] = attrs.Factory(dict)
+    """If asked for, each scope's "nodes", "parameters" and "flops", with those inside it."""
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain data, fit for JSON."""
@@ -67,6 +73,7 @@ class Summary:
 
     def _tables(self, form: str) -> str:
         blocks = [(self._facts(), ()), (self._interface(), ()), (self._operator_rows(), (1, 2))]
+        blocks.append((self._scope_rows(), (1, 2, 3)))
         return "\n\n".join(table(rows, right, form) for rows, right in blocks if rows)
 
     def _facts(self) -> list[list[str]]:
@@ -107,13 +114,28 @@ class Summary:
             rows.append([operator, f"{count:,}", scaled(flops) if flops else "-"])
         return [row if shows_flops else row[:2] for row in rows]
 
+    def _scope_rows(self) -> list[list[str]]:
+        rows = [["Scope", "Nodes", "Parameters", "FLOPs"]] if self.scopes else []
+        for scope, share in self.scopes.items():
+            sizes = [scaled(share[key]) if share[key] else "-" for key in ("parameters", "flops")]
+            rows.append([scope or "(all)", f"{share['nodes']:,}", *sizes])
+        return [row[:3] if self.uncounted_nodes and self.open_dims else row for row in rows]
 
-def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
+
+def summarize(
+    module: Module,
+    dims: Mapping[str, int] | None = None,
+    depth: int | None = None,
+    scope: str | None = None,
+) -> Summary:
     """A model's interface, opsets, operator counts, parameters and FLOPs. It reads no weights.
 
-    `dims` gives sizes to named dimensions, which the count of FLOPs needs.
+    `dims` gives sizes to named dimensions, which the count of FLOPs needs. `depth` breaks the
+    totals down by that many levels of scopes, and `scope` does so for that scope alone.
     """
     expect(dims, Mapping | None, "dims maps the names of dimensions to sizes")
+    if depth is not None:
+        depth = expect_integer(depth, "depth is a number of levels, from 1", 1)
     flat = module.copy()
     if dims:
         bind_dims(flat, dims)
@@ -125,7 +147,8 @@ def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
         pass  # A broken model is described as far as it can be.
     graph, stored = flat.graph, list(_stored_tensors(module))
     operators = Counter(operator_name(node) for node in graph.all_nodes())
-    flops, uncounted = _count_flops(graph)
+    costs, uncounted = _count_flops(graph)
+    flops, is_broken_down = +costs[graph], depth is not None or scope is not None
     return Summary(
         name=graph.name,
         producer=f"{module.producer_name} {module.producer_version}".strip(),
@@ -143,6 +166,7 @@ def summarize(module: Module, dims: Mapping[str, int] | None = None) -> Summary:
         flops=flops.total(),
         flops_by_operator=dict(flops.most_common()),
         uncounted_nodes=uncounted,
+        scopes=_by_scope(graph, costs, depth or 1, scope) if is_broken_down else {},
     )
 
 
@@ -175,8 +199,8 @@ def _elements(tensor: Tensor | SparseTensor) -> int:
     return tensor.values.size if isinstance(tensor, SparseTensor) else math.prod(tensor.shape)
 
 
-def _count_flops(main: Graph) -> tuple[Counter[str], int]:
-    """The operations of each operator in one run, and the number of nodes left out."""
+def _count_flops(main: Graph) -> tuple[dict[Graph, Counter[str]], int]:
+    """The operations of each operator in one run of each graph, and how many nodes are left out."""
     totals: dict[Graph, Counter[str]] = {}
     uncounted = 0
     for graph in reversed(list(main.all_graphs())):
@@ -185,7 +209,51 @@ def _count_flops(main: Graph) -> tuple[Counter[str], int]:
             cost = _cost_of_bodies(node, totals) if node.subgraphs else _cost(node)
             uncounted += cost is None
             totals[graph].update(cost)
-    return +totals[main], uncounted
+    return totals, uncounted
+
+
+def _by_scope(
+    main: Graph, costs: Mapping[Graph, Counter[str]], depth: int, scope: str | None
+) -> dict[str, dict[str, int]]:
+    """The totals of the scopes down to some depth. A shared weight counts for its first reader."""
+    nodes = list(main.all_nodes())
+    fixed = {node for graph in main.all_graphs() for node in computed_from_constants(graph, True)}
+    scopes = {node: node.scope for node in nodes}
+    scopes |= surrounding_scopes([node for node in nodes if node not in fixed])
+    if scope is not None:
+        nodes = looking.require_scope(nodes, scope)
+    top = common_scope(
+        scopes[node] for node in nodes if node not in fixed and (scope is None or node.scope)
+    )
+    levels = len(looking.lineage(top))
+    runs = {main: 1}
+    for holder in (node for node in main.all_nodes() if node.subgraphs):
+        costliest = max(holder.subgraphs, key=lambda graph: costs[graph].total())
+        runs |= dict.fromkeys(holder.subgraphs, 0)
+        runs[costliest] = runs[holder.graph] * (_trips(holder) or 0)
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    seen: set[Outlet] = set()
+    for node in nodes:
+        share = Counter(nodes=1)
+        if not node.subgraphs:
+            share["flops"] = (_cost(node) or Counter()).total() * runs[node.graph]
+        if not node.subgraphs and node not in fixed:
+            weights = weights_read(node, fixed).keys() - seen
+            share["parameters"] = sum(_elements(stored_in(value)) for value in weights)
+            seen |= weights
+        inner = looking.lineage(scopes[node]) if looking.is_within(scopes[node], top) else []
+        for each in (top, *inner[levels : levels + depth]):
+            totals[each].update(share)
+    return {
+        name: {key: totals[name][key] for key in ("nodes", "parameters", "flops")}
+        for name in _in_tree_order(list(totals))
+    }
+
+
+def _in_tree_order(scopes: Sequence[str]) -> list[str]:
+    """Each scope followed by those inside it, and otherwise in the order given."""
+    places = {scope: index for index, scope in enumerate(scopes)}
+    return sorted(scopes, key=lambda scope: [places.get(s, -1) for s in looking.lineage(scope)])
 
 
 def _cost(node: Node) -> Counter[str] | None:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import click
 
-from graphkit.cli import changing, comparing, inspecting, running
+from graphkit.cli import changing, comparing, inspecting, listing, running
 from graphkit.cli.console import Exit, say
 from graphkit.errors import DeviceError, GraphkitError, RunError
 
@@ -30,7 +30,13 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
 
 
 @click.group(
-    commands=[*inspecting.COMMANDS, *running.COMMANDS, *changing.COMMANDS, *comparing.COMMANDS],
+    commands=[
+        *inspecting.COMMANDS,
+        *listing.COMMANDS,
+        *running.COMMANDS,
+        *changing.COMMANDS,
+        *comparing.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 success, 1 the answer is no (check, diff, compare, devices), "
     "2 bad usage, 3 a bad model or file, 4 a failed run, 5 no working device.",

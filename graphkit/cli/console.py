@@ -43,6 +43,8 @@ class Report:
     lines: Sequence[str]
     data: dict[str, Any]
     ok: bool = True
+    then: Callable[[], None] | None = None
+    """What the command goes on to do once this is printed."""
 
 
 def command(function: Callable[..., Report]) -> click.Command:
@@ -55,6 +57,8 @@ def command(function: Callable[..., Report]) -> click.Command:
             click.echo(json.dumps(report.data, indent=2, allow_nan=False))
         else:
             click.echo("\n".join(map(printable, report.lines)))
+        if report.then is not None:
+            report.then()
         return Exit.OK if report.ok else Exit.NO
 
     made = click.command()(invoke)

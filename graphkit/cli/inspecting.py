@@ -1,4 +1,4 @@
-"""The commands that look at one model: info, check and draw."""
+"""The commands that look at one model: info, check, draw and view."""
 
 from __future__ import annotations
 
@@ -13,16 +13,25 @@ from graphkit.cli.console import Report, command, working
 from graphkit.cli.files import check_output
 from graphkit.cli.options import Dims, Shapes
 
+_SCOPE_LEVELS = 3
+
 
 @command
 @options.model
+@click.option("--by-scope", is_flag=True, help="Break parameters and FLOPs down by scope.")
+@click.option("--depth", type=click.IntRange(1), help="The same, for this many levels (3).")
+@click.option("--scope", help="The same, inside this scope.")
 @options.dims
 @options.shapes
-def info(path: Path, dims: Dims, shapes: Shapes) -> Report:
+def info(
+    path: Path, by_scope: bool, depth: int | None, scope: str | None, dims: Dims, shapes: Shapes
+) -> Report:
     """Show the interface, opsets, operators, parameters and FLOPs."""
     model = options.load(path, shapes, dims)
     with working("summarising"):
-        summary = model.summary()
+        summary = model.summary(
+            depth=depth or (_SCOPE_LEVELS if by_scope or scope else None), scope=scope
+        )
     lines = str(summary).split("\n")
     if summary.uncounted_nodes and summary.open_dims:
         sizes = " ".join(f"--dim {name}=SIZE" for name in summary.open_dims)
@@ -50,6 +59,9 @@ def check(path: Path, strict: bool, portable: bool) -> Report:
 @command
 @options.model
 @options.output
+@click.option("--scope", help="Draw only this scope, such as encoder/layer.0.")
+@click.option("--depth", type=click.IntRange(1), help="How many levels of scopes to show.")
+@click.option("--fold/--no-fold", default=True, help="Fold a big model (the default), or not.")
 @click.option("--around", metavar="NAME", help="Draw only what is near this node or value.")
 @click.option("--radius", type=click.IntRange(0), default=2, help="How many steps near is (2).")
 @click.option("--diff", "earlier", type=options.FILE, help="Colour what changed since this model.")
@@ -62,6 +74,9 @@ def check(path: Path, strict: bool, portable: bool) -> Report:
 def draw(
     path: Path,
     output: Path,
+    scope: str | None,
+    depth: int | None,
+    fold: bool,
     around: str | None,
     radius: int,
     earlier: Path | None,
@@ -85,8 +100,32 @@ def draw(
             session = model.into_session(gk.SessionOptions(device=device), providers)
             session.run(gk.generate_feeds(model))
     with working("drawing"):
-        model.draw(output, placement=session, diff=before, around=around, radius=radius)
+        model.draw(
+            output,
+            placement=session,
+            diff=before,
+            around=around,
+            radius=radius,
+            scope=scope,
+            depth=depth,
+            fold=fold,
+        )
     return Report([f"Wrote {output}."], {"output": str(output)})
 
 
-COMMANDS = [info, check, draw]
+@command
+@options.model
+@click.option("--port", type=click.IntRange(0, 65535), help="By default, any that is free.")
+@click.option("--browse/--no-browse", default=True, help="Open a browser (the default), or not.")
+@options.dims
+@options.shapes
+def view(path: Path, port: int | None, browse: bool, dims: Dims, shapes: Shapes) -> Report:
+    """Show a model, with its inferred shapes, in Netron until Ctrl-C."""
+    model = options.load(path, shapes, dims)
+    with working("inferring shapes"):
+        viewer = model.view(port=port, browse=browse)
+    line = f"Serving {path} at {viewer.url}. Ctrl-C stops it."
+    return Report([line], {"url": viewer.url}, then=viewer.wait)
+
+
+COMMANDS = [info, check, draw, view]

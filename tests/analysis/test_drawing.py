@@ -1,4 +1,7 @@
+import contextlib
 import json
+import re
+import struct
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -166,9 +169,118 @@ def test_a_notebook_gets_a_picture_only_of_a_small_model():
         ({"around": "dense", "radius": -1}, "radius"),
         ({"placement": {"other": "numpy"}}, "no node of this model"),
         ({"placement": {"dense": "numpy"}, "diff": chain()}, "not by both"),
+        ({"depth": 0}, "depth"),
+        ({"depth": 1, "around": "dense"}, "neither"),
+        ({"scope": "nowhere"}, "No node is in the scope"),
         ({"path": "no/such/folder.dot"}, "Cannot write"),
     ],
 )
 def test_bad_arguments(arguments, words):
     with pytest.raises(gk.GraphError, match=words):
         draw(chain(), **arguments)
+
+
+def tower(layers=12, scoped=True, odd=None, name="layer"):
+    """Residual layers with shape arithmetic and a cache each. Layer `odd` differs."""
+    g = gk.Graph()
+    x, mask = g.input("x", "float[N,16]"), g.input("mask", "float[N,1]")
+    scope = g.scope if scoped else lambda _: contextlib.nullcontext()
+    for i in range(layers):
+        with scope(f"net/{name}.{i}"):
+            with scope("mix"):
+                h = x @ g.initializer(f"w{i}", np.ones((16, 16), np.float32))
+                h = g.op.Reshape(h + g.input(f"past.{i}", "float[N,16]"), g.op.Shape(x))
+            with scope("gate"):
+                h = (h.sin() if i == odd else h.tanh()) * mask
+            x = (x + h).rename(f"h{i}")
+    g.output(x.exp(), "y")
+    return gk.Model(g)
+
+
+def words(drawing):
+    require_program("dot")
+    svg = ElementTree.fromstring(drawing.render())
+    return [element.text.strip() for element in svg.findall(".//{*}text")]
+
+
+def pixels(drawing):
+    require_program("dot")
+    return struct.unpack(">II", drawing.render("png")[16:24])
+
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+@pytest.mark.parametrize("scoped", [True, False])
+def test_a_big_model_shows_a_repeated_block_once(scoped):
+    drawing = draw(tower(scoped=scoped))
+    shown = words(drawing)
+    assert [shown.count(op) for op in ("MatMul", "Tanh", "Exp", "Shape")] == [1, 1, 1, 0]
+    assert sum(word.endswith(f"{TIMES}12") for word in shown) == 2
+    assert {"w0: float[16,16]", "Not shown: 12 nodes on shapes and constants"} <= set(shown)
+    assert max(pixels(drawing)) < 2000
+    assert words(draw(tower(scoped=scoped), fold=False)).count("Shape") == 12
+
+
+def test_a_layer_that_differs_is_not_counted_as_a_repeat():
+    titles = [" ".join(word.split()) for word in words(draw(tower(odd=4), depth=2))]
+    expected = [f"layer.0 to layer.3 {TIMES}4", "layer.4", f"layer.5 to layer.11 {TIMES}7"]
+    assert [title for title in titles if title.startswith("layer")] == expected
+    assert {"h3", "h4"} <= set(titles)
+
+
+def test_scope_and_depth_open_a_picture_up():
+    model = tower()
+    assert "mix" not in words(draw(model, depth=2))
+    assert {"mix", "gate"} <= set(words(draw(model, depth=3))) - {"MatMul"}
+    layer = words(draw(model, scope="layer.7"))
+    assert {"h6", "past.7", "mask", "w7: float[16,16]", "h7"} <= set(layer)
+    assert (layer.count("MatMul"), layer.count("Exp")) == (1, 0)
+
+
+def test_folding_keeps_changes_and_providers_in_sight():
+    assert "Sin" in words(draw(tower(30, odd=20), diff=tower(30)))
+    model = tower()
+    placement = {n.label: "numpy" if n.op_type == "Tanh" else "opencl" for n in model.graph.nodes}
+    assert "several" in words(draw(model, placement=placement, depth=2))
+
+
+@pytest.mark.parametrize("shape", ["long", "wide", "branches"])
+def test_a_model_without_scopes_or_repeats_still_fits(shape):
+    g, rng = gk.Graph(), np.random.default_rng(0)
+    x = g.input("x", "float[4]")
+
+    def row(value, length):
+        for alpha in rng.random(length):
+            value = g.op.Elu(value, alpha=alpha)
+        return value
+
+    if shape == "wide":
+        for index in range(300):
+            g.output(row(x, 1), f"out{'abcdefghij'[index % 10] * (index // 10 + 1)}")
+    elif shape == "long":
+        g.output(row(x, 2000))
+    else:
+        g.output(g.if_(x.sum() > 0, lambda: row(x, 200), lambda: row(x, 200)))
+    unscaled = gk.Drawing(re.sub(r"\nsize=.*", "", draw(gk.Model(g)).dot))
+    assert max(pixels(unscaled)) <= 4000
+
+
+def test_nodes_are_coloured_by_family():
+    picture = Picture(draw(chain()))
+    assert picture.legend == ["layer", "activation"]
+    assert len(set(picture.fills("step0", "step1", "dense"))) == 2
+
+
+@pytest.mark.parametrize("name", ["<b>x<b>", "a&amp;b&c;", r"\N\G\l" + "\\", '"]]>{|}', "名前"])
+def test_names_stay_text_in_tooltips_and_scopes(name):
+    def tooltips(drawing):
+        links = ElementTree.fromstring(drawing.render()).findall(".//{*}a")
+        return [link.get("{http://www.w3.org/1999/xlink}title") for link in links]
+
+    require_program("dot")
+    expected = f"LeakyRelu step0\nin {name}: float[N,4]\nout LeakyRelu_1: float[N,4]\nalpha = 0.5"
+    assert expected in tooltips(draw(chain(name=name)))
+    folded = draw(tower(name=name))
+    for texts_ in (words(folded), tooltips(folded)):
+        assert any(text.startswith(f"{name}.0 to {name}.11") for text in texts_)

@@ -1,4 +1,4 @@
-"""Colours a scene by the provider of each node, or by how it differs from another model."""
+"""Colours a scene by operator family, by provider, or by how it differs from another model."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping
 
 from graphkit.analysis.diff.difference import Difference, diff
+from graphkit.analysis.drawing.families import FAMILIES, family_of
 from graphkit.analysis.drawing.scene import Arrow, Box, Scene, computed_inputs, node_box
 from graphkit.edit.values import defined_values
 from graphkit.errors import GraphError
@@ -16,6 +17,14 @@ from graphkit.passes.conversions import whole_model
 _PROVIDERS = {"opencl": "#b7e4c7", "numpy": "#bcd9f5", "reference": "#ffd6a5", "plan": "#e3e3e3"}
 _OTHER_PROVIDERS = ("#dcc9f2", "#fff3a3", "#f9c6dd", "#b5ecec")
 _CHANGES = {"added": "#b7e4c7", "changed": "#ffe69c", "removed": "#f8c4c4"}
+
+
+def colour_by_family(scene: Scene) -> None:
+    """Fill each node with the colour of its operator's family."""
+    scene.legend.update(FAMILIES)
+    for box in scene.boxes:
+        if box.node is not None:
+            box.fill = FAMILIES[family_of(box.node)]
 
 
 def colour_by_provider(scene: Scene, placement: Mapping[str, str]) -> None:
@@ -47,7 +56,10 @@ def colour_by_change(scene: Scene, before: Module, after: Module) -> dict[Node, 
                 for box in (scene.nodes[reader] for reader in readers if reader in scene.nodes):
                     box.fill = box.fill or _CHANGES["changed"]
     _mark_interface(scene, before)
-    return _add_ghosts(scene, difference)
+    ghosts = _add_ghosts(scene, difference)
+    for box in scene.boxes:
+        box.is_marked = box.fill is not None
+    return ghosts
 
 
 def _changed_calls(difference: Difference, after: Module) -> list[Node]:

@@ -1,18 +1,20 @@
-"""Writes a scene in Graphviz's DOT language. A model's names appear only as escaped label text."""
+"""Writes a scene in Graphviz's DOT language. A model's names appear only as escaped text."""
 
 from __future__ import annotations
 
 import html
+import itertools
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from graphkit.analysis.drawing.scene import Arrow, Box, Scene
+from graphkit.analysis.drawing.scene import MAX_ARROW_TEXT, MAX_TEXT, Arrow, Box, Frame, Scene
 from graphkit.analysis.plain_text import printable
-from graphkit.ir import Graph
 
-_MAX_TEXT = 56
-_MAX_ARROW_TEXT = 28
+_PIXELS_PER_INCH = 96
+_LEGEND_WIDTH = 5
+_MAX_TOOLTIP_LINES, _MAX_TOOLTIP_TEXT = 30, 300
+_FRAME_FILLS = ("#fafaf5", "#f0f1ea")
 _HEADER = """\
 digraph model {
 graph [fontname=Helvetica fontsize=10 nodesep=0.3 ranksep=0.3 pad=0.15 labelloc=t]
@@ -21,49 +23,42 @@ edge [fontname=Helvetica fontsize=9 arrowsize=0.7 color="#55606b" fontcolor="#1f
 _LOOKS = {
     "node": 'style="filled,rounded{}" fillcolor="{}"',
     "value": 'style="filled{}" fillcolor="{}" color="#1f4e79"',
+    "group": 'style="filled{}" fillcolor="{}" shape=box3d margin="0.16,0.08"',
     "stub": 'style="dotted,rounded{}" fillcolor="{}" fontcolor="#777777" fontsize=10',
 }
-_FILLS = {"node": "#ffffff", "value": "#eef3f8", "stub": "#ffffff"}
+_FILLS = {"node": "#ffffff", "value": "#eef3f8", "group": "#e4e9f2", "stub": "#ffffff"}
 
 
-def scene_to_dot(scene: Scene) -> str:
-    """The DOT source of a scene."""
+def scene_to_dot(scene: Scene, max_pixels: int | None = None) -> str:
+    """The DOT source of a scene. Graphviz scales it down if it is larger than `max_pixels`."""
     ids = {box: f"n{index}" for index, box in enumerate(scene.boxes)}
-    lines = [_HEADER, *_legend(scene), *_clusters(scene, ids)]
+    limit = [] if max_pixels is None else [f"size={max_pixels / _PIXELS_PER_INCH:.1f}"]
+    lines = [_HEADER, *limit, *_legend(scene), *_clusters(scene, ids)]
     lines += [f"{ids[a.tail]} -> {ids[a.head]} [{_arrow_look(a)}]" for a in scene.arrows]
     return "\n".join([*lines, "}\n"])
 
 
 def _clusters(scene: Scene, ids: dict[Box, str]) -> Iterator[str]:
-    """The boxes, those of each subgraph in a cluster inside its parent's."""
-    boxes: dict[Graph, list[Box]] = defaultdict(list)
+    """The boxes, those of each frame in a cluster inside that of the frame around it."""
+    boxes: dict[Frame | None, list[Box]] = defaultdict(list)
+    inner: dict[Frame | None, dict[Frame, None]] = defaultdict(dict)
     for box in scene.boxes:
-        boxes[box.graph].append(box)
-    children: dict[Graph | None, list[Graph]] = defaultdict(list)
-    for graph in reversed(list(scene.main.all_graphs())):
-        if boxes[graph] or children[graph]:
-            children[graph.parent].append(graph)
-    pending: list[Graph | None] = [scene.main]
-    count = 0
-    while pending:
-        if (current := pending.pop()) is None:
+        boxes[box.frame].append(box)
+        for frame in box.frames():
+            inner[frame.outer][frame] = None
+    numbers = itertools.count(1)
+
+    def contents(frame: Frame | None, level: int) -> Iterator[str]:
+        yield from (f"{ids[box]} [{_box_look(box)}]" for box in boxes[frame])
+        for each in inner[frame]:
+            yield f"subgraph cluster_{next(numbers)} {{"
+            yield f"label=<<i>{_text(each.title)}</i>> labeljust=l fontsize=12"
+            yield f'style="filled,rounded" color="#b5bdc6" fillcolor="{_FRAME_FILLS[level % 2]}"'
+            yield _tooltip([each.title])
+            yield from contents(each, level + 1)
             yield "}"
-            continue
-        if current is not scene.main:
-            count += 1
-            yield f"subgraph cluster_{count} {{"
-            yield f"label=<<i>{_text(_title(current))}</i>> labeljust=l"
-            yield 'style="filled,rounded" color="#b5bdc6" fillcolor="#fafaf5"'
-            pending.append(None)
-        yield from (f"{ids[box]} [{_box_look(box)}]" for box in boxes[current])
-        pending += children[current]
 
-
-def _title(graph: Graph) -> str:
-    assert graph.owner is not None
-    stored = graph.owner.attrs.stored
-    name = next((name for name, value in stored.items() if value is graph), graph.name)
-    return f"{name} of {graph.owner.label}"
+    return contents(None, 0)
 
 
 def _legend(scene: Scene) -> list[str]:
@@ -73,8 +68,13 @@ def _legend(scene: Scene) -> list[str]:
         for meaning, fill in scene.legend.items()
         if fill in fills
     ]
-    row = f'<table border="0" cellspacing="4" cellpadding="4"><tr>{"".join(cells)}</tr></table>'
-    return [f"label=<{row}>"] if cells else []
+    rows = ["".join(cells[at : at + _LEGEND_WIDTH]) for at in range(0, len(cells), _LEGEND_WIDTH)]
+    if scene.caption:
+        rows.append(f'<td colspan="{_LEGEND_WIDTH}">{_text(scene.caption)}</td>')
+    table = "".join(f"<tr>{row}</tr>" for row in rows)
+    return [f'label=<<table border="0" cellspacing="4" cellpadding="4">{table}</table>>'] * bool(
+        rows
+    )
 
 
 def _box_look(box: Box) -> str:
@@ -88,27 +88,39 @@ def _box_look(box: Box) -> str:
     label = f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
     look = _LOOKS[box.kind].format(",dashed" if box.is_ghost else "", box.fill or _FILLS[box.kind])
     focus = ' penwidth=2.5 color="#d9480f"' if box.is_focus else ""
-    return f"label=<{label}> {look}{focus}"
+    return f"label=<{label}> {look}{focus} {_tooltip(box.tooltip())}"
 
 
 def _arrow_look(arrow: Arrow) -> str:
     if arrow.tail.is_ghost or arrow.head.is_ghost:
         return 'style=dashed color="#c0504d"'
     look = ["style=dashed"] if arrow.is_dashed else []
-    if arrow.label:
-        words = printable(arrow.label).replace(",", ", ")
-        lines = textwrap.wrap(words, _MAX_ARROW_TEXT, max_lines=4, placeholder="...")
-        left_aligned = "".join(
-            f' {_text(line.replace(", ", ","))}<br align="left"/>' for line in lines
-        )
+    words = printable(arrow.label).replace(",", ", ")
+    wrapped = textwrap.wrap(words, MAX_ARROW_TEXT, max_lines=4, placeholder="...")
+    lines = [*filter(None, [arrow.name]), *(line.replace(", ", ",") for line in wrapped)]
+    if lines:
+        left_aligned = "".join(f' {_text(line)}<br align="left"/>' for line in lines)
         look.append(f"label=<{left_aligned}>")
+    if arrow.value is not None:
+        tooltip = _tooltip([f"{arrow.value.name}: {arrow.value.type or '?'}"])
+        look += [tooltip, f"label{tooltip}"] if lines else [tooltip]
     return " ".join(look)
+
+
+def _tooltip(lines: Sequence[str]) -> str:
+    """The attribute for a tooltip, in which Graphviz expands entities and then escapes, twice."""
+    shown = [*lines[:_MAX_TOOLTIP_LINES], *["..."] * (len(lines) > _MAX_TOOLTIP_LINES)]
+    texts = [
+        html.escape(printable(line)[:_MAX_TOOLTIP_TEXT]).replace("\\", "\\" * 4) for line in shown
+    ]
+    # Older versions limit the length of one string, but not that of a sum of them.
+    return "tooltip=" + " + ".join(f'"{line}"' for line in "&#10;\n".join(texts).split("\n"))
 
 
 def _text(text: str) -> str:
     """Text for an HTML-like label, in which Graphviz would also expand escapes such as \\N."""
     text = printable(text)
-    if len(text) > _MAX_TEXT:
-        text = f"{text[: _MAX_TEXT // 3]}...{text[-_MAX_TEXT * 2 // 3 + 3 :]}"
+    if len(text) > MAX_TEXT:
+        text = f"{text[: MAX_TEXT // 3]}...{text[-MAX_TEXT * 2 // 3 + 3 :]}"
     # An empty label is a syntax error, and so is "]" in some versions.
     return html.escape(text).replace("\\", "\\\\").replace("]", "&#93;") or " "

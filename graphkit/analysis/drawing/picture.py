@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import attrs
 
-from graphkit.analysis.drawing.colouring import colour_by_change, colour_by_provider
+from graphkit.analysis.drawing import folding
+from graphkit.analysis.drawing.colouring import (
+    colour_by_change,
+    colour_by_family,
+    colour_by_provider,
+)
 from graphkit.analysis.drawing.dot import scene_to_dot
 from graphkit.analysis.drawing.scene import Box, Scene
 from graphkit.analysis.summary import summarize
+from graphkit.edit.patch import with_nested
 from graphkit.edit.values import defined_values
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError, expect_integer, suggest
 from graphkit.formats.external.staging import write_whole
 from graphkit.ir import Module, Node, Outlet
+from graphkit.ir.doors import looking
 from graphkit.passes.conversions import whole_model
 from graphkit.runtime import Engine
 
@@ -84,12 +91,18 @@ def draw(
     diff: Module | None = None,
     around: str | Node | Outlet | None = None,
     radius: int = 2,
+    scope: str | None = None,
+    depth: int | None = None,
+    fold: bool = True,
 ) -> Drawing:
     """A picture of the model, also written to `path` if that is given: .svg, .png, .pdf or .dot.
 
     `placement`, a session that has run or its `placement`, colours nodes by provider; `diff`, an
     earlier model, colours what changed since. `around` names a node or value, and keeps only what
     is within `radius` steps before or after it.
+
+    A model that is too big to take in is folded to its scopes, unless `fold` is False. `scope`
+    keeps one of them, and `depth` says how many levels to show.
     """
     if placement is not None and diff is not None:
         raise GraphError("A picture is coloured by placement or by diff, not by both.")
@@ -97,6 +110,14 @@ def draw(
         raise GraphError(f"placement is a session or a dict, not {type(placement).__name__}.")
     if not isinstance(radius, int) or radius < 0:
         raise GraphError(f"radius is a number of steps, not {radius!r}.")
+    if depth is not None:
+        depth = expect_integer(depth, "depth is a number of levels, from 1", 1)
+    if depth is not None and (around is not None or not fold):
+        raise GraphError(
+            "depth= says how far to fold, so it goes with neither around nor fold=False."
+        )
+    if around is not None and scope is not None:
+        raise GraphError("A picture is of a scope or of what is around a node, not of both.")
     # Names are resolved in a copy, which has the same labels, so that drawing changes nothing.
     module = module.copy()
     with contextlib.suppress(GraphError):
@@ -112,7 +133,13 @@ def draw(
         for box in centre:
             box.is_focus = True
         scene.narrow(centre, radius)
-    drawing = Drawing(scene_to_dot(scene))
+        scene.name_weights()
+    else:
+        _reduce(scene, ghosts, scope, depth, fold)
+    if placement is None and diff is None:
+        colour_by_family(scene)
+    is_bounded = fold and around is None and depth is None
+    drawing = Drawing(scene_to_dot(scene, folding.MAX_PIXELS if is_bounded else None))
     if path is not None:
         drawing.save(path)
     return drawing
@@ -128,6 +155,24 @@ def notebook_bundle(module: Module) -> dict[str, str]:
     with contextlib.suppress(Exception):
         bundle["text/html"] = summarize(module)._repr_html_()
     return bundle
+
+
+def _reduce(
+    scene: Scene, ghosts: Iterable[Node], scope: str | None, depth: int | None, fold: bool
+) -> None:
+    """Crop a scene to a scope, and fold it if it is too big or a depth is given."""
+    is_whole = scope is None and depth is None
+    if is_whole and (not fold or folding.fits(scene.boxes, scene.arrows)):
+        return
+    nodes = [*scene.main.all_nodes(), *ghosts]
+    chosen = None if scope is None else set(with_nested(looking.require_scope(nodes, scope)))
+    scene.name_weights()
+    if fold:
+        folding.hide_arithmetic(scene, chosen)
+    if chosen is not None:
+        scene.crop(chosen)
+    if fold and (depth is not None or is_whole or not folding.fits(scene.boxes, scene.arrows)):
+        folding.fold(scene, depth)
 
 
 def _centre(scene: Scene, ghosts: Mapping[Node, Box], around: str | Node | Outlet) -> list[Box]:

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, Literal
 
 import attrs
 import numpy as np
 
+from graphkit.analysis.drawing.families import FAMILIES, family_of
 from graphkit.analysis.summary import operator_name
 from graphkit.formats.binary.tensors import is_unread
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ops import AttrRef
 from graphkit.types import SparseTensor, Tensor, TensorType, is_float
 
+MAX_TEXT = 56
+MAX_ARROW_TEXT = 28
 _MAX_DETAILS = 6
 _MAX_SHOWN_ELEMENTS = 6
+_MIXED = "#f3e3c8"
+
+
+@attrs.frozen(eq=False)
+class Frame:
+    """A titled outline around some boxes: a subgraph, or a scope that is open."""
+
+    title: str
+    outer: Frame | None = None
 
 
 @attrs.define(eq=False)
 class Box:
-    """A node, an input or output, or a stub for what a neighbourhood leaves out."""
+    """A node, an input or output, a group of nodes, or a stub for what is left out."""
 
-    kind: Literal["node", "value", "stub"]
+    kind: Literal["node", "value", "group", "stub"]
     graph: Graph
     title: str
     subtitle: str = ""
@@ -31,6 +44,42 @@ class Box:
     fill: str | None = None
     is_ghost: bool = False
     is_focus: bool = False
+    is_marked: bool = False
+    """Whether it is a change, which folding must not hide."""
+    node: Node | None = None
+    frame: Frame | None = None
+    notes: list[str] = attrs.Factory(list)
+    """The tooltip, for what is not a node."""
+
+    @property
+    def look(self) -> Hashable:
+        """What a box shares with its twin in a repeated block. Names and weights may differ."""
+        if self.node is None:
+            return self.kind, self.subtitle, self.fill
+        constants = [None if v is None else _contents(v) for v in self.node.inputs]
+        return self.title, self.fill, *(c and c.type for c in constants), *_attributes(self.node)
+
+    @property
+    def rank(self) -> int:
+        """The place of its family among the families."""
+        return list(FAMILIES).index(family_of(self.node)) if self.node else len(FAMILIES)
+
+    def frames(self) -> Iterator[Frame]:
+        """The frames around it, innermost first."""
+        frame = self.frame
+        while frame is not None:
+            yield frame
+            frame = frame.outer
+
+    def tooltip(self) -> list[str]:
+        """Lines that give in full what the box cuts short."""
+        node = self.node
+        if node is None:
+            return self.notes or [f"{self.title}: {self.subtitle}".removesuffix(": ")]
+        lines = [f"{self.title} {node.label}", *([f"scope {node.scope}"] if node.scope else [])]
+        for role, values in (("in", node.inputs), ("out", node.outputs)):
+            lines += [f"{role} {v.name}: {v.type or '?'}" for v in values if v is not None]
+        return [*lines, *_attributes(node)]
 
 
 @attrs.frozen
@@ -41,6 +90,9 @@ class Arrow:
     head: Box
     label: str = ""
     is_dashed: bool = False
+    value: Outlet | None = None
+    name: str = ""
+    """The value's name, where that is shown."""
 
 
 class Scene:
@@ -52,10 +104,14 @@ class Scene:
         self.arrows: list[Arrow] = []
         self.legend: dict[str, str] = {}
         """The meaning of each fill, as words to colours."""
+        self.caption = ""
         self.nodes: dict[Node, Box] = {}
+        self._frames: dict[Graph | None, Frame] = {}
         self._values: dict[Outlet, Box] = {}
         self.outputs: dict[Outlet, Box] = {}
         graphs = list(main.all_graphs())
+        for graph in graphs[1:]:
+            self._frames[graph] = Frame(graph_title(graph), self._frames.get(graph.parent))
         for graph in graphs:
             for value in graph.inputs:
                 if value.initializer is None:
@@ -71,8 +127,47 @@ class Scene:
 
     def add(self, box: Box) -> Box:
         """Put a box in the picture."""
+        box.frame = self._frames.get(box.graph)
         self.boxes.append(box)
         return box
+
+    def remove(self, boxes: Collection[Box]) -> None:
+        """Take out some boxes, with their arrows."""
+        self.boxes = [box for box in self.boxes if box not in boxes]
+        self.arrows = [a for a in self.arrows if a.tail not in boxes and a.head not in boxes]
+
+    def shared_fill(self, boxes: Sequence[Box]) -> str | None:
+        """The fill of one box that stands for several: theirs, or else one that means a mixture."""
+        fills = {box.fill for box in boxes if box.node is not None} or {None}
+        if len(fills) == 1:
+            return fills.pop()
+        if any(box.is_marked for box in boxes):
+            return self.legend["changed"]
+        return self.legend.setdefault("several", _MIXED)
+
+    def name_weights(self) -> None:
+        """Show the names of weights, in place of those of the inputs that they are."""
+        for node, box in self.nodes.items():
+            box.details = _first_details(node, names_weights=True)
+
+    def crop(self, nodes: Collection[Node]) -> None:
+        """Keep some nodes. The values that they exchange with the rest get boxes."""
+        kept = {box for box in self.boxes if (box.node or box.graph.owner) in nodes}
+        inputs: dict[Outlet, Box] = {}
+        outputs: dict[Outlet, Box] = {}
+        arrows = []
+        for arrow in self.arrows:
+            value, tail, head = arrow.value, arrow.tail, arrow.head
+            if tail in kept and head in kept:
+                arrows.append(arrow)
+            elif value is not None and (tail in kept or head in kept):
+                box = Box("value", self.main, value.name, str(value.type or "?"))
+                if head in kept:
+                    arrows.append(Arrow(inputs.setdefault(value, box), head, value=value))
+                elif outputs.setdefault(value, box) is box:
+                    arrows.append(Arrow(tail, box, value=value))
+        self.boxes = [*inputs.values(), *filter(kept.__contains__, self.boxes), *outputs.values()]
+        self.arrows = arrows
 
     def source(self, value: Outlet) -> Box:
         """The box that a value comes from."""
@@ -111,7 +206,7 @@ class Scene:
         tail = self.source(value)
         # A value's own box already shows its type.
         is_typed = "value" in (tail.kind, head.kind) or value.type is None
-        self.arrows.append(Arrow(tail, head, "" if is_typed else _short_type(value)))
+        self.arrows.append(Arrow(tail, head, "" if is_typed else _short_type(value), value=value))
 
     def _add_outputs(self, graph: Graph) -> None:
         for value in graph.outputs:
@@ -124,10 +219,15 @@ class Scene:
 
 def node_box(node: Node, graph: Graph) -> Box:
     """A node's box, with its constants and attributes."""
-    details = list(_details(node))
-    if len(details) > _MAX_DETAILS:
-        details[_MAX_DETAILS - 1 :] = [f"and {len(details) - _MAX_DETAILS + 1} more"]
-    return Box("node", graph, operator_name(node), node.label, details)
+    return Box("node", graph, operator_name(node), node.label, _first_details(node), node=node)
+
+
+def graph_title(graph: Graph) -> str:
+    """What to call a subgraph, such as "body of repeat"."""
+    assert graph.owner is not None
+    stored = graph.owner.attrs.stored
+    name = next((name for name, value in stored.items() if value is graph), graph.name)
+    return f"{name} of {graph.owner.label}"
 
 
 def computed_inputs(node: Node) -> list[Outlet]:
@@ -161,13 +261,24 @@ def _short_type(value: Outlet) -> str:
     return str(type_).removeprefix("float") if is_usual else str(type_)
 
 
-def _details(node: Node) -> Iterator[str]:
+def _first_details(node: Node, names_weights: bool = False) -> list[str]:
+    details = [*_constants(node, names_weights), *_attributes(node)]
+    if len(details) > _MAX_DETAILS:
+        details[_MAX_DETAILS - 1 :] = [f"and {len(details) - _MAX_DETAILS + 1} more"]
+    return details
+
+
+def _constants(node: Node, names_weights: bool) -> Iterator[str]:
     schema = node.schema
     for index, value in enumerate(node.inputs):
         if value is not None and (tensor := _contents(value)) is not None:
             is_named = schema is not None and index < len(schema.inputs)
             name = schema.input_at(index).name if schema and is_named else f"input {index}"
-            yield f"{name}: {_text(tensor)}"
+            is_weight = math.prod(tensor.shape) > _MAX_SHOWN_ELEMENTS
+            yield f"{value.name if names_weights and is_weight else name}: {_text(tensor)}"
+
+
+def _attributes(node: Node) -> Iterator[str]:
     for name, attribute in node.attrs.stored.items():
         items = attribute if isinstance(attribute, tuple) else [attribute]
         if not any(isinstance(item, Graph) for item in items):
