@@ -21,7 +21,7 @@ from graphkit.formats import (
 )
 from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.matching import Match, either
-from graphkit.model import Model, compose, load, parse
+from graphkit.model import Model, compose, load, parse, trace
 from graphkit.ops import ONNX_DOMAIN, Opset, Registry
 from graphkit.pickling import restore_pickled  # noqa: F401  (every pickle names it here)
 from graphkit.providers.base import DeviceArray, Executable, Provider, RunContext
@@ -112,5 +112,6 @@ __all__ = [
     "parse_nodes",
     "parse_tensor",
     "parse_type",
+    "trace",
     "tune",
 ]

@@ -20,7 +20,8 @@ from graphkit.formats.checkpoints import Checkpoint
 from graphkit.formats.python.source import module_to_python
 from graphkit.ir import Module, Node, Outlet
 from graphkit.ir.doors.unchecked import as_class
-from graphkit.ops import Registry
+from graphkit.ir.tracing import trace_graph
+from graphkit.ops import OpsetLike, Registry
 from graphkit.passes import Pass, inline_functions, optimize, prune, set_dims
 from graphkit.passes.conversions import (
     convert_opset,
@@ -326,6 +327,17 @@ def load(
 def parse(text: str, registry: Registry | None = None) -> Model:
     """Read a model written in ONNX text syntax."""
     return as_class(formats.parse_module(text, registry), Model)
+
+
+def trace(
+    function: Callable[..., Any], /, *, opset: OpsetLike | None = None, **inputs: Any
+) -> Model:
+    """A model of what a function computes with numpy's functions or the builder's methods.
+
+    Each keyword names an input, and gives its type or an array of that type. The outputs are
+    "output", or "output_0" and so on, or the keys of a dict that the function returns.
+    """
+    return Model(trace_graph(function, inputs, opset))
 
 
 def compose(first: Model, second: Model, connect: edit.Connections | None = None) -> Model:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import attrs
+import numpy as np
 
 from graphkit.errors import GraphError, expect, suggest
 from graphkit.ir import matching
@@ -19,7 +20,7 @@ from graphkit.ir.core import mutations, naming, scopes
 from graphkit.ir.core.annotated import Annotated, Recorded
 from graphkit.ir.core.node_list import NodeList
 from graphkit.ir.core.tree import Atomic, Tree
-from graphkit.ir.fluent import literals
+from graphkit.ir.fluent import constructors, literals
 from graphkit.ir.node import Node
 from graphkit.ir.outlet import Outlet, OutletList, describe_interface
 from graphkit.ops import ONNX_DOMAIN, UNKNOWN, Body, Opset, OpsetLike, Registry, opset_versions
@@ -234,6 +235,27 @@ class Graph(Annotated, Body):
         tensor = literals.as_tensor(data, None if dtype is None else as_dtype(dtype))
         with Atomic(self._tree):
             return self._op._target()._constant(tensor)
+
+    def arange(
+        self, start: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None
+    ) -> Outlet:
+        """numpy's `arange`, of numbers, scalar outlets or dimensions of the inputs such as "S"."""
+        with Atomic(self._tree):
+            wanted = None if dtype is None else as_dtype(dtype)
+            return constructors.arange(self, start, stop, step, wanted)
+
+    def full(self, shape: Any, value: Any, dtype: DTypeLike | None = None) -> Outlet:
+        """A tensor filled with `value`. A size is a number, an outlet or an input's dimension."""
+        with Atomic(self._tree):
+            return constructors.full(self, shape, value, None if dtype is None else as_dtype(dtype))
+
+    def zeros(self, shape: Any, dtype: DTypeLike = "float") -> Outlet:
+        """`full` of zeros."""
+        return self.full(shape, np.zeros(()), dtype)
+
+    def ones(self, shape: Any, dtype: DTypeLike = "float") -> Outlet:
+        """`full` of ones."""
+        return self.full(shape, np.ones(()), dtype)
 
     def output(self, value: Any, name: str | None = None, type: TypeLike | None = None) -> Outlet:
         """Add an output, renamed if `name` is given. `type` states what cannot be inferred."""

@@ -27,8 +27,8 @@ from graphkit.ir.core.mutations import (
 )
 from graphkit.ir.core.naming import check_visible, enclosing, free_name
 from graphkit.ir.core.tree import Atomic
+from graphkit.ir.fluent.constructors import positions
 from graphkit.ir.fluent.emit import place_options
-from graphkit.ir.fluent.ranges import positions
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
 from graphkit.ir.inference import propagation

@@ -14,7 +14,7 @@ from graphkit.ir.fluent.base import constant, in_pattern, is_outlet
 from graphkit.ir.fluent.emit import emit
 from graphkit.ir.fluent.sameness import Sameness
 from graphkit.ops import AttrKind, AttrRef, checked_axis
-from graphkit.types import INT64, Array, Dim, dims, is_integer
+from graphkit.types import INT64, Array, Dim, as_dtype, dims, is_integer
 
 Axes: TypeAlias = "int | Sequence[int] | Array | AttrRef"
 Size: TypeAlias = "int | str | Outlet | AttrRef"
@@ -116,6 +116,12 @@ def axes_for(x: Outlet, axes: Axes | Outlet, adding: bool = False) -> list[int] 
         return as_vector(axes)
     listed = as_ints(axes, "axes")
     return [_spelled(x, axis, len(listed) if adding else 0) for axis in listed]
+
+
+def as_type(x: Outlet, dtype: Any) -> Outlet:
+    """`x` in a dtype, as numpy spells them, which it may have already."""
+    dtype = as_dtype(np.dtype(dtype))
+    return x if x.dtype is not None and x.dtype == dtype else x.cast(dtype)
 
 
 def as_int64(value: Outlet) -> Outlet:

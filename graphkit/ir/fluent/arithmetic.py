@@ -41,9 +41,6 @@ class Arithmetic(OutletMixin):
 
     __slots__ = ()
 
-    # Makes numpy leave `array + outlet` to the reflected operators.
-    __array_ufunc__ = None
-
     def add(self, other: Operand) -> Outlet:
         """`self + other`."""
         return _binary(self._outlet, "Add", other)

@@ -99,6 +99,11 @@ def builder_for(x: Outlet, operands: Sequence[Any] = ()) -> OpBuilder:
     return graph._op._target()
 
 
+def first_outlet(operands: Iterable[Any]) -> Outlet | None:
+    """The first of some operands that is an outlet."""
+    return next(filter(is_outlet, operands), None)
+
+
 def constant(x: Outlet, operand: Operand) -> Outlet:
     """An operand as an outlet in the graph of `x`, in a dtype of its own."""
     return operand if is_outlet(operand) else builder_for(x)._operand(operand)

@@ -46,10 +46,11 @@ def _operator_method(x: Outlet, name: str) -> Callable[..., Any]:
     method = _snake_case(op_type)
     if hasattr(type(x), method):
         return cast(Callable[..., Any], getattr(x, method))
-    return functools.partial(_call, x, op_type)
+    return functools.partial(call_operator, x, op_type)
 
 
-def _call(x: Outlet, op_type: str, /, *others: Any, **options: Any) -> Any:
+def call_operator(x: Outlet, op_type: str, /, *others: Any, **options: Any) -> Any:
+    """An operator as the graph's opset defines it, with `x` as its first input."""
     inputs = [x, *others]
     schema = standard_schema(ONNX_DOMAIN, op_type, x.graph.opset)
     if schema is not None:

@@ -25,8 +25,8 @@ from graphkit.ir.fluent.arguments import (
     spread,
 )
 from graphkit.ir.fluent.base import Operand, OutletMixin, atomic, is_outlet, like, outlet_like
+from graphkit.ir.fluent.constructors import positions
 from graphkit.ir.fluent.emit import emit, emit_many, has_operator, takes
-from graphkit.ir.fluent.ranges import positions
 from graphkit.ops import AttrRef
 from graphkit.types import INT64
 

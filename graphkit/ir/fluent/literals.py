@@ -69,18 +69,22 @@ def natural_dtype(literals: Sequence[Any], formal: Parameter | None = None) -> D
     )
 
 
-def _refuse_outlets(literal: Any, depth: int = 0) -> None:
-    """numpy would compute with an outlet inside a list, and so add nodes to its graph."""
+def holds_outlets(literal: Any, depth: int = 0) -> bool:
+    """Whether a list has an outlet inside. numpy would compute with it, and so add nodes."""
     if not isinstance(literal, list | tuple) or depth > _MAX_RANK:
-        return
+        return False
     kinds = set(map(type, literal))
     if any(hasattr(kind, "_uses") for kind in kinds):
+        return True
+    is_nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return is_nested and any(holds_outlets(item, depth + 1) for item in literal)
+
+
+def _refuse_outlets(literal: Any) -> None:
+    if isinstance(literal, list | tuple) and holds_outlets(literal):
         raise GraphError(
             "A list of outlets is not one input. Pass them one by one, as in Concat(*parts)."
         )
-    if any(issubclass(kind, list | tuple) for kind in kinds):
-        for item in literal:
-            _refuse_outlets(item, depth + 1)
 
 
 def _kind(literal: Any) -> str:

@@ -16,8 +16,8 @@ from graphkit.ir.fluent.arguments import (
     size_list,
 )
 from graphkit.ir.fluent.base import OutletMixin, atomic, holds_bools, holds_floats, is_outlet
+from graphkit.ir.fluent.constructors import positions
 from graphkit.ir.fluent.emit import emit, emit_many, has_operator, takes
-from graphkit.ir.fluent.ranges import positions
 from graphkit.types import BOOL, INT64
 
 _FIRST_WITH_SMALLEST = 11

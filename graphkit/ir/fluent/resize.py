@@ -19,8 +19,8 @@ from graphkit.ir.fluent.arguments import (
     size_vector,
 )
 from graphkit.ir.fluent.base import OutletMixin, atomic, is_outlet
+from graphkit.ir.fluent.constructors import positions
 from graphkit.ir.fluent.emit import emit, has_operator
-from graphkit.ir.fluent.ranges import positions
 from graphkit.types import FLOAT32, INT64
 
 _FIRST_WITH_HALF_PIXEL = 11

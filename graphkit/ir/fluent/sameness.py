@@ -40,7 +40,8 @@ class Sameness:
         """Raise, for any use as a tensor."""
         raise SamenessError(
             "== and != tell whether two outlets are the same one, and compute nothing. "
-            "To compare elements, write x.equal(y) or x.not_equal(y)."
+            "To compare elements, write x.equal(y) or x.not_equal(y), or put the outlet first in "
+            "np.equal and np.not_equal."
         )
 
     def __bool__(self) -> bool:

@@ -38,6 +38,12 @@ class Shapes(OutletMixin):
 
     __slots__ = ()
 
+    @property
+    def ndim(self) -> int | None:
+        """The number of axes; None if it is unknown."""
+        shape = self._outlet.shape
+        return None if shape is None else len(shape)
+
     def cast(self, dtype: DTypeLike | AttrRef) -> Outlet:
         """The elements in another dtype. As in ONNX, "float" is float32."""
         code = dtype if isinstance(dtype, AttrRef) else dtype_code(as_dtype(dtype))

@@ -11,8 +11,8 @@ from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir.core.forward import Outlet
 from graphkit.ir.fluent.arguments import as_int, as_int64, axis_for, size_list
 from graphkit.ir.fluent.base import is_outlet, outlet_like
+from graphkit.ir.fluent.constructors import positions
 from graphkit.ir.fluent.emit import emit
-from graphkit.ir.fluent.ranges import positions
 
 Bound: TypeAlias = "int | Outlet"
 
