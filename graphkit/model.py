@@ -18,7 +18,7 @@ from graphkit.analysis.viewing import Viewer, view
 from graphkit.edit.weights import Weights, load_weights, save_weights
 from graphkit.formats.checkpoints import Checkpoint
 from graphkit.formats.python.source import module_to_python
-from graphkit.ir import Module, Node, Outlet
+from graphkit.ir import Function, Module, Node, Outlet
 from graphkit.ir.doors.unchecked import as_class
 from graphkit.ir.tracing import trace_graph
 from graphkit.ops import OpsetLike, Registry
@@ -65,6 +65,20 @@ class Model(Module):
         if portable:
             formats.check_portable(self._borrowed())
         return self
+
+    # As a part
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Add this model's nodes to the graph, body or function that its arguments are in.
+
+        Inputs go by position or name. The result is the one output, or a tuple of them that their
+        names also index. The nodes move to the graph's opset, and all calls share the weights.
+        """
+        return edit.call_model(self, inputs, named, convert=convert_opset)
+
+    @staticmethod
+    def _convert_function(function: Function, version: int) -> None:
+        edit.convert_function(function, version, convert_opset)
 
     # Files
 

@@ -38,7 +38,7 @@ def compose(
     reconciling.separate_functions(head, tail)
     reconciling.separate_node_names(tail, head)
     links = _links(head.graph, tail.graph, names)
-    registry = reconciling.common_registry(head, tail)
+    registry = reconciling.common_registry(head.registry, tail.registry)
     both = editing.empty_model(head, opsets, [*head.functions, *tail.functions], registry)
     _merge_headers(both, head, tail)
     editing.settle(head.graph)

@@ -8,12 +8,13 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from graphkit.edit import ml_versions
 from graphkit.edit.values import defined_values, dimension_names, respell
 from graphkit.errors import GraphError
-from graphkit.ir import Graph, Module, Node, Outlet
+from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing, unchecked
 from graphkit.ops import ML_DOMAIN, ONNX_DOMAIN, Registry, describe_domain, known_schema
 from graphkit.types import Dim, dims
 
 Upgrade = Callable[[Module, int], object]
+_Conversions = Mapping[Node, ml_versions.Conversion | None]
 
 
 def common_opsets(first: Module, second: Module, upgrade: Upgrade) -> dict[str, int]:
@@ -30,14 +31,29 @@ def common_opsets(first: Module, second: Module, upgrade: Upgrade) -> dict[str, 
     return versions
 
 
-def common_registry(first: Module, second: Module) -> Registry | None:
-    """A registry with the operators of both models."""
-    if first.registry is None or second.registry is None or second.registry is first.registry:
-        return first.registry or second.registry
+def move_domain(module: Module, domain: str, version: int) -> None:
+    """Take a model to a version of a domain other than the standard one, keeping its meaning."""
+    own = editing.opsets(module.graph)[domain]
+    conversions = _conversions(module, domain, version) if own != version else {}
+    if obstacles := sorted({node.op_type for node, found in conversions.items() if not found}):
+        raise GraphError(
+            f"it uses version {own} of {describe_domain(domain)} and the graph {version}, where "
+            f"{' and '.join(obstacles)} may not mean the same."
+        )
+    _convert(conversions, domain, version)
+    for root in (module.graph, *module.functions):
+        if editing.opsets(root).get(domain, version) != version:
+            unchecked.set_opsets(root, {**editing.opsets(root), domain: version})
+
+
+def common_registry(first: Registry | None, second: Registry | None) -> Registry | None:
+    """A registry with the operators of both."""
+    if first is None or second is None or second is first:
+        return first or second
     both = Registry()
-    own = {(schema.domain, schema.name) for schema in first.registry.schemas}
-    others = [each for each in second.registry.schemas if (each.domain, each.name) not in own]
-    for schema in (*first.registry.schemas, *others):
+    own = {(schema.domain, schema.name) for schema in first.schemas}
+    others = [each for each in second.schemas if (each.domain, each.name) not in own]
+    for schema in (*first.schemas, *others):
         declaration = dict(schema.declaration or {})
         kernel = declaration.pop("kernel")
         both.op(**declaration)(kernel)
@@ -51,14 +67,20 @@ def separate_functions(module: Module, other: Module) -> None:
     for function in module.functions:
         if function.key not in foreign:
             continue
-        domain, name, overload = old_key = function.key
+        domain, name, overload = function.key
         names = [known for known_domain, known, _ in taken if known_domain == domain]
-        function.name = free = numbered(name, names)
+        rename_function(module, function, free := numbered(name, names))
         taken.add((domain, free, overload))
-        editing.set_functions(module, module.functions)
-        for node in _all_nodes(module):
-            if _key(node) == old_key:
-                editing.set_operator(node, free, domain)
+
+
+def rename_function(module: Module, function: Function, name: str) -> None:
+    """Rename one of a model's functions, and its calls."""
+    old_key = function.key
+    function.name = name
+    editing.set_functions(module, module.functions)
+    for node in _all_nodes(module):
+        if _key(node) == old_key:
+            editing.set_operator(node, name, function.domain)
 
 
 def separate_node_names(module: Module, other: Module) -> None:
@@ -113,26 +135,39 @@ def _common_version(domain: str, users: Mapping[int, Module]) -> int:
     obstacles: dict[str, None] = {}
     for version in (high, low, *between):
         conversions = {
-            node: ml_versions.conversion(node, version)
+            node: found
             for own, module in users.items()
-            for node in (_all_nodes(module) if own != version else ())
-            if node.domain == domain and not node.function
-            if not _stays(node, module.registry, version)
+            if own != version
+            for node, found in _conversions(module, domain, version).items()
         }
         if all(conversions.values()):
-            for node, convert in conversions.items():
-                assert convert is not None
-                convert(node)
-            for root in dict.fromkeys(map(editing.root_of, conversions)):
-                unchecked.set_opsets(root, {**editing.opsets(root), domain: version})
-                for node in root.all_nodes():
-                    editing.trust_declarations(node)
+            _convert(conversions, domain, version)
             return version
         obstacles |= {node.op_type: None for node, found in conversions.items() if not found}
     raise GraphError(
         f"The models use versions {low} and {high} of {describe_domain(domain)}, and no version "
         f"is known to keep the meaning of all their nodes of {' and '.join(obstacles)}."
     )
+
+
+def _conversions(module: Module, domain: str, version: int) -> _Conversions:
+    """The nodes whose operators differ at a version, each with what takes it there, if anything."""
+    return {
+        node: ml_versions.conversion(node, version)
+        for node in _all_nodes(module)
+        if node.domain == domain and not node.function
+        if not _stays(node, module.registry, version)
+    }
+
+
+def _convert(conversions: _Conversions, domain: str, version: int) -> None:
+    for node, convert in conversions.items():
+        assert convert is not None
+        convert(node)
+    for root in dict.fromkeys(map(editing.root_of, conversions)):
+        unchecked.set_opsets(root, {**editing.opsets(root), domain: version})
+        for node in root.all_nodes():
+            editing.trust_declarations(node)
 
 
 def _stays(node: Node, registry: Registry | None, version: int) -> bool:

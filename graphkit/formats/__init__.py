@@ -4,7 +4,7 @@ from graphkit.formats.binary.name_references import values_named_by_extras
 from graphkit.formats.binary.portable import check_portable
 from graphkit.formats.binary.reader import function_from_proto
 from graphkit.formats.binary.versions import ir_version_of
-from graphkit.formats.binary.writer import module_to_proto, node_to_proto
+from graphkit.formats.binary.writer import function_to_bytes, module_to_proto, node_to_proto
 from graphkit.formats.loading import ModelSource, load_module, parse_module
 from graphkit.formats.saving import save_module
 from graphkit.formats.text.fragments import (
@@ -21,6 +21,7 @@ __all__ = [
     "ModelSource",
     "check_portable",
     "function_from_proto",
+    "function_to_bytes",
     "ir_version_of",
     "load_module",
     "module_to_proto",

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
 from graphkit.errors import GraphError, expect, suggest
 from graphkit.ir.building.builder import as_result, check_call
 from graphkit.ir.changes import imports
-from graphkit.ir.core import mutations
+from graphkit.ir.core import mutations, naming
 from graphkit.ir.core.tree import Atomic, FunctionKey
 from graphkit.ir.fluent.base import builder_for
 from graphkit.ir.graph import Graph
@@ -24,7 +24,7 @@ from graphkit.ops import (
     kind_of,
     normalize_domain,
 )
-from graphkit.types import TensorType, dtype_code
+from graphkit.types import TensorType, ValueType, dtype_code, shape_of, with_shape
 
 
 class Function(Graph):
@@ -33,11 +33,13 @@ class Function(Graph):
     `attrs` maps attribute names to defaults (None for no default), or just lists the names.
     """
 
-    __slots__ = ("_attrs", "_domain", "_overload", "_states_opset")
+    __slots__ = ("_attrs", "_convert", "_domain", "_overload", "_states_opset")
     _domain: str
     _overload: str
     _attrs: dict[str, Any]
     _states_opset: bool
+    _convert: Callable[[Function, int], None] | None
+    """For one that was made from a model, what takes it to another opset."""
 
     def __init__(
         self,
@@ -53,7 +55,7 @@ class Function(Graph):
         expect(overload, str, "An overload is a string")
         expect(attrs, Iterable | None, "attrs maps names to defaults, or lists names")
         self._domain, self._overload = normalize_domain(domain), overload
-        self._states_opset = opset is not None
+        self._states_opset, self._convert = opset is not None, None
         names = [attrs] if isinstance(attrs, str) else [] if attrs is None else list(attrs)
         for key in names:
             expect(key, str, "An attribute's name is a string")
@@ -62,6 +64,32 @@ class Function(Graph):
             key: None if default is None else as_attribute(key, default)
             for key, default in defaults.items()
         }
+
+    @classmethod
+    def from_model(
+        cls, model: Any, name: str | None = None, domain: str = "local", *, opset: int | None = None
+    ) -> Self:
+        """A function with a model's required inputs and its outputs, and its weights as constants.
+
+        With no `opset`, it is converted to that of the first graph that takes it.
+        """
+        if not hasattr(model, "_convert_function"):
+            raise GraphError(f"from_model takes a gk.Model, not {type(model).__name__}.")
+        source = model.copy().graph
+        function = cls(name or source.name or "Model", domain, opset=opset or model.opset or None)
+        function.doc = model.doc
+        inputs = [
+            function.input(value.name, _without_names(value.type))
+            for value in source.inputs
+            if value.initializer is None
+        ]
+        results = model(function, *inputs)
+        results = [results] if isinstance(results, Outlet) else results
+        for result, value in zip(results, source.outputs, strict=True):
+            output = result.identity() if result.is_output else result
+            function.output(output, naming.free_name(function, value.name))
+        function._convert = model._convert_function if opset is None else None
+        return function
 
     @property
     def domain(self) -> str:
@@ -151,7 +179,7 @@ class Function(Graph):
 
     def _blank(self) -> Self:
         twin = type(self)(self._name, self._domain, self._attrs, overload=self._overload)
-        twin._states_opset = self._states_opset
+        twin._states_opset, twin._convert = self._states_opset, self._convert
         return twin
 
     @property
@@ -160,3 +188,10 @@ class Function(Graph):
 
     def _attribute_names(self) -> Collection[str]:
         return self._attrs
+
+
+def _without_names(type_: ValueType | None) -> ValueType | None:
+    """A function's named dimensions would mean other sizes in each model that calls it."""
+    if type_ is None or not (shape := shape_of(type_)):
+        return type_
+    return with_shape(type_, tuple(dim if isinstance(dim, int) else None for dim in shape))

@@ -50,6 +50,12 @@ def node_to_proto(node: Node) -> onnx.NodeProto:
         return onnx.NodeProto.FromString(wire.join(Writer().node(stored.node_record(node))))
 
 
+def function_to_bytes(function: Function) -> bytes:
+    """A function as a file would hold it."""
+    with _as_graph_errors():
+        return wire.join(Writer().function(function))
+
+
 def proto_of(model: wire.Chunks) -> onnx.ModelProto:
     """An encoded model as a message."""
     check_size(model)
@@ -141,7 +147,7 @@ class Writer:
             fields[MODEL.training_info] = name_references.renamed_training(training, names)
         parts = {
             MODEL.graph: [self._graph(module.graph)],
-            MODEL.functions: map(self._function, module.functions),
+            MODEL.functions: map(self.function, module.functions),
         }
         return wire.assemble(fields, parts)
 
@@ -174,7 +180,8 @@ class Writer:
         self._depth -= 1
         return chunks
 
-    def _function(self, function: Function) -> wire.Chunks:
+    def function(self, function: Function) -> wire.Chunks:
+        """A FunctionProto."""
         extras = stored.extras(function) or NEW_GRAPH
         fields = restore(headers.function_fields(function), extras.kept)
         infos = InfoWriter(function, self._names.text, self._types).infos()

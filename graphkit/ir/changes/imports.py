@@ -64,8 +64,10 @@ def add_function(tree: Tree, function: Function) -> None:
     if function._tree is tree:
         raise GraphError(f"Functions may not be recursive: {function.name} calls itself.")
     body = function._tree
-    with Atomic(*tree.family(), body):
+    with Atomic(*tree.family(), *body.family()):
         _align_opset(tree, function)
+        if body.registry is not None and tree.find_registry() is None:
+            set_registry(tree.host or tree, body.registry)
         tree.set(tree, "functions", {**tree.functions, function.key: function})
         tree.import_domain(function.domain, function.name)
         for domain, version in body.opsets.items():
@@ -103,6 +105,9 @@ def _align_opset(tree: Tree, function: Function) -> None:
     body = function._tree
     own, wanted = body.opsets.get(ONNX_DOMAIN), tree.opsets.get(ONNX_DOMAIN)
     if own is None or wanted is None or own == wanted:
+        return
+    if function._convert is not None and body.host is None:
+        function._convert(function, wanted)
         return
     differing = [
         node

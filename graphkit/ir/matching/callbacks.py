@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
+from keyword import iskeyword
 from typing import Any
 
 from graphkit.errors import GraphError, suggest
@@ -66,13 +67,29 @@ class Callback:
 
 
 def parameters_of(function: Callable[..., Any], role: str) -> list[Parameter]:
-    """The parameters of a user's function."""
+    """The parameters of a user's function. Those of a model are its required inputs."""
+    if hasattr(function, "_convert_function"):
+        inputs = function._graph._inputs  # type: ignore[attr-defined]
+        return _as_parameters([value._name for value in inputs if value._tensor is None])
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         raise GraphError(
             f"The {role} is a function such as `lambda x: x.relu()`, not {function!r}."
         ) from None
+
+
+def _as_parameters(names: Sequence[str]) -> list[Parameter]:
+    """A name that Python or a pattern cannot have is replaced by one for its place."""
+    usable = [
+        name if name.isidentifier() and not iskeyword(name) and name not in RESERVED_NAMES else ""
+        for name in names
+    ]
+    for index, name in enumerate(usable):
+        while not name or (name in usable and usable.index(name) != index):
+            name = f"{name}_" if name else f"input{index}"
+        usable[index] = name
+    return [Parameter(name, Parameter.POSITIONAL_ONLY) for name in usable]
 
 
 def _is_required(parameter: Parameter) -> bool:
