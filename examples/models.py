@@ -6,6 +6,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def minilm(file: str = "onnx/model.onnx") -> Path:
@@ -16,6 +17,12 @@ def minilm(file: str = "onnx/model.onnx") -> Path:
 def minilm_checkpoint() -> Path:
     """The PyTorch weights from which that model was exported."""
     return Path(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"))
+
+
+def smollm() -> Path:
+    """The folder of SmolLM2's config.json and model.safetensors, from huggingface.co."""
+    hf_hub_download(SMOLLM, "config.json")
+    return Path(hf_hub_download(SMOLLM, "model.safetensors")).parent
 
 
 def classifier(name: str) -> Path:
