@@ -36,5 +36,6 @@ _define("Gelu", rule=same_type, body=_gelu, traits=Trait.ELEMENTWISE)
 _define(
     "QuickGelu", rule=same_type, body=_quick_gelu, traits=Trait.ELEMENTWISE, attrs={"alpha": 1.702}
 )
-_define("BiasGelu", rule=_infer_biased, body=_gelu, inputs={"A": "T", "B": "T"}, outputs={"C": "T"})
-_define("FastGelu", rule=_infer_biased, body=_fast_gelu, inputs={"X": "T", "bias?": "T"})
+_define_biased = functools.partial(_define, rule=_infer_biased, axes="*#->*#")
+_define_biased("BiasGelu", body=_gelu, inputs={"A": "T", "B": "T"}, outputs={"C": "T"})
+_define_biased("FastGelu", body=_fast_gelu, inputs={"X": "T", "bias?": "T"})

@@ -11,7 +11,7 @@ from graphkit.errors import GraphError
 from graphkit.ops.microsoft import heads
 from graphkit.ops.schema.catalog import define
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
-from graphkit.ops.support import costs
+from graphkit.ops.support import axes, costs
 from graphkit.ops.support.bodies import NARROW_FLOATS, Value, count_to, rank_of, refuse, size_of
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import differ, divided, show
@@ -72,6 +72,33 @@ def _check_mask(call: Call, index: int, batch: Dim) -> None:
             f"{call.describe(index)} has {shape[0]} elements, but a batch of {batch} needs one of "
             f"{show(lengths)}."
         )
+
+
+def _mask_axes(call: Call, index: int, keys: str) -> str:
+    """A mask's term, where `keys` is the sign for its keys."""
+    if call.input(index) is None:
+        return axes.FIXED
+    rank = axes.rank_of(call, index)
+    if rank == 1:  # With starts too, it is longer than the batch.
+        return axes.FIXED if call.ranked_shape(index, 1)[0] != (call.shape(0) or [0])[0] else "b"
+    return {2: f"b{keys.upper()}", 3: f"bq{keys}"}.get(rank, "b#")
+
+
+def _multi_head_attention_axes(call: Call) -> str:
+    key = "b#k#" if len(call.shape(1) or ()) == 4 else "bk#"
+    keys = axes.ALONG if call.input(6) is not None else "q" if call.input(1) is None else "k"
+    given = f"bq#,{key},{key},#,{_mask_axes(call, 4, keys)},B#q{keys},b#p#,b#p#"
+    return f"{given}->bq#,b#~#,b#~#,b#q~"
+
+
+def _attention_axes(call: Call) -> str:
+    keys = "q" if call.input(4) is None else axes.ALONG
+    return f"bq#,#,#,{_mask_axes(call, 3, keys)},#b#p#,B#q{keys}->bq#,#b#~#"
+
+
+def _quantized_attention_axes(call: Call) -> str:
+    mask = _mask_axes(call, 5, "q" if call.input(8) is None else axes.ALONG)
+    return f"bq#,#,#,#,#,{mask},#,#,#b#p#->bq#,#b#~#"
 
 
 def _infer_multi_head_attention(call: Call) -> list[Inferred]:
@@ -169,7 +196,7 @@ def _as_heads(x: Value, count: int) -> list[Value]:
 
 define(
     "MultiHeadAttention", domain=MICROSOFT_DOMAIN, rule=_infer_multi_head_attention,
-    body=_multi_head_attention, cost=_multi_head_attention_cost,
+    body=_multi_head_attention, cost=_multi_head_attention_cost, axes=_multi_head_attention_axes,
     inputs={
         "query": "T", "key?": "T", "value?": "T", "bias?": "T", "key_padding_mask?": "int32",
         "attention_bias?": "T", "past_key?": "T", "past_value?": "T",
@@ -262,7 +289,7 @@ _PROJECTING = _MASKING | {"do_rotary": 0, "past_present_share_buffer": 0}
 
 define(
     "Attention", domain=MICROSOFT_DOMAIN, rule=_infer_attention, body=_attention,
-    cost=_projected_cost,
+    cost=_projected_cost, axes=_attention_axes,
     inputs={
         "input": "T", "weights": "T", "bias?": "T", "mask_index?": "int32", "past?": "T",
         "attention_bias?": "T", "past_sequence_length?": "int32",
@@ -300,7 +327,7 @@ def _quantized_attention(
 
 define(
     "QAttention", domain=MICROSOFT_DOMAIN, rule=_infer_quantized_attention,
-    body=_quantized_attention, cost=_projected_cost,
+    body=_quantized_attention, cost=_projected_cost, axes=_quantized_attention_axes,
     inputs={
         "input": "T1", "weight": "T2", "bias": "T3", "input_scale": "T3", "weight_scale": "T3",
         "mask_index?": "int32", "input_zero_point?": "T1", "weight_zero_point?": "T2",

@@ -10,7 +10,7 @@ from graphkit.errors import GraphError
 from graphkit.ops.microsoft import heads
 from graphkit.ops.schema.catalog import define
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
-from graphkit.ops.support import costs
+from graphkit.ops.support import axes, costs
 from graphkit.ops.support.bodies import NARROW_FLOATS, Value, count_to, rank_of, refuse, size_of
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import best_known, differ, divided
@@ -25,6 +25,11 @@ def _infer_rotary_embedding(call: Call) -> TensorType:
         call.ranked_shape(0, 4, f"{heads.BY_HEAD}, or rank 3")
     call.check_shape(3, call.ranked_shape(2, 2, "[positions,pairs]"), "like cos_cache")
     return call.tensor(0)
+
+
+def _rotary_axes(call: Call) -> str:
+    own = "bs#" if axes.rank_of(call) == 3 else "b#s#"
+    return f"{own},{'bs' if axes.rank_of(call, 1) == 2 else axes.FIXED}->{own}"
 
 
 def _rotary_embedding(
@@ -58,7 +63,7 @@ def _rotary_embedding(
 
 define(
     "RotaryEmbedding", domain=MICROSOFT_DOMAIN, rule=_infer_rotary_embedding,
-    body=_rotary_embedding,
+    body=_rotary_embedding, axes=_rotary_axes,
     inputs={"input": "T", "position_ids": "int64", "cos_cache": "T", "sin_cache": "T"},
     outputs={"output": "T"}, types={"T": NARROW_FLOATS},
     attrs={
@@ -97,6 +102,13 @@ def _infer_group_query_attention(call: Call) -> list[Inferred]:
         present,
         TensorType(dtype, (batch, query_heads, length, total)),
     ]
+
+
+def _group_query_attention_axes(call: Call) -> str:
+    total = call.input(6)
+    if total is not None and total.tensor is not None:  # The lengths are written into the model.
+        return "b#,b#,b#,b#,b#,b#,#,#,#,b#,B#->b#"
+    return "bq#,bk#,bk#,b#p#,b#p#,b#,#,#,#,bq,B#q~->bq#,b#~#,b#~#,b#q~"
 
 
 def _group_query_attention_cost(work: costs.Work) -> int | None:
@@ -247,6 +259,7 @@ define(
         "output": "T", "present_key?": "T_CACHE", "present_value?": "T_CACHE", "output_qk?": "T",
     },
     types={"T": NARROW_FLOATS, "T_CACHE": (*NARROW_FLOATS, "uint8", "int8", "float8e4m3fn")},
+    axes=_group_query_attention_axes,
     attrs={
         "num_heads": int, "kv_num_heads": int, "scale": 0.0, "softcap": 0.0, "causal": 1,
         "local_window_size": -1, "do_rotary": 0, "rotary_interleaved": 0, "smooth_softmax": -1,

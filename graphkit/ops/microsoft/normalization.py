@@ -54,6 +54,7 @@ def _skip_rms_norm(
 
 _define_skip = functools.partial(
     define, domain=MICROSOFT_DOMAIN, rule=_infer_skip, types={"T": FLOATS}, attrs=_EPSILON,
+    axes="*#,*#->*#",
     outputs={"output": "T", "mean?": "float", "inv_std_var?": "float", "input_skip_bias_sum?": "T"},
 )  # fmt: skip
 _define_skip(
@@ -105,6 +106,7 @@ def _embed(
 
 define(
     "EmbedLayerNormalization", domain=MICROSOFT_DOMAIN, rule=_infer_embedding, body=_embed,
+    axes="bs,bs,#,#,#,#,#,bs,Bs->bs#,b,bs#",
     inputs={
         "input_ids": "int32", "segment_ids?": "int32", "word_embedding": "T",
         "position_embedding": "T", "segment_embedding?": "T", "gamma": "T", "beta": "T",
@@ -131,7 +133,7 @@ def _embed_quantized(ids: Value, segment_ids: Value, *inputs: Value, epsilon: fl
 
 define(
     "QEmbedLayerNormalization", domain=MICROSOFT_DOMAIN, body=_embed_quantized,
-    rule=functools.partial(_infer_embedding, dtype=FLOAT32),
+    rule=functools.partial(_infer_embedding, dtype=FLOAT32), axes="bs,bs,#,#,#,#,#,bs->bs#,b",
     inputs={
         "input_ids": "int32", "segment_ids?": "int32", "word_embedding_quant": "T",
         "position_embedding_quant": "T", "segment_embedding?": "T", "gamma_quant": "T",

@@ -11,7 +11,7 @@ from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ops.schema.catalog import define
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
 from graphkit.ops.schema.traits import Trait
-from graphkit.ops.support import costs
+from graphkit.ops.support import axes, costs
 from graphkit.ops.support.bodies import NARROW_FLOATS, Value, count_to, rank_of, refuse, size_of
 from graphkit.ops.support.call import Call
 from graphkit.ops.support.dims import checked_axis, differ, replaced, show
@@ -173,6 +173,7 @@ define(
         "bias?": "T1",
     },
     outputs={"Y": "T1"}, types={"T1": NARROW_FLOATS, "T3": ("uint8", *NARROW_FLOATS)},
+    axes="*#->*#",
     attrs={
         "K": int, "N": int, "bits": 4, "block_size": int, "accuracy_level": 0,
         "weight_prepacked": 0,
@@ -213,7 +214,7 @@ define(
     "MatMulBnb4", domain=MICROSOFT_DOMAIN, rule=_infer_matmul_bnb4, body=_matmul_bnb4,
     cost=costs.product, traits=Trait.DEQUANTIZES, choices={"quant_type": (0, 1)},
     inputs={"A": "T1", "B": "uint8", "absmax": "T1"}, outputs={"Y": "T1"},
-    types={"T1": NARROW_FLOATS},
+    types={"T1": NARROW_FLOATS}, axes="*#->*#",
     attrs={
         "K": int, "N": int, "block_size": int, "quant_type": int, "transB": 1, "training_mode": 0,
     },
@@ -231,6 +232,12 @@ def _infer_gather_blocks(call: Call) -> TensorType:
     if data.dtype == np.uint8:
         shape = replaced(shape, rank - 1, dims.multiply(shape[-1], 8 // call.attrs["bits"]))
     return TensorType(dtype, (*shape[:axis], *indices, *shape[axis + 1 :]))
+
+
+def _gather_blocks_axes(call: Call) -> str:
+    rank = axes.rank_of(call)
+    axis = call.attrs["gather_axis"] % rank
+    return f"#,*->{axes.FIXED * axis}*{axes.FIXED * (rank - axis - 1)}"
 
 
 def _gather_blocks(
@@ -286,7 +293,7 @@ def _gather_blocks(
 define(
     "GatherBlockQuantized", domain=MICROSOFT_DOMAIN, rule=_infer_gather_blocks,
     body=_gather_blocks, cost=costs.selection, traits=Trait.DEQUANTIZES,
-    choices={"bits": (2, 4, 8)},
+    choices={"bits": (2, 4, 8)}, axes=_gather_blocks_axes,
     inputs={"data": "T1", "indices": "Tind", "scales": "T2", "zero_points?": "T1"},
     outputs={"output": "T2"},
     types={

@@ -7,6 +7,7 @@ import functools
 from graphkit.errors import GraphError
 from graphkit.ops.schema import define
 from graphkit.ops.standard.nn.normalization import first_normalized_axis
+from graphkit.ops.support.axes import ALONG, from_axis
 from graphkit.ops.support.bodies import FLOATS, Value, cast_as, in_float32
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.types import Shape, TensorType, as_dtype
@@ -74,7 +75,7 @@ def _rms_norm(*inputs: Value, num_outputs: int, **attributes: Value) -> tuple[Va
 
 _define = functools.partial(
     define, rule=_infer, types={"T": FLOATS, "V": FLOATS, "U": ("float", "double")},
-    attrs={"axis": -1, "epsilon": 1e-5, "stash_type": 1},
+    attrs={"axis": -1, "epsilon": 1e-5, "stash_type": 1}, axes=from_axis(ALONG),
 )  # fmt: skip
 _define(
     "LayerNormalization", until=16, body=_layer_norm,

@@ -8,8 +8,11 @@ from typing import Any
 import attrs
 import ml_dtypes
 
+from graphkit.edit.function_bodies import function_body
+from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ir.doors import looking
+from graphkit.ops import Trait
 from graphkit.passes.conversions.float16.ranges import layers
 from graphkit.passes.conversions.float16.ranges.estimates import (
     MAX_COUNT,
@@ -109,6 +112,8 @@ class _Flow:
             results = [any_of(choices) for choices in zip(*branches, strict=False)]
         elif node.is_op("Loop", "Scan"):
             results = self._loop(step, bound)
+        elif (form := _standard_form(step)) is not None:
+            results, is_assumed = self._body(form, inputs, {}), True
         else:
             for body in node.subgraphs:
                 self._body(body, inputs, bound)
@@ -156,6 +161,18 @@ class _Flow:
         state = list(map(_limit, initial, before, state))
         results = iterate(state)
         return [*map(any_of, zip(state, results, strict=False)), *results[len(state) :]]
+
+
+def _standard_form(step: Step) -> Function | None:
+    """What one of ONNX Runtime's operators stands for, unless that would unpack its weights."""
+    schema = step.node.schema
+    if schema is None or schema.body is None or Trait.DEQUANTIZES in schema.traits:
+        return None
+    facts = [None if value is None else value.fact for value in step.node.inputs]
+    try:
+        return function_body(step.node, step.attrs, facts)
+    except GraphError:
+        return None
 
 
 def _limit(initial: Range, before: Range, after: Range) -> Range:
