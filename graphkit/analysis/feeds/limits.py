@@ -25,6 +25,8 @@ _POSITIVE = {
 _FRACTION = {"Acos": 0, "Asin": 0, "Atanh": 0, "Bernoulli": 0, "Dropout": 1, "NonMaxSuppression": 3}
 _INDEXED_ALONG_AXIS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
 _KEY_MASKS = {"Attention": 3, "MultiHeadAttention": 4, "QAttention": 5}
+_EMBEDDED = {0: 2, 1: 4, 8: 3}
+"""The table of words, segments or positions that each input of EmbedLayerNormalization indexes."""
 _CLASSIFYING = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 
 
@@ -132,6 +134,8 @@ def _note_microsoft_use(limits: Limits, node: Node, index: int, offset: int) -> 
     use, first = (node.op_type, index), node.input(0)
     if use == ("GatherBlockQuantized", 1):
         limits.note_table(_dim(first, node.attrs.get("gather_axis", 0)), offset)
+    elif node.op_type.endswith("EmbedLayerNormalization") and index in _EMBEDDED:
+        limits.note_table(_dim(node.input(_EMBEDDED[index]), 0), offset)
     elif use in (("RotaryEmbedding", 1), ("GroupQueryAttention", 9)):
         # Either may take a position as the first token's, and count on from it.
         steps = _dim(first, -2)

@@ -24,6 +24,7 @@ def _merge(rewriter: Rewriter, node: Node) -> bool:
     # Before opset 7 only the second operand broadcasts.
     commutes = len(operands) == 2 and not attributes and Trait.COMMUTATIVE in schema.traits
     key = (
+        node.domain,
         node.op_type,
         frozenset(operands) if commutes else tuple(operands),
         *[(name, _attribute_key(attributes[name])) for name in sorted(attributes)],

@@ -46,14 +46,15 @@ class Rewrite:
     def covers(self, schema: OpSchema) -> bool:
         """Whether to try it on an operator."""
         if self.op_types or self.trait:
-            return schema.name in self.op_types or has_trait(schema, self.trait)
+            is_named = schema.name in self.op_types or has_trait(schema, self.trait)
+            return is_named and schema.is_standard
         return Trait.CONTROL_FLOW not in schema.traits
 
 
 def rewrites(*op_types: str, trait: Trait = Trait.NONE) -> Callable[[Apply], Rewrite]:
     """Have a function tried on the standard operators that are named or have a trait.
 
-    With neither, it is tried on all but control flow.
+    With neither, it is tried on all but control flow, and on ONNX Runtime's own.
     """
     return lambda apply: Rewrite(op_types, trait, apply)
 
@@ -93,8 +94,13 @@ class Rewriter:
     def _visit(self, node: Node) -> bool:
         schema = node.schema
         if schema is None or not schema.is_standard:
-            self.facts.infer(node)
-            return False
+            is_typed = self.facts.infer(node) and all(
+                value is None or self.facts[value].shape is not None for value in node.outputs
+            )
+            if schema is None or not schema.is_vendors or not is_typed:
+                return False
+            is_plain = AttrRef not in map(type, node.attrs.stored.values())
+            return is_plain and self._try_rewrites(node, schema)
         # Until something changes, a node's facts from the last sweep are the best there are.
         if not self._changed and node in self._matchable:
             return self._try_rewrites(node, schema)

@@ -44,8 +44,8 @@ def test_optimize_keeps_them_and_merges_twins():
 
 
 def test_generated_feeds_stay_in_the_tables():
-    model = encoder()
-    assert_same(model, gk.generate_feeds(model))
+    feeds = gk.generate_feeds(encoder(8, 32))
+    assert set(feeds["ids"].flat) == set(range(11))
 
 
 def test_a_cut_has_types():
