@@ -3,7 +3,7 @@
 from graphkit.ops import microsoft, ml, standard, unofficial  # noqa: F401  (defines them)
 from graphkit.ops.arguments import array_argument, input_named, integers_argument
 from graphkit.ops.binding import SameAttributes, bind_kernel, keywords_for, prepare_kernel
-from graphkit.ops.facts import UNKNOWN, Fact, constant_fact
+from graphkit.ops.facts import MAX_TRACKED_ELEMENTS, UNKNOWN, Fact, constant_fact, small_shape
 from graphkit.ops.folding import can_fold, draws_random_numbers, fold_node
 from graphkit.ops.infer import infer_node
 from graphkit.ops.registry import Registry
@@ -50,6 +50,7 @@ from graphkit.ops.support.axes import ALONG, FIXED, POOLED, UNREAD, Axes, axes_o
 from graphkit.ops.support.call import BodyInference, Call
 from graphkit.ops.support.costs import estimate_flops
 from graphkit.ops.support.dims import checked_axes, checked_axis, show
+from graphkit.ops.support.ratios import Ratio
 from graphkit.ops.support.windows import Window, sliding_windows, transposed_windows
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "FIXED",
     "ITEM_KINDS",
     "LIST_KINDS",
+    "MAX_TRACKED_ELEMENTS",
     "ML_DOMAIN",
     "ONNX_DOMAIN",
     "POOLED",
@@ -78,6 +80,7 @@ __all__ = [
     "Opset",
     "OpsetLike",
     "Parameter",
+    "Ratio",
     "Registry",
     "SameAttributes",
     "Trait",
@@ -120,6 +123,7 @@ __all__ = [
     "signature_fault",
     "size_or_copy",
     "sliding_windows",
+    "small_shape",
     "standard_names",
     "standard_schema",
     "transposed_windows",

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from graphkit.types import Array, Dim, DType, Shape, SparseTensor, Tensor, ValueType, static_shape
+from graphkit.types.tracing import is_traced
 
 MAX_TRACKED_ELEMENTS = 64
 
@@ -62,6 +63,14 @@ class Fact:
 
 
 UNKNOWN = Fact()
+
+
+def small_shape(type_: ValueType | None) -> tuple[int, ...] | None:
+    """The shape of a tensor whose elements are few enough to follow one by one, at every run."""
+    shape = static_shape(type_)
+    if shape is None or is_traced(shape) or math.prod(shape) > MAX_TRACKED_ELEMENTS:
+        return None
+    return shape
 
 
 def constant_fact(tensor: Tensor | SparseTensor) -> Fact:

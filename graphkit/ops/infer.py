@@ -22,6 +22,7 @@ from graphkit.ops.schema.signature import (
 from graphkit.ops.schema.traits import Trait
 from graphkit.ops.support.call import BodyInference, Call
 from graphkit.types import FLOAT32, ValueType, with_shape
+from graphkit.types.tracing import active_trace, fingerprint
 
 # Models repeat the same few layers, so most nodes have been seen before.
 _memo: dict[Hashable, Sequence[Fact]] = {}
@@ -41,18 +42,21 @@ def infer_node(
     infer_body: BodyInference = _no_bodies,
 ) -> Sequence[Fact]:
     """A fact for each output. The GraphError for a bad node completes "node X: ..."."""
+    memo = _memo
     try:
         key = _memo_key(schema, inputs, attributes, num_outputs)
-        if (facts := _memo.get(key)) is not None:
+        if (trace := active_trace()) is not None:
+            memo, key = trace.memo, fingerprint(key)
+        if (facts := memo.get(key)) is not None:
             return facts
         facts = _infer(schema, list(inputs), attributes, num_outputs, infer_body)
     except LoadError:  # A constant's data file was not read, so only the types are known.
         types = [fact and Fact(fact.type) for fact in inputs]
         return _infer(schema, types, attributes, num_outputs, infer_body)
     if key is not None:
-        if len(_memo) >= _MEMO_CAPACITY:
-            _memo.clear()
-        _memo[key] = facts
+        if len(memo) >= _MEMO_CAPACITY:
+            memo.clear()
+        memo[key] = facts
     return facts
 
 

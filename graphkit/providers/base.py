@@ -11,6 +11,7 @@ import numpy as np
 
 from graphkit.errors import GraphkitError, RunError
 from graphkit.types import STRING, Array, DType, TensorType, ValueType, shapes_conflict
+from graphkit.types.tracing import Replay
 
 if TYPE_CHECKING:
     from graphkit.ir import Graph, Node
@@ -83,6 +84,14 @@ class Executable(ABC):
 
         It must not change its inputs, nor let a later run change what it returned.
         """
+
+
+class Resizable(Executable):
+    """What a built-in provider makes of a region whose sizes are traced."""
+
+    @abstractmethod
+    def at(self, replay: Replay) -> Executable:
+        """The same work for the sizes of a replay."""
 
 
 class Provider(ABC):

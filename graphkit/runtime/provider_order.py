@@ -70,6 +70,13 @@ class ProviderOrder:
         return self.names[:2] == [OPENCL, NumpyProvider.name] and not self.pins
 
     @property
+    def are_built_in(self) -> bool:
+        """Whether no provider is a user's object."""
+        return all(
+            p is self._opencl or type(p) in _HOST_PROVIDERS.values() for p in self._providers
+        )
+
+    @property
     def device(self) -> DeviceInfo | None:
         """The device of the OpenCL provider, once it has started and while it may run nodes."""
         return self._opencl.device if self._opencl and OPENCL in self.names else None

@@ -1,4 +1,4 @@
-"""Runs programs stage by stage, planning each for shapes that it has not met."""
+"""Runs programs stage by stage, planning each for shapes that no plan serves."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ import attrs
 import numpy as np
 
 from graphkit.ops import constant_fact
-from graphkit.providers.base import DeviceArray, RunContext, Value
+from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
 from graphkit.runtime.context import Log, SessionContext, note_placement
+from graphkit.runtime.planning.open_plans import Signature
 from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, download
 from graphkit.runtime.planning.planner import Planner, UnknownSizesError
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic, split_stages
 from graphkit.runtime.provider_order import OPENCL, ProviderOrder
 from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs, needed_ops
-from graphkit.types import Tensor
+from graphkit.types import Tensor, TensorType
 
 
 @attrs.frozen
@@ -132,14 +133,42 @@ class Runner:
         context: RunContext,
         barred: frozenset[Op],
     ) -> Plan:
+        inputs = [values[slot] for slot in stage.inputs]
+        signature = Signature(inputs, structural)
+        if not barred and (plan := stage.open_plans.find(signature)):
+            return plan
         start = time.perf_counter_ns()
         log = context.log if isinstance(context, SessionContext) else Log()
-        plan = self.planner.plan(
-            stage, values, structural, functools.partial(_Body, self), log, barred
-        )
+
+        def plan_for(sizes: Sequence[int]) -> Plan:
+            on_device, body = any(map(is_on_device, inputs)), functools.partial(_Body, self)
+            return self.planner.plan(stage, signature.facts(sizes), on_device, body, barred)
+
+        plan = None
+        if not barred and self.planner.may_trace(stage):
+            plan = stage.open_plans.make(signature, plan_for, log)
+        plan = plan or plan_for(signature.sizes)
+        if log.verbosity:
+            _log_plan(log, stage, inputs, plan)
         if context.recorder is not None:
             context.recorder.record("session", "planning", start, time.perf_counter_ns() - start)
         return plan
+
+
+def _log_plan(log: Log, stage: Stage, inputs: Sequence[Value], plan: Plan) -> None:
+    shapes = ", ".join(
+        f"{slot.name}: {TensorType(x.dtype, x.shape) if isinstance(x, ARRAYS) else slot.fact.type}"
+        for slot, x in zip(stage.inputs, inputs, strict=True)
+    )
+    groups = [step.group for step in plan.steps]
+    size = sum(len(group.ops) for group in groups)
+    log.say(
+        1,
+        f"Planned for ({shapes}): plan size {size} nodes in {len(groups)} steps, "
+        f"{len(stage.ops) - size} more computed while planning.",
+    )
+    for number, group in enumerate(groups, 1):
+        log.say(2, f"Step {number} on {group.provider.name}: {[op.label for op in group.ops]}")
 
 
 def _kind_of(value: Value) -> Hashable:

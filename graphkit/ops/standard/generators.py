@@ -93,7 +93,7 @@ def _infer_range(call: Call) -> Inferred:
     start, limit, delta = (call.scalar(index) for index in range(3))
     length = _range_length(start, limit, delta)
     type_ = TensorType(dtype, (length,))
-    if dtype.kind == "f" or not isinstance(length, int):
+    if dtype.kind == "f" or not isinstance(length, int) or not is_tracked(type_):
         return type_
     first, step = _whole(start), _whole(delta)
     return holding(type_, (dims.add(first, dims.multiply(step, n)) for n in range(length)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -27,6 +26,7 @@ from graphkit.ops.support.dims import (
 from graphkit.ops.support.values import holding, rearranged, reshaped
 from graphkit.types import INT64, Array, Dim, Shape, TensorType, dims, static_shape
 from graphkit.types.dims import product
+from graphkit.types.tracing import cached_unless_tracing
 
 
 def _infer_identity(call: Call) -> Inferred:
@@ -82,7 +82,7 @@ def _infer_reshape(call: Call) -> Inferred:
     return reshaped(call, TensorType(data.dtype, shape))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_unless_tracing
 def _reshaped_shape(source: Shape | None, target: Shape, copies_zeros: bool) -> Shape:
     if target.count(-1) > 1 or any(isinstance(dim, int) and dim < -1 for dim in target):
         raise OperandError(f"shape {show(target)} may hold one -1, and no other negative size.")

@@ -19,6 +19,8 @@ from graphkit.types import Array, Dim, Shape, TensorType, dims
 
 # Exporters spell "to the end" with the limit of int32 as well as that of int64.
 _UNBOUNDED = 2**31 - 1
+_Span = tuple[int, int, int]
+"""The arguments of a `range`."""
 
 
 def split_by_sizes(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
@@ -40,7 +42,7 @@ def _infer_split(call: Call) -> Sequence[Inferred]:
     if known is None or not is_tracked(data):
         return types
     return [
-        _taken(call, type_, {axis: range(end - size, end)})
+        _taken(call, type_, {axis: (end - size, end, 1)})
         for type_, size, end in zip(types, known, itertools.accumulate(known), strict=True)
     ]
 
@@ -90,10 +92,10 @@ def _even_sizes(total: Dim, count: int, last_may_be_short: bool) -> Shape:
     return (size,) * (count - 1) + (last if last_may_be_short else size,)
 
 
-def _taken(call: Call, type_: TensorType, kept: dict[int, range]) -> Inferred:
+def _taken(call: Call, type_: TensorType, kept: dict[int, _Span]) -> Inferred:
     def take(array: Array) -> Array:
-        for axis, indices in kept.items():
-            array = array.take(np.array(indices, np.intp), axis)
+        for axis, span in kept.items():
+            array = array.take(np.array(range(*span), np.intp), axis)
         return array
 
     return rearranged(type_, call.inputs[:1], take)
@@ -137,14 +139,14 @@ def _infer_slice(call: Call) -> Inferred:
     if bounds is None:
         return TensorType(data.dtype, (None,) * len(data.shape))
     shape = list(data.shape)
-    kept: dict[int, range] = {}
+    kept: dict[int, _Span] = {}
     for axis, (start, end, step) in bounds.items():
         known = numbers((shape[axis], start, end, step))
         if known is None:
             shape[axis] = _open_length(shape[axis], start, end, step)
         else:
-            kept[axis] = _kept_indices(*known)
-            shape[axis] = len(kept[axis])
+            first, stop, stride = kept[axis] = _kept_indices(*known)
+            shape[axis] = max(-((first - stop) // stride), 0)
     type_ = TensorType(data.dtype, tuple(shape))
     return _taken(call, type_, kept) if len(kept) == len(bounds) else type_
 
@@ -196,12 +198,12 @@ def _position(index: Dim, size: Dim) -> Dim:
     return dims.add(index, dims.multiply(size, less(index, 0)))
 
 
-def _kept_indices(size: int, start: int, end: int, step: int) -> range:
+def _kept_indices(size: int, start: int, end: int, step: int) -> _Span:
     start += size if start < 0 else 0
     end += size if end < 0 else 0
     if step > 0:
-        return range(max(start, 0), min(end, size), step)
-    return range(min(max(start, 0), size - 1), max(end, -1), step)
+        return max(start, 0), min(end, size), step
+    return min(max(start, 0), size - 1), max(end, -1), step
 
 
 def _slice_axes(call: Call) -> str:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from graphkit.errors import GraphError
-from graphkit.ops.facts import MAX_TRACKED_ELEMENTS, Fact
+from graphkit.ops.facts import Fact, small_shape
 from graphkit.ops.schema.op_schema import OpSchema
 from graphkit.ops.support.dims import checked_axis, show, stretches_to
 from graphkit.ops.support.ratios import Ratio
@@ -26,7 +26,6 @@ from graphkit.types import (
     ValueType,
     as_dtype,
     shapes_conflict,
-    static_shape,
 )
 
 BodyInference: TypeAlias = Callable[[Any, Sequence[Fact], bool], Sequence[Fact]]
@@ -131,10 +130,8 @@ class Call:
         array = fact.array
         if array is not None and array.dtype.kind in "iu":
             return tuple(array.ravel().tolist())
-        shape = static_shape(fact.type)
-        if shape is None or math.prod(shape) > MAX_TRACKED_ELEMENTS:
-            return None
-        return (None,) * math.prod(shape)
+        shape = small_shape(fact.type)
+        return None if shape is None else (None,) * math.prod(shape)
 
     def listed(self, name: str) -> tuple[Dim, ...] | None:
         """Like `integers`, for an argument that may be an attribute."""

@@ -7,13 +7,14 @@ from typing import cast
 
 from graphkit.ops.errors import OperandError
 from graphkit.types import Dim, Shape, dims
+from graphkit.types.tracing import present_value
 
 
 def show(sizes: Iterable[Dim] | None) -> str:
     """A shape, or a list of integers, for a message."""
     if sizes is None:
         return "[...]"
-    return f"[{','.join('?' if dim is None else str(dim) for dim in sizes)}]"
+    return f"[{','.join('?' if dim is None else str(present_value(dim)) for dim in sizes)}]"
 
 
 def concrete(shape: Shape | None) -> tuple[int, ...]:

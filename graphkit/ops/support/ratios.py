@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from graphkit.types import Dim, DType, dims
+from graphkit.types.tracing import is_traced
 
 _LARGEST_FACTOR = 4096
 
@@ -36,6 +37,8 @@ RatioRule: TypeAlias = Callable[..., Ratio | None]
 
 def from_dim(dim: Dim, dtype: DType) -> Real:
     """An integer element, cast to a float type."""
+    if is_traced(dim):
+        return None
     return float(np.array(dim).astype(dtype)) if isinstance(dim, int) else _ratio(dim, 1)
 
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphkit.ops.facts import MAX_TRACKED_ELEMENTS, Fact
+from graphkit.ops.facts import Fact, small_shape
 from graphkit.ops.support import ratios
 from graphkit.ops.support.call import Call
-from graphkit.types import Array, Dim, DType, Tensor, TensorType, dims, static_shape
+from graphkit.types import Array, Dim, DType, Tensor, TensorType, dims
 
 ElementRule = Callable[..., Any]
 
@@ -26,8 +25,7 @@ def is_tracked(type_: TensorType) -> bool:
     """Whether the contents of a value of this type are worth following."""
     if type_.dtype.kind not in "biu" and type_.dtype not in _FLOATS:
         return False
-    shape = static_shape(type_)
-    return shape is not None and math.prod(shape) <= MAX_TRACKED_ELEMENTS
+    return small_shape(type_) is not None
 
 
 def _follows_floats(sources: Sequence[Fact | None]) -> bool:
@@ -119,7 +117,7 @@ def converted(elements: Sequence[Dim], dtype: DType) -> list[Dim]:
 
 def _fitted(element: Dim, limits: np.iinfo[Any]) -> Dim:
     if isinstance(element, int):
-        return int(element) if limits.min <= element <= limits.max else None
+        return +element if limits.min <= element <= limits.max else None
     if element is None or _HUGE_NUMBER.search(element):
         return None
     low, high = dims.bounds(element)
@@ -129,8 +127,8 @@ def _fitted(element: Dim, limits: np.iinfo[Any]) -> Dim:
 
 
 def _as_objects(fact: Fact | None) -> Array | None:
-    shape = static_shape(fact.type) if fact else None
-    if fact is None or shape is None or math.prod(shape) > MAX_TRACKED_ELEMENTS:
+    shape = small_shape(fact.type) if fact else None
+    if fact is None or shape is None:
         return None
     elements = _contents(fact)
     if elements is None:

@@ -6,7 +6,6 @@ and a window that does not fit, raise ValueError.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from graphkit.errors import GraphError
 from graphkit.ops.support.call import Call
 from graphkit.ops.support.dims import numbers, show
 from graphkit.types import Dim, Shape, dims
+from graphkit.types.tracing import cached_unless_tracing
 
 IMAGE_LAYOUT = "[batch,channels,spatial...]"
 
@@ -205,7 +205,7 @@ def spatial_shape(call: Call, data: Shape, kernel: Shape | None, transposed: boo
         raise GraphError(f"{error}; the input has shape {show(data)}.") from None
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_unless_tracing
 def _window_outputs(
     attribute_items: tuple[tuple[str, Any], ...],
     sizes: Shape,

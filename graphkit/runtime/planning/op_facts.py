@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -13,6 +12,7 @@ from graphkit.providers.base import blame
 from graphkit.runtime import limits
 from graphkit.runtime.snapshots.program import Op, Slot
 from graphkit.types import Tensor, TensorType, static_shape, with_shape
+from graphkit.types.tracing import cached_unless_tracing
 
 
 def infer(op: Op, inputs: Sequence[Fact | None]) -> list[Fact]:
@@ -57,6 +57,6 @@ def fold(
     return None if results is None else [constant_fact(Tensor.wrap(r.view())) for r in results]
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_unless_tracing
 def _byte_size(type_: TensorType) -> int:
     return math.prod(static_shape(type_) or [0]) * type_.dtype.itemsize

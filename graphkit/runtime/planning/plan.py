@@ -12,6 +12,7 @@ from graphkit.errors import DeviceError, GraphkitError
 from graphkit.providers.base import (
     Executable,
     Provider,
+    Resizable,
     RunContext,
     Value,
     blame,
@@ -23,6 +24,7 @@ from graphkit.runtime.planning.partition import Group
 from graphkit.runtime.planning.regions import Region
 from graphkit.runtime.snapshots.program import Op, Slot
 from graphkit.types import Array
+from graphkit.types.tracing import Kept, Replay
 
 PLANNED = "plan"
 
@@ -48,18 +50,30 @@ class Step:
 
 @attrs.frozen
 class Plan:
-    """Steps in order, and the outputs that planning has already computed."""
+    """Steps in order, and the values that planning has already computed."""
 
     steps: Sequence[Step]
-    known: Mapping[Slot, Value]
+    known: Sequence[Slot]
+    arrays: Kept[list[Value]]
+    """What the `known` slots hold."""
     placement: Mapping[str, str]
     barred: frozenset[Op]
     """The ops that have failed on OpenCL with these shapes."""
 
+    def at(self, replay: Replay) -> Plan:
+        """A plan that was made in a trace, for the sizes of a replay."""
+        steps = [
+            attrs.evolve(step, executable=step.executable.at(replay))
+            if isinstance(step.executable, Resizable)
+            else step
+            for step in self.steps
+        ]
+        return Plan(steps, self.known, Kept(self.arrays.at(replay)), self.placement, self.barred)
+
     def run(self, values: dict[Slot, Value], context: RunContext) -> None:
         """Add the stage's outputs to `values`, which holds its inputs."""
         note_placement(context, self.placement)
-        values.update(self.known)
+        values.update(zip(self.known, self.arrays.value, strict=True))
         for step in self.steps:
             context.raise_if_cancelled()
             if step.group.provider.on_device:

@@ -8,19 +8,20 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import attrs
 
 from graphkit.errors import DeviceError, GraphError
-from graphkit.ops import Fact, OpSchema, Trait, can_fold, constant_fact, estimate_flops, has_trait
-from graphkit.providers.base import ARRAYS, Value, is_on_device
+from graphkit.ops import Fact, OpSchema, Trait, can_fold, estimate_flops, has_trait
+from graphkit.providers.base import Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
-from graphkit.runtime.context import Log
 from graphkit.runtime.planning import op_facts
 from graphkit.runtime.planning.partition import Group, partition
 from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, Step, compile_region
 from graphkit.runtime.planning.regions import RegionMaker
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic
+from graphkit.runtime.planning.traced_values import TracedValues
 from graphkit.runtime.provider_order import ProviderOrder
 from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs, needed_ops
-from graphkit.types import OptionalType, Tensor, TensorType, static_shape
+from graphkit.types import OptionalType, static_shape
+from graphkit.types.tracing import active_trace, fingerprint, keep, present_value
 
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
 MIN_DEVICE_FLOPS = 20_000_000
@@ -80,41 +81,49 @@ class Planner:
             remaining.append(op)
         return remaining
 
+    def may_trace(self, stage: Stage) -> bool:
+        """Whether sizes may be left open. Users' providers and operators see concrete shapes."""
+        return self.providers.are_built_in and all(
+            op.schema is None or op.schema.is_built_in for op in stage.ops
+        )
+
     def plan(
         self,
         stage: Stage,
-        values: Mapping[Slot, Value],
-        structural: Sequence[Value],
+        given: tuple[Sequence[Fact | None], Sequence[Fact]],
+        on_device: bool,
         subgraph: Callable[[Program], Subgraph],
-        log: Log,
         barred: frozenset[Op],
     ) -> Plan:
-        """The plan for inputs like `values`, of which `structural` are in host memory."""
-        facts, on_device = dict(stage.constants), False
-        for slot in stage.inputs:
-            facts[slot] = _fact_of(slot, values[slot])
-            on_device = on_device or is_on_device(values[slot])
-        for slot, value in zip(stage.structural_inputs, structural, strict=True):
-            facts[slot] = constant_fact(Tensor.copy_of(value))
-        ops = needed_ops(self._specialize(stage, facts), stage.outputs)
+        """The plan for the facts of a stage's inputs and of its structural values."""
+        facts = dict(stage.constants)
+        traced = TracedValues(facts)
+        for slot, fact in zip(stage.inputs, given[0], strict=True):
+            is_optional = isinstance(slot.fact.type, OptionalType)
+            facts[slot] = op_facts.shapeless(slot) if fact is None or is_optional else fact
+        for slot, fact in zip(stage.structural_inputs, given[1], strict=True):
+            facts[slot] = fact
+            if fact.tensor is None:
+                traced.add(slot, fact)
+        ops = needed_ops(self._specialize(stage, facts, traced), stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
         offered_to = self.providers.for_work(on_device or _repays_compiling(ops, facts))
         groups = partition(maker, offered_to, self.providers.pins, barred) if ops else []
         placement = {op.origin: PLANNED for op in stage.ops}
         placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
-        known = {
+        steps = _compile(maker, groups, {*stage.inputs, *stage.outputs}, barred)
+        known: dict[Slot, Value] = {
             slot: array
             for slot in stage.outputs
             if facts[slot].tensor and (array := facts[slot].array) is not None
         }
-        if log.verbosity:
-            _log_plan(log, stage, facts, groups)
-        steps = _compile(maker, groups, {*stage.inputs, *stage.outputs}, barred)
-        return Plan(steps, known, placement, barred)
+        read = [*stage.outputs, *(slot for step in steps for slot in step.inputs)]
+        known |= {slot: traced.arrays[slot] for slot in read if slot in traced.arrays}
+        return Plan(steps, list(known), keep(list(known.values())), placement, barred)
 
-    def _specialize(self, stage: Stage, facts: dict[Slot, Fact]) -> list[Op]:
+    def _specialize(self, stage: Stage, facts: dict[Slot, Fact], traced: TracedValues) -> list[Op]:
         """Add every value's concrete fact, and return the ops that planning does not compute."""
-        remaining = []
+        remaining, is_tracing = [], active_trace() is not None
         # Layers repeat their shape arithmetic, so most of it has been done earlier in the plan.
         done: _Done = {}
         unsized: dict[Slot | None, OpSchema | None] = {}
@@ -122,10 +131,14 @@ class Planner:
             for slot in op.inputs if unsized else ():
                 if slot in unsized:
                     raise UnknownSizesError(unsized[slot])
-            inputs = [slot and facts[slot] for slot in op.inputs]
+            inputs = traced.inputs_of(op) if is_tracing else [s and facts[s] for s in op.inputs]
             if op in stage.arithmetic:
                 is_required = not op.has_provider or not stage.structural.isdisjoint(op.outputs)
                 budget = math.inf if is_required else limits.MAX_FOLDED_SHAPE_BYTES
+                if is_tracing and traced.fold(
+                    op, inputs, budget if self.optimize or is_required else 0
+                ):
+                    continue
                 results = self._fold(op, inputs, budget, done)
             else:
                 results = op_facts.infer(op, inputs)
@@ -140,7 +153,7 @@ class Planner:
 
     def _fold(self, op: Op, inputs: list[Fact | None], budget: float, done: _Done) -> list[Fact]:
         """An op's output facts: constants, if it is computed within a budget of bytes."""
-        key = (op.schema, len(op.outputs), budget, *inputs, *op.attrs.items())
+        key = (op.schema, len(op.outputs), budget, fingerprint(tuple(inputs)), *op.attrs.items())
         facts = done.get(key)
         if facts is None:
             facts = op_facts.infer(op, inputs)
@@ -150,24 +163,6 @@ class Planner:
         return facts
 
 
-def _log_plan(log: Log, stage: Stage, facts: Mapping[Slot, Fact], groups: Sequence[Group]) -> None:
-    shapes = ", ".join(f"{slot.name}: {facts[slot].type}" for slot in stage.inputs)
-    size = sum(len(group.ops) for group in groups)
-    log.say(
-        1,
-        f"Planned for ({shapes}): plan size {size} nodes in {len(groups)} steps, "
-        f"{len(stage.ops) - size} more computed while planning.",
-    )
-    for number, group in enumerate(groups, 1):
-        log.say(2, f"Step {number} on {group.provider.name}: {[op.label for op in group.ops]}")
-
-
-def _fact_of(slot: Slot, value: Value) -> Fact:
-    if isinstance(value, ARRAYS) and not isinstance(slot.fact.type, OptionalType):
-        return Fact(TensorType(value.dtype, value.shape))
-    return op_facts.shapeless(slot)
-
-
 def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
     total = 0
     for op in ops:
@@ -175,9 +170,10 @@ def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:
         outputs = [slot and facts[slot].type for slot in op.outputs]
         flops = estimate_flops(op.schema, op.attrs, inputs, outputs) or 0
         total += flops * (_FLOPS_IN_A_BRANCH if has_trait(op.schema, Trait.BRANCHES) else 1)
-        if total >= MIN_DEVICE_FLOPS:
+        # Smaller shapes may as well stay on a device that has already compiled.
+        if present_value(total) >= MIN_DEVICE_FLOPS:
             return True
-    return False
+    return total >= MIN_DEVICE_FLOPS
 
 
 def _compile(

@@ -14,6 +14,7 @@ import attrs
 from graphkit.ops import Fact, OpSchema
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
+from graphkit.runtime.planning.open_plans import OpenPlans
 from graphkit.runtime.planning.plan import Plan
 from graphkit.runtime.snapshots.program import Op, Slot, external_inputs, needed_ops
 
@@ -23,7 +24,7 @@ _Inputs: TypeAlias = dict[Op, Sequence[Slot | None]]
 
 @attrs.define(eq=False)
 class Stage:
-    """Ops that are planned together, once for each set of input shapes and structural values."""
+    """Ops that are planned together, for their inputs' shapes and structural values."""
 
     ops: Sequence[Op]
     constants: Mapping[Slot, Fact]
@@ -36,6 +37,7 @@ class Stage:
     outputs: Sequence[Slot]
     last_read: Sequence[Slot]
     plans: RecentCache[Plan] = attrs.Factory(lambda: RecentCache(limits.PLANS_PER_STAGE))
+    open_plans: OpenPlans = attrs.Factory(OpenPlans)
     parts: Sequence[Stage] = ()
     """What runs in its place once it has been split."""
 

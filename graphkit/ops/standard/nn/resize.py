@@ -12,6 +12,7 @@ from graphkit.ops.schema import Trait, define
 from graphkit.ops.standard.nn.resize_tables import (
     RESIZE_CHOICES,
     AxisTable,
+    check_sizes,
     resize_axes,
     resize_tables,
     resize_to_sizes,
@@ -95,7 +96,9 @@ def _sized(old: Shape, sizes: Shape | None, call: Call) -> Shape:
     policy = call.attrs.get("keep_aspect_ratio_policy", "stretch")
     known_old, known_sizes = numbers(old), numbers(sizes)
     if known_old is not None and known_sizes is not None:
-        return resize_to_sizes(known_old, known_sizes, policy)[0]
+        check_sizes(known_old, known_sizes)
+        if policy != "stretch":
+            return resize_to_sizes(known_old, known_sizes, policy)[0]
     return sizes if policy == "stretch" else (None,) * len(old)
 
 

@@ -13,6 +13,7 @@ from graphkit.ops.standard.nn.sampling import cubic_weight
 from graphkit.ops.support.arrays import check_choice
 from graphkit.ops.support.dims import checked_axes
 from graphkit.types import Array
+from graphkit.types.tracing import for_each_shape
 
 _TIE_WIDTH = 1e-6  # A coordinate this near a half is a tie that rounding has moved.
 _CROP = "tf_crop_and_resize"
@@ -124,20 +125,29 @@ def scaled_size(size: int, scale: float) -> int:
         raise ValueError(f"a scale must be positive and finite, not {scale}")
     if scale == int(scale):
         return size * int(scale)
+    return _fraction_of(size, scale)
+
+
+@for_each_shape
+def _fraction_of(size: int, scale: float) -> int:
     # In float32, as scales are stored: 10 * 0.7 must be 7, and it is below 7 in float64.
     return int(np.float32(size) * np.float32(scale))
+
+
+def check_sizes(input_sizes: Sequence[int], sizes: Sequence[int]) -> None:
+    """Raise unless axes can be resized to `sizes`."""
+    if len(sizes) != len(input_sizes):
+        raise ValueError(f"sizes has {len(sizes)} values for {len(input_sizes)} axes")
+    if any(new < 0 or (old == 0 and new > 0) for old, new in zip(input_sizes, sizes, strict=True)):
+        raise ValueError(f"cannot resize {list(input_sizes)} to {list(sizes)}")
 
 
 def resize_to_sizes(
     input_sizes: Sequence[int], sizes: Sequence[int], policy: str = "stretch"
 ) -> tuple[tuple[int, ...], tuple[float, ...]]:
     """Output sizes and scales of the resized axes, from `sizes` and keep_aspect_ratio_policy."""
-    if len(sizes) != len(input_sizes):
-        raise ValueError(f"sizes has {len(sizes)} values for {len(input_sizes)} axes")
-    pairs = list(zip(input_sizes, sizes, strict=True))
-    if any(new < 0 or (old == 0 and new > 0) for old, new in pairs):
-        raise ValueError(f"cannot resize {list(input_sizes)} to {list(sizes)}")
-    scales = tuple(new / old if old else 1.0 for old, new in pairs)
+    check_sizes(input_sizes, sizes)
+    scales = tuple(new / old if old else 1.0 for old, new in zip(input_sizes, sizes, strict=True))
     if policy == "stretch":
         return tuple(sizes), scales
     scale = min(scales) if policy == "not_larger" else max(scales)

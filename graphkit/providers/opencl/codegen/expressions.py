@@ -12,6 +12,7 @@ from graphkit.ir import Node
 from graphkit.providers.opencl.codegen.sources import FLOAT64, computed_dtype, scalar_type
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.types import DType
+from graphkit.types.tracing import Deferred, defer
 
 _LITERAL = re.compile(r"#(-?[\d.]+(?:e[-+]?\d+)?)")
 
@@ -27,7 +28,7 @@ class Expr:
     text: str = ""
     operands: tuple[Expr, ...] = ()
     view: View | None = None
-    number: np.generic | None = None
+    number: np.generic | Deferred | None = None
     problem: str = ""
     culprit: Node | None = None
 
@@ -40,7 +41,7 @@ def load(view: View) -> Expr:
 def scalar(value: object, dtype: DType) -> Expr:
     """A number that is passed as an argument, so that another one needs no new kernel."""
     with np.errstate(over="ignore"):
-        return Expr(dtype, number=computed_dtype(dtype).type(value))
+        return Expr(dtype, number=defer(computed_dtype(dtype).type, value))
 
 
 def result(dtype: DType) -> Expr:

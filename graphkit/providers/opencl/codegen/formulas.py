@@ -146,7 +146,7 @@ def _mod(a: Expr, b: Expr, fmod: int = 0) -> Expr:
 
 def _pow(base: Expr, exponent: Expr) -> Expr:
     dtype = base.dtype
-    known = None if exponent.number is None else float(exponent.number.item())
+    known = float(exponent.number.item()) if isinstance(exponent.number, np.generic) else None
     if known in _POWERS:
         return code(_POWERS[known], dtype, base)
     if dtype.kind == "f":

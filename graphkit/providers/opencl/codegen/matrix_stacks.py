@@ -10,6 +10,7 @@ import attrs
 from graphkit.errors import DeviceError
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import Storage, View, merge_axes
+from graphkit.types.tracing import for_each_shape
 
 MAX_OUTER_AXES = 5
 
@@ -81,6 +82,7 @@ def round_up(total: int, size: int) -> int:
     return blocks_in(total, size) * size
 
 
+@for_each_shape
 def reciprocals(divisors: Sequence[int]) -> list[tuple[int, ...]]:
     """Multipliers, then shifts: n // divisor is (mul_hi(n, multiplier) + n) >> shift, for int n."""
     shifts = tuple((divisor - 1).bit_length() for divisor in divisors)
@@ -95,6 +97,7 @@ def tiling(shape: Sequence[int], block_rows: int, block_cols: int) -> tuple[int,
     return block_rows, block_cols, down, across, matrices * down * across
 
 
+@for_each_shape
 def streaming_tiling(
     target: Target, shape: Sequence[int], crosswise: bool = False
 ) -> tuple[int, ...]:

@@ -13,7 +13,9 @@ from graphkit.providers.opencl.codegen.shared_signature import Function, as_func
 from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import Storage
+from graphkit.types.tracing import Deferred, defer
 
+_Argument = Storage | bytes | Deferred
 _DEFINED = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 
 
@@ -26,14 +28,18 @@ class Entry:
     buffers: int = 0
     scalar_bytes: int = 0
 
-    def arguments(self, args: Sequence[Storage | bytes]) -> Sequence[Storage | bytes | None]:
+    def arguments(self, args: Sequence[_Argument]) -> Sequence[_Argument | None]:
         """The kernel's arguments, for the source's. None is a null buffer."""
         if self.function is None:
             return args
-        buffers = [arg for arg in args if not isinstance(arg, bytes)]
-        scalars = b"".join([arg for arg in args if isinstance(arg, bytes)])
-        call = struct.pack("i", self.function) + scalars.ljust(self.scalar_bytes, b"\0")
+        buffers = [arg for arg in args if isinstance(arg, Storage)]
+        scalars = [arg for arg in args if not isinstance(arg, Storage)]
+        call = defer(_call, self.function, self.scalar_bytes, *scalars)
         return [*buffers, *[None] * (self.buffers - len(buffers)), call]
+
+
+def _call(function: int, size: int, *scalars: bytes) -> bytes:
+    return struct.pack("i", function) + b"".join(scalars).ljust(size, b"\0")
 
 
 def programs(

@@ -79,11 +79,15 @@ class Arena:
         """Make the buffers at least this large. The caller holds `lock`."""
         for slot, size in enumerate(sizes):
             if slot == len(self.buffers):
+                self.latest_region = None
                 self.buffers.append(self._device.allocate(size))
             elif self.buffers[slot].size < size:
                 # A queued run may still be using the host memory behind the old buffer.
                 self._device.synchronize()
-                self.buffers[slot] = self._device.allocate(size)
+                self.latest_region = None
+                # What has grown tends to grow again, as a decoder's buffers do with each token.
+                roomy = min(self.buffers[slot].size * 5 // 4, self._device.max_allocation)
+                self.buffers[slot] = self._device.allocate(max(size, roomy))
 
     def release(self) -> None:
         """Drop all buffers, so that a run that was too large leaves the device to the others."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Executor
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import attrs
@@ -31,16 +30,18 @@ from graphkit.providers.opencl.lowering.nodes import (
 )
 from graphkit.providers.opencl.lowering.registry import FUSIONS, Fusion, registered_for
 from graphkit.types import Array, DType
+from graphkit.types.tracing import Deferred, defer, for_each_shape, least, present_value
 
 if TYPE_CHECKING:
     from graphkit.providers.opencl.device.driver import Device
 
-Argument: TypeAlias = View | Storage | int | float | np.generic | bytes | tuple[int, ...]
+Argument: TypeAlias = View | Storage | int | float | np.generic | Deferred | bytes | tuple[int, ...]
 Choice = TypeVar("Choice")
 
 # PoCL compiles a kernel a second time for a grid of 65536 work-items or more.
 _MOST_CPU_GROUPS = 65000
 _MOST_GPU_GROUPS = 65535
+_shape_of_table: Callable[[Any], tuple[int, ...]] = for_each_shape(np.shape)
 
 
 @attrs.frozen
@@ -48,7 +49,7 @@ class Launch:
     """One kernel launch, and the nodes whose work it does."""
 
     source: KernelSource
-    args: list[Storage | bytes]
+    args: list[Storage | bytes | Deferred]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
     nodes: list[Node]
@@ -75,10 +76,13 @@ class Context:
         self.launches: list[Launch] = []
         self.sources: set[KernelSource] = set()
         self.flags = Storage(0)
-        self.flag_errors: list[Callable[[], RunError]] = []
+        self.flag_errors: list[tuple[str, str, str | Deferred]] = []
+        """For each flag, the label and operator of a node, and its problem."""
+        self.tables: list[tuple[View, Deferred]] = []
+        """The constants that each shape has its own of."""
         self.dynamic_shapes: dict[Outlet, View] = {}
-        self.copies: set[tuple[View, View]] = set()
-        """Each source and target that a Concat has copied."""
+        self.copies: set[Hashable] = set()
+        """The fingerprint of each source and target that a Concat has copied."""
         self.position = {node: index for index, node in enumerate(region.nodes)}
         self.inputs = [self.empty(shape_of(v), dtype_of(v)) for v in region.inputs]
         self._resources = resources
@@ -111,7 +115,7 @@ class Context:
         try:
             lowering.lower(self, node)
         except ValueError as error:
-            raise _failure(node.label, node.op_type, str(error)) from error
+            raise failure(node.label, node.op_type, str(error)) from error
 
     def _find_fusions(self) -> None:
         for node in self.position:
@@ -161,7 +165,7 @@ class Context:
 
     def first_choice(self, key: Hashable, value: Choice) -> Choice:
         """The session's first value for a key, so that new shapes repeat an earlier choice."""
-        return cast("Choice", self._resources.choices.setdefault(key, value))
+        return cast("Choice", self._resources.choices.setdefault(key, present_value(value)))
 
     def for_session(self, key: Hashable, make: Callable[[], Choice]) -> Choice:
         """What `make` gave the first time that any region of the session asked for a key."""
@@ -202,11 +206,15 @@ class Context:
             (key, given), [t for t in tensors if t is not None], make
         )
 
-    def constant(self, array: Array) -> View:
-        """A table for this region alone, unless `for_session` keeps it."""
-        return self._uploaded(array)
+    def constant(self, array: Array | Deferred) -> View:
+        """A table for this region, unless `for_session` keeps it. `defer` one made from sizes."""
+        if not isinstance(array, Deferred):
+            return self._uploaded(array)
+        self.tables.append((self.empty(_shape_of_table(array), array.value.dtype), array))
+        return self.tables[-1][0]
 
     def _uploaded(self, array: Array, shared: bool = False) -> View:
+        assert not array.dtype.hasobject, "a table holds traced sizes"
         device = self._resources.device
         view = self.empty(array.shape, array.dtype)
         view.storage.buffer = (
@@ -285,10 +293,10 @@ class Context:
         view = self.empty(shape_of(outlet), dtype_of(outlet), permutation)
         return view if accept(view) else None
 
-    def error_flag(self, problem: str, node: Node | None = None) -> View:
+    def error_flag(self, problem: str | Deferred, node: Node | None = None) -> View:
         """An integer that a kernel sets to make the run fail, naming the node and the problem."""
         node = self._current[0] if node is None else node
-        self.flag_errors.append(partial(_failure, node.label, node.op_type, problem))
+        self.flag_errors.append((node.label, node.op_type, problem))
         self.flags.nbytes += INT32.itemsize
         return View(self.flags, INT32, (), (), len(self.flag_errors) - 1)
 
@@ -306,7 +314,7 @@ class Context:
         """Run a number of work-groups of size `local`, which is all ones by default."""
         self.prepare(source)
         counts = (groups,) if isinstance(groups, int) else tuple(groups)
-        local = (1,) * len(counts) if local is None else tuple(local)
+        local = (1,) * len(counts) if local is None else tuple(map(int, local))
         if all(counts):
             size = tuple(count * side for count, side in zip(counts, local, strict=True))
             self.launches.append(Launch(source, _encoded(args), size, local, self._current))
@@ -315,7 +323,7 @@ class Context:
         """Run a kernel that loops over `count` items with FOR_EACH_ITEM."""
         most = _MOST_CPU_GROUPS if self.target.family == "cpu" else _MOST_GPU_GROUPS
         size = self.target.group_size
-        self.launch(source, args, min(blocks_in(count, size), most), (size,))
+        self.launch(source, args, least(blocks_in(count, size), most), (size,))
 
     def launch_teams(self, source: KernelSource, args: Sequence[Argument], size: int) -> None:
         """Run a kernel that uses FOR_EACH_BASE, whose teams have `size` work-items in all."""
@@ -326,21 +334,22 @@ class Context:
             self.launch(source, args, blocks_in(size, group), (group,))
 
 
-def _failure(label: str, op_type: str, problem: str) -> RunError:
+def failure(label: str, op_type: str, problem: str) -> RunError:
+    """The error for a node whose operands are wrong."""
     return blame(label, op_type, ValueError(f"{problem}."))
 
 
-def _encoded(args: Sequence[Argument]) -> list[Storage | bytes]:
-    encoded: list[Storage | bytes] = []
+def _encoded(args: Sequence[Argument]) -> list[Storage | bytes | Deferred]:
+    encoded: list[Storage | bytes | Deferred] = []
     for arg in args:
-        if isinstance(arg, View):
-            encoded += [arg.storage, struct.pack("i", arg.offset)]
+        if isinstance(arg, tuple):
+            encoded.append(defer(struct.pack, "8i", *arg, *[0] * (8 - len(arg))))
+        elif isinstance(arg, View):
+            encoded += [arg.storage, defer(struct.pack, "i", arg.offset)]
         elif isinstance(arg, Storage | bytes):
             encoded.append(arg)
-        elif isinstance(arg, np.generic):
-            encoded.append(arg.tobytes())
-        elif isinstance(arg, tuple):
-            encoded.append(struct.pack("8i", *arg, *[0] * (8 - len(arg))))
+        elif isinstance(arg, np.generic | Deferred):
+            encoded.append(defer(np.generic.tobytes, arg))
         else:
-            encoded.append(struct.pack("i" if isinstance(arg, int) else "f", arg))
+            encoded.append(defer(struct.pack, "i" if isinstance(arg, int) else "f", arg))
     return encoded

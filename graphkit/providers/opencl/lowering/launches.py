@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
 
 from graphkit.errors import DeviceError, RunError
-from graphkit.providers.base import Executable, Recorder, RunContext, Value, to_host
+from graphkit.providers.base import Recorder, Resizable, RunContext, Value, to_host
 from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import Storage, View
 from graphkit.providers.opencl.device.arrays import OpenCLArray
 from graphkit.providers.opencl.device.memory import Arena
-from graphkit.providers.opencl.lowering.context import Context, Launch
+from graphkit.providers.opencl.lowering.context import Context, Launch, failure
 from graphkit.providers.opencl.lowering.scratch import assign_slots, lifetimes_of
+from graphkit.types import Array, DType
+from graphkit.types.tracing import Deferred, Kept, Replay, fingerprint, is_traced, keep
 
 if TYPE_CHECKING:
     from pyopencl import Buffer, CommandQueue, Event, Kernel
@@ -48,15 +51,31 @@ class Result:
 
 @attrs.frozen
 class _Step:
-    """A launch, with the arguments to set before it. An int stands for one of the run's buffers."""
+    """A launch, with the arguments to set before it.
+
+    An int stands for an item of the run's table, which holds its own buffers, then what follows
+    from traced sizes, and then the arena's buffers.
+    """
 
     kernel: Kernel
     args: list[tuple[int, _Argument]]
-    global_size: tuple[int, ...]
+    global_size: tuple[int, ...] | int
     local_size: tuple[int, ...]
 
 
-class CompiledRegion(Executable):
+class _Sizes(NamedTuple):
+    """All of a region that may differ from shape to shape."""
+
+    inputs: list[tuple[int, ...]]
+    results: list[tuple[int, ...]]
+    fresh: list[int]
+    scratch: list[int]
+    tables: list[Array]
+    arguments: list[bytes | tuple[int, ...]]
+    problems: list[tuple[str, str, str]]
+
+
+class CompiledRegion(Resizable):
     """Runs a region's launches and waits for them, so that failures surface where they happen.
 
     A session has one object for each kernel, because making one costs a hundred launches.
@@ -70,16 +89,32 @@ class CompiledRegion(Executable):
         self._arena = arena
         self._identity = object()
         self._reuse = reuse
-        self._inputs = lowered.inputs
+        self._dtypes = [view.dtype for view in lowered.inputs]
         self._results = results
         self._flags = lowered.flags
-        self._flag_errors = lowered.flag_errors
         self._target = lowered.target
         device.build(self._target, lowered.sources, {launch.source for launch in lowered.launches})
-        places = self._place_storage(lowered.launches, reuse)
-        self._steps = [self._step(launch, places) for launch in lowered.launches]
+        places, slots, scratch = self._place_storage(lowered, reuse)
+        self._steps, traced = self._make_steps(lowered.launches, places, slots)
+        self._changing = len(self._own) + len(traced)
         self._repeat_steps = self._without_kept_arguments()
         self._descriptions = [_description(launch) for launch in lowered.launches]
+        sizes = (
+            [view.shape for view in lowered.inputs],
+            [result.view.shape for result in results],
+            [storage.nbytes for storage in self._fresh],
+            scratch,
+            [table for _, table in lowered.tables],
+            traced,
+            lowered.flag_errors,
+        )
+        self._kept: Kept[Any] = keep(sizes)
+        self._sizes = _Sizes(*self._kept.value)
+
+    def at(self, replay: Replay) -> CompiledRegion:
+        resized = copy.copy(self)
+        resized._sizes = _Sizes(*self._kept.at(replay))  # noqa: SLF001
+        return resized
 
     def group_limit(self) -> int | None:
         """The lowest of the kernels' own limits that a launch's work-groups exceed, if any does."""
@@ -89,37 +124,55 @@ class CompiledRegion(Executable):
             (limit for kernel, limit in limits.items() if limit < sizes[kernel]), default=None
         )
 
-    def _place_storage(self, launches: Sequence[Launch], reuse: bool) -> dict[Storage, int]:
-        """Where each storage is among a run's buffers: first its own, then the arena's."""
-        lifetimes = lifetimes_of(launches)
+    def _place_storage(
+        self, lowered: Context, reuse: bool
+    ) -> tuple[dict[Storage, int], dict[Storage, int], list[int]]:
+        """Each storage's place among a run's own buffers or the arena's, and the latter's sizes."""
+        lifetimes = lifetimes_of(lowered.launches)
         for storage in lifetimes:
             self._device.check_size(storage.nbytes)
-        self._read = [view.storage in lifetimes for view in self._inputs]
+        given = [view.storage for view in (*lowered.inputs, *(v for v, _ in lowered.tables))]
+        self._read = [index for index, storage in enumerate(given) if storage in lifetimes]
         returned = [v.storage for r in self._results for v in (r.view, r.shape) if v is not None]
-        fed = [view.storage for view in self._inputs if view.storage in lifetimes]
+        fed = [given[index] for index in self._read]
         external = {self._flags, *returned, *fed}
         scratch = {s: life for s, life in lifetimes.items() if s not in external}
         self._fresh = returned if reuse else [*returned, *scratch]
-        self._own = [*self._fresh, *fed, *([self._flags] if self._flag_errors else [])]
-        slots, self._scratch_sizes = assign_slots(scratch if reuse else {})
-        places = {storage: len(self._own) + slot for storage, slot in slots.items()}
-        return places | {storage: index for index, storage in enumerate(self._own)}
+        self._own = [*self._fresh, *fed, *([self._flags] if lowered.flag_errors else [])]
+        places = {storage: index for index, storage in enumerate(self._own)}
+        return places, *assign_slots(scratch if reuse else {})
 
-    def _step(self, launch: Launch, places: dict[Storage, int]) -> _Step:
-        args: list[_Argument] = []
-        kernel, entry = self._arena.kernel(self._target, launch.source)
-        for arg in entry.arguments(launch.args):
-            if isinstance(arg, Storage):
-                args.append(places[arg] if arg.buffer is None else arg.buffer)
-            else:
-                args.append(_NULL_BUFFER if arg is None else arg)
-        return _Step(kernel, list(enumerate(args)), launch.global_size, launch.local_size)
+    def _make_steps(
+        self, launches: Sequence[Launch], places: dict[Storage, int], slots: dict[Storage, int]
+    ) -> tuple[list[_Step], list[object]]:
+        """The steps, and the items of the run's table that follow from traced sizes."""
+        traced: dict[Hashable, tuple[int, object]] = {}
+
+        def place(value: Any) -> Any:
+            if not is_traced(value):
+                return _NULL_BUFFER if value is None else value
+            key = value if isinstance(value, Deferred) else fingerprint(value)
+            return traced.setdefault(key, (len(places) + len(traced), value))[0]
+
+        calls = []
+        for launch in launches:
+            kernel, entry = self._arena.kernel(self._target, launch.source)
+            args = [a if isinstance(a, Storage) else place(a) for a in entry.arguments(launch.args)]
+            calls.append((kernel, args, place(launch.global_size), launch.local_size))
+        places = places | {s: len(places) + len(traced) + slot for s, slot in slots.items()}
+        steps = []
+        for kernel, args, *grid in calls:
+            placed: list[Any] = [
+                places.get(a, a.buffer) if isinstance(a, Storage) else a for a in args
+            ]
+            steps.append(_Step(kernel, list(enumerate(placed)), *grid))
+        return steps, [value for _, value in traced.values()]
 
     def _without_kept_arguments(self) -> list[_Step]:
-        # A run's own buffers are new, so they are not kept from the run before.
+        # A run's own buffers and sizes are new, so they are not kept from the run before.
         held = {
             id(step.kernel): [
-                _UNKNOWN if isinstance(arg, int) and arg < len(self._own) else arg
+                _UNKNOWN if isinstance(arg, int) and arg < self._changing else arg
                 for _, arg in step.args
             ]
             for step in self._steps
@@ -146,31 +199,36 @@ class CompiledRegion(Executable):
                 self._arena.release()
             raise
         buffers = dict(zip(self._own, own, strict=True))
-        if self._flag_errors:
-            flags = self._read_integers(buffers[self._flags], len(self._flag_errors))
+        if problems := self._sizes.problems:
+            flags = self._read_integers(buffers[self._flags], len(problems))
             if any(flags):
-                raise self._flag_errors[np.flatnonzero(flags)[0]]()
-        return [self._result(result, buffers) for result in self._results]
+                raise failure(*problems[np.flatnonzero(flags)[0]])
+        shaped = zip(self._results, self._sizes.results, strict=True)
+        return [self._result(result, shape, buffers) for result, shape in shaped]
 
     def _own_buffers(self, inputs: Sequence[Value], recorder: Recorder | None) -> list[Buffer]:
-        run_buffers = self._arena.run_buffers
-        allocate = run_buffers.allocate if self._reuse else self._device.allocate
-        own = [allocate(storage.nbytes) for storage in self._fresh]
-        for view, value, is_read in zip(self._inputs, inputs, self._read, strict=True):
-            if is_read:
-                own.append(self._fed(view, value, recorder))
-        if self._flag_errors:
-            own.append(run_buffers.fed(np.zeros(len(self._flag_errors), INT32), is_written=True))
+        run_buffers, sizes = self._arena.run_buffers, self._sizes
+        own = list(map(run_buffers.allocate if self._reuse else self._device.allocate, sizes.fresh))
+        for index in self._read:
+            if index < len(inputs):
+                value, shape = inputs[index], sizes.inputs[index]
+                own.append(self._fed(value, self._dtypes[index], shape, recorder))
+            else:
+                own.append(run_buffers.fed(sizes.tables[index - len(inputs)]))
+        if sizes.problems:
+            own.append(run_buffers.fed(np.zeros(len(sizes.problems), INT32), is_written=True))
         return own
 
-    def _fed(self, view: View, value: Value, recorder: Recorder | None) -> Buffer:
+    def _fed(
+        self, value: Value, dtype: DType, shape: tuple[int, ...], recorder: Recorder | None
+    ) -> Buffer:
         start = time.perf_counter_ns()
         is_here = isinstance(value, OpenCLArray) and value.device is self._device
         if not is_here:
             value = np.asarray(to_host(value))
-        if value.dtype != view.dtype or value.shape != view.shape:
+        if value.dtype != dtype or value.shape != shape:
             raise RunError(
-                f"OpenCL kernels for {view.dtype} {view.shape} were given "
+                f"OpenCL kernels for {dtype} {shape} were given "
                 f"{value.dtype} {value.shape}: a value does not have its declared type."
             )
         buffer: Buffer = value.buffer if is_here else self._arena.run_buffers.fed(value)
@@ -202,23 +260,25 @@ class CompiledRegion(Executable):
 
     def _enqueue(self, queue: CommandQueue, own: list[Buffer], context: RunContext) -> list[Event]:
         arena, enqueue, set_bytes = self._arena, self._device.enqueue, self._device.set_bytes
+        arena.reserve(self._sizes.scratch)
         is_repeat, arena.latest_region = arena.latest_region is self._identity, None
-        if not is_repeat:
-            arena.reserve(self._scratch_sizes)
-        steps, buffers = self._repeat_steps if is_repeat else self._steps, own + arena.buffers
+        steps = self._repeat_steps if is_repeat else self._steps
+        table: list[Any] = [*own, *self._sizes.arguments, *arena.buffers]
         events: list[Event] = []
         for first in range(0, len(steps), _FLUSH_EVERY):
             if first > _BATCH and first % _BATCH == 0:
                 events[first - _BATCH - 1].wait()
             context.raise_if_cancelled()
             for step in steps[first : first + _FLUSH_EVERY]:
-                kernel = step.kernel
+                kernel, size = step.kernel, step.global_size
                 for index, arg in step.args:
-                    if isinstance(arg, bytes):
-                        set_bytes(kernel, index, arg)
+                    value = table[arg] if isinstance(arg, int) else arg
+                    if isinstance(value, bytes):
+                        set_bytes(kernel, index, value)
                     else:
-                        kernel.set_arg(index, buffers[arg] if isinstance(arg, int) else arg)
-                events.append(enqueue(queue, kernel, step.global_size, step.local_size))
+                        kernel.set_arg(index, value)
+                grid = table[size] if isinstance(size, int) else size
+                events.append(enqueue(queue, kernel, grid, step.local_size))
             queue.flush()
         arena.latest_region = self._identity
         return events
@@ -228,11 +288,13 @@ class CompiledRegion(Executable):
         self._device.read(buffer, numbers)
         return [int(number) for number in numbers]
 
-    def _result(self, result: Result, buffers: dict[Storage, Buffer]) -> OpenCLArray:
-        shape = result.view.shape
+    def _result(
+        self, result: Result, shape: tuple[int, ...], buffers: dict[Storage, Buffer]
+    ) -> OpenCLArray:
         if result.shape is not None:
+            most = math.prod(shape)
             shape = tuple(self._read_integers(buffers[result.shape.storage], result.shape.size))
-            assert math.prod(shape) <= result.view.size
+            assert math.prod(shape) <= most
         return OpenCLArray(self._device, buffers[result.view.storage], shape, result.view.dtype)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import cast
 
 from graphkit.ir import Node, Outlet
+from graphkit.ir.matching import inferred
+from graphkit.ops import input_named, integers_argument
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.types import DType, Tensor, TensorType
@@ -50,6 +52,27 @@ def has_constant_structure(node: Node, target: Target) -> bool:
     assert node.schema is not None
     outlets = map(node.input, node.schema.structural_inputs)
     return all(outlet is None or outlet.tensor is not None for outlet in outlets)
+
+
+def has_known_structure(node: Node, target: Target) -> bool:
+    """As `has_constant_structure`, but integers that follow from traced sizes will do too."""
+    assert node.schema is not None
+    outlets = [v for v in map(node.input, node.schema.structural_inputs) if v is not None]
+    return all(each.tensor is not None or _traced_integers(each) is not None for each in outlets)
+
+
+def known_integers(node: Node, name: str) -> list[int]:
+    """An argument that lists integers, of a node that `has_known_structure`."""
+    source = input_named(node, name)
+    traced = None if source is None or source.tensor is not None else _traced_integers(source)
+    return (integers_argument(node, name) if traced is None else traced) or []
+
+
+def _traced_integers(outlet: Outlet) -> list[int] | None:
+    elements = inferred(outlet).elements
+    if elements is None or not all(isinstance(element, int) for element in elements):
+        return None
+    return cast("list[int]", list(elements))
 
 
 def constant_number(outlet: Outlet | None) -> float | None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphkit.ir import Node
-from graphkit.ops import checked_axis, integers_argument, next_seed
+from graphkit.ops import checked_axis, next_seed
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
@@ -17,43 +18,46 @@ from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
-    has_constant_structure,
+    has_known_structure,
     input_of,
+    known_integers,
     output_of,
     shape_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute, epilogue, launch_streaming
-from graphkit.types import FLOAT32, INT64, Array
+from graphkit.types import BOOL, FLOAT32, INT64, Array, DType
+from graphkit.types.tracing import defer
 
 _CPU_DRAWS_EACH = 4096
 
 
-def diagonals(rows: int, cols: int) -> Array:
-    """Column less row, for each diagonal of a matrix."""
-    return np.arange(1 - rows, cols)
+def by_diagonal(
+    ctx: Context, shape: Sequence[int], compare: np.ufunc, boundary: int, dtype: DType = BOOL
+) -> View:
+    """The matrix of `compare(column - row, boundary)`."""
+    rows, cols = shape[-2:]
+    values = ctx.constant(defer(_diagonals, rows, cols, compare, boundary, dtype))
+    return View(values.storage, dtype, (rows, cols), (-1, 1), rows - 1)
 
 
-def by_diagonal(ctx: Context, values: Array, rows: int, cols: int) -> View:
-    """The matrix that has one of `values` along each of its `diagonals`."""
-    return View(ctx.constant(values).storage, values.dtype, (rows, cols), (-1, 1), rows - 1)
+def _diagonals(rows: int, cols: int, compare: np.ufunc, boundary: int, dtype: DType) -> Array:
+    return np.asarray(compare(np.arange(1 - rows, cols), boundary), dtype)
 
 
-@lowers("Trilu", supports=has_constant_structure)
+@lowers("Trilu", supports=has_known_structure)
 def _lower_triangle(ctx: Context, node: Node) -> None:
     x = ctx.view(input_of(node))
-    (boundary,) = integers_argument(node, "k") or [0]
-    distance = diagonals(*x.shape[-2:])
-    kept = distance >= boundary if node.attrs.get("upper", 1) else distance <= boundary
-    mask = load(by_diagonal(ctx, kept, *x.shape[-2:]))
+    (boundary,) = known_integers(node, "k") or [0]
+    is_kept = np.greater_equal if node.attrs.get("upper", 1) else np.less_equal
+    mask = load(by_diagonal(ctx, x.shape, is_kept, boundary))
     compute(ctx, apply("Where", mask, load(x), scalar(0, x.dtype)), output_of(node))
 
 
 @lowers("EyeLike")
 def _lower_eye(ctx: Context, node: Node) -> None:
-    outlet = output_of(node)
-    ones = diagonals(*shape_of(outlet)) == node.attrs.get("k", 0)
-    ctx.bind(outlet, by_diagonal(ctx, ones.astype(dtype_of(outlet)), *shape_of(outlet)))
+    outlet, diagonal = output_of(node), node.attrs.get("k", 0)
+    ctx.bind(outlet, by_diagonal(ctx, shape_of(outlet), np.equal, diagonal, dtype_of(outlet)))
 
 
 @lowers("ConstantOfShape")

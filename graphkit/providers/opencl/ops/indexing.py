@@ -31,6 +31,7 @@ from graphkit.providers.opencl.ops.elementwise import (
     reshape,
     widened,
 )
+from graphkit.types.tracing import defer
 
 _CPU_SCATTER_COLUMNS = 256
 # One work-item may have to apply an update from every row, and a GPU's kernels must end soon.
@@ -92,8 +93,7 @@ class Addressing:
     ) -> tuple[tuple[int, ...], list[Argument]]:
         """The described shape, and ADDRESSING_PARAMETERS followed by the other views."""
         shape, operands = matrix.describe(self.places, self.tuples, *others)
-        sizes = " or ".join(map(str, self.sizes))
-        flag = ctx.error_flag(f"an index is out of range for an axis of size {sizes}")
+        flag = ctx.error_flag(defer(_out_of_range, *self.sizes))
         moves: list[Argument] = [len(self.sizes), self.sizes, self.strides, flag]
         return shape, [shape, *operands[:4], *moves, *operands[4:]]
 
@@ -102,6 +102,10 @@ class Addressing:
         """The macros that addressing.cl needs."""
         data, index = self.places.dtype, self.tuples.dtype
         return {**type_defines("DATA", data), **type_defines("INDEX", index)}
+
+
+def _out_of_range(*sizes: int) -> str:
+    return f"an index is out of range for an axis of size {' or '.join(map(str, sizes))}"
 
 
 def _misfit(data: View, indices: View) -> str:
@@ -145,7 +149,7 @@ def _lower_gather(ctx: Context, node: Node) -> None:
     indices = dense(ctx, ctx.view(input_of(node, 1)))
     matrix = MatrixAxes.of(data.rank, [axis], range(axis + 1, data.rank))
     shape, operands = matrix.describe(as_matrices(ctx, data, matrix))
-    flag = ctx.error_flag(f"an index is out of range for an axis of size {size}")
+    flag = ctx.error_flag(defer(_out_of_range, size))
     after = axis + indices.rank
     # No epilogue: what is added to an embedding often broadcasts it, but only at some sizes.
     out_matrix = MatrixAxes.of(rank, range(axis, after), range(after, rank))

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
-from graphkit.ops import input_named, integers_argument
+from graphkit.ops import input_named
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
     constant_number,
     dtype_of,
     given_inputs,
-    has_constant_structure,
+    has_known_structure,
     input_of,
+    known_integers,
     output_of,
     shape_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import copy, fill, prepare_copy, reshape
+from graphkit.types.tracing import fingerprint, present_value
 
 
 @lowers("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -67,12 +69,12 @@ def _lower_tile(ctx: Context, node: Node) -> None:
     ctx.bind(output_of(node), reshape(ctx, tiles, shape))
 
 
-@lowers("Slice", supports=has_constant_structure)
+@lowers("Slice", supports=has_known_structure)
 def _lower_slice(ctx: Context, node: Node) -> None:
     view, shape = ctx.view(input_of(node)), shape_of(output_of(node))
-    starts = integers_argument(node, "starts") or []
-    axes = integers_argument(node, "axes") or range(len(starts))
-    steps = integers_argument(node, "steps") or [1] * len(starts)
+    starts = known_integers(node, "starts")
+    axes = known_integers(node, "axes") or range(len(starts))
+    steps = known_integers(node, "steps") or [1] * len(starts)
     for axis, start, step in zip(axes, starts, steps, strict=True):
         size = view.shape[axis]
         first = min(max(start + size if start < 0 else start, 0), size - 1)
@@ -97,15 +99,15 @@ def _lower_split(ctx: Context, node: Node) -> None:
 def _lower_concat(ctx: Context, node: Node) -> None:
     parts = [ctx.view(outlet) for outlet in given_inputs(node)]
     outlet, axis = output_of(node), node.attrs["axis"]
-    largest = max(parts, key=lambda part: part.size)
+    largest = max(parts, key=lambda part: present_value(part.size))
     whole = ctx.concat_destination(node, None if outlet.is_output else largest.order)
     prepare_copy(ctx, whole.dtype)
     start = 0
     for part in parts:
         if part.size:
             place = whole.sliced(axis, start, part.shape[axis])
-            if part != place and (part, place) not in ctx.copies:
-                ctx.copies.add((part, place))
+            if part != place and (pair := fingerprint((part, place))) not in ctx.copies:
+                ctx.copies.add(pair)
                 copy(ctx, part, place)
             start += part.shape[axis]
 

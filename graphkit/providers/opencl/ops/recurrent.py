@@ -18,6 +18,7 @@ from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import copy, dense, fill
 from graphkit.providers.opencl.ops.products.matmul import in_panels, multiply, panel_width
 from graphkit.types import FLOAT32, Array
+from graphkit.types.tracing import defer
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
@@ -121,7 +122,7 @@ def _lower_recurrent(ctx: Context, node: Node) -> None:
     args: list[Argument] = [projected.storage, *_recurrence(ctx, node, layer), memory_bias.storage]
     args += [states.storage, y, y.strides[:3]]
     args += [projected if lengths is None else dense(ctx, ctx.view(lengths)), lengths is not None]
-    args.append(ctx.error_flag(f"sequence_lens must be between 0 and {layer.steps}"))
+    args.append(ctx.error_flag(defer("sequence_lens must be between 0 and {}".format, layer.steps)))
     args += [layer.steps, layer.batch, layer.hidden, layer.directions]
     args.append(node.attrs.get("direction") == "reverse")
 

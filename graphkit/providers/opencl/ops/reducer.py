@@ -17,6 +17,7 @@ from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.ops.elementwise import copied, epilogue, prepare_copy
 from graphkit.types import DType
+from graphkit.types.tracing import for_each_shape
 
 _CPU_LOADS_EACH = 4096
 _GPU_LOADS_EACH = 16
@@ -82,8 +83,7 @@ def reduce(
     width = ctx.target.width
     length, lines = inner_shape[-2:]
     is_nearer = not cols or abs(inner_layout[-2]) < abs(x.strides[cols[0]])
-    along = (is_nearer or shape[-2] < width) and length >= min(width, shape[-2])
-    loads = lines * blocks_in(length, width if along else 1)
+    along, loads = _loading(is_nearer, shape[-2], length, lines, width)
     items = shape[-1] * blocks_in(shape[-2], width)
     sharers, parts = _sharing(ctx.target, items, loads, along)
     partials = ctx.empty((items * parts if parts > 1 else 1, width), reducer.dtype)
@@ -113,7 +113,15 @@ def _describe_terms(x: View, axes: Sequence[int]) -> tuple[tuple[int, ...], tupl
     return shape, layout
 
 
-def _sharing(target: Target, items: int, loads: int, along: bool) -> tuple[int, int]:
+@for_each_shape
+def _loading(is_nearer: bool, columns: int, length: int, lines: int, width: int) -> tuple[int, int]:
+    """Whether the lanes run along the terms rather than the columns, and an item's loads."""
+    along = (is_nearer or columns < width) and length >= min(width, columns)
+    return int(along), lines * blocks_in(length, width if along else 1)
+
+
+@for_each_shape
+def _sharing(target: Target, items: int, loads: int, along: int) -> tuple[int, int]:
     """How many work-items of a group share an item's loads, and how many groups do."""
     wanted = target.compute_units * _GROUPS_PER_UNIT
     sharers = 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,6 @@ from graphkit.ops import (
     check_choice,
     has_trait,
     input_named,
-    integers_argument,
     resize_tables,
     upsample_tables,
 )
@@ -24,6 +24,7 @@ from graphkit.providers.opencl.codegen.formulas import cast
 from graphkit.providers.opencl.codegen.matrix_stacks import MatrixAxes
 from graphkit.providers.opencl.codegen.sources import (
     FLOAT64,
+    INT32,
     STORED_TYPES,
     computed_dtype,
     mask_type,
@@ -34,14 +35,16 @@ from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
-    has_constant_structure,
+    has_known_structure,
     input_of,
+    known_integers,
     output_of,
     shape_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import epilogue, launch_streaming
-from graphkit.types import FLOAT32, Array, DType
+from graphkit.types import FLOAT32, INT64, Array, DType
+from graphkit.types.tracing import Deferred, defer, for_each_shape
 
 _OUTSIDE = np.iinfo(np.int32).min
 _PAD_MODES = ("constant", "reflect", "edge", "wrap")
@@ -56,7 +59,7 @@ def copying_table(axis: int, positions: Array) -> AxisTable:
 def resample(
     ctx: Context,
     x: View,
-    tables: Sequence[AxisTable],
+    tables: Sequence[AxisTable] | Deferred,
     into: Outlet | View,
     filler: View | None = None,
     blends: bool = False,
@@ -64,18 +67,15 @@ def resample(
     """`x` through the tables, with `filler` outside. Unless it `blends`, each has a single tap."""
     filler = filler or ctx.constant(np.zeros((), x.dtype))
     shape = shape_of(into)
-    by_axis = {table.axis: table for table in tables}
     if not x.size:
-        x, by_axis = filler.broadcast_to(shape), {}
+        x, tables = filler.broadcast_to(shape), []
     matrix = MatrixAxes.innermost(shape, x.order)
-    groups = [_flattened(x, axes, by_axis) for axes in (matrix.outer, matrix.rows, matrix.cols)]
-    offsets = np.concatenate([group[0].ravel() for group in groups]).astype(np.int32)
-    taps = tuple(len(group[0]) for group in groups)
-    args: list[Argument] = [x, filler, ctx.constant(offsets).storage, taps]
     total = _blending_dtype(x.dtype) if blends else computed_dtype(x.dtype)
+    groups = defer(_grouped, x.shape, x.strides, tables, (matrix.outer, matrix.rows, matrix.cols))
+    offsets = ctx.constant(defer(_joined, groups, 0, INT32))
+    args: list[Argument] = [x, filler, offsets.storage, _taps(groups)]
     if blends:
-        weights = np.concatenate([group[1].ravel() for group in groups])
-        args.append(ctx.constant(weights.astype(total)).storage)
+        args.append(ctx.constant(defer(_joined, groups, 1, total)).storage)
     value = _rounded(result(total), x.dtype) if blends else result(x.dtype)
     chain = epilogue(ctx, into, matrix.rows, matrix.cols, value, x.order)
     defines = {"BLEND": blends, "MASK_TYPE": mask_type(total)}
@@ -84,14 +84,35 @@ def resample(
     return chain.out
 
 
-def _flattened(x: View, axes: Sequence[int], tables: dict[int, AxisTable]) -> tuple[Array, Array]:
+def _grouped(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    tables: Sequence[AxisTable],
+    groups: Sequence[Sequence[int]],
+) -> list[tuple[Array, Array]]:
+    by_axis = {table.axis: table for table in tables}
+    return [_flattened(shape, strides, axes, by_axis) for axes in groups]
+
+
+def _joined(groups: Sequence[tuple[Array, Array]], part: int, dtype: DType) -> Array:
+    return np.concatenate([group[part].ravel() for group in groups]).astype(dtype)
+
+
+@for_each_shape
+def _taps(groups: Any) -> tuple[int, ...]:
+    return tuple([len(offsets) for offsets, _ in groups])
+
+
+def _flattened(
+    shape: Sequence[int], strides: Sequence[int], axes: Sequence[int], tables: dict[int, AxisTable]
+) -> tuple[Array, Array]:
     """The offsets and weights, as [taps, positions], of several axes taken as one."""
     offsets: Array = np.zeros((1, 1), np.int64)
     weights: Array = np.ones((1, 1))
     outside: Array = np.zeros(1, bool)
     for axis in axes:
-        table = tables.get(axis) or copying_table(axis, np.arange(x.shape[axis]))
-        offsets = _paired(np.add, offsets, table.indices.T * x.strides[axis])
+        table = tables.get(axis) or copying_table(axis, np.arange(shape[axis]))
+        offsets = _paired(np.add, offsets, table.indices.T * strides[axis])
         weights = _paired(np.multiply, weights, table.weights.T)
         outside = np.logical_or.outer(outside, table.outside).ravel()
     offsets[:, outside] = _OUTSIDE
@@ -114,23 +135,29 @@ def _rounded(value: Expr, dtype: DType) -> Expr:
     return code(f"CAT(CAT(convert_{STORED_TYPES[dtype]}, W), _sat_rte)({{0}})", dtype, value)
 
 
-@lowers("Pad", supports=has_constant_structure)
+@lowers("Pad", supports=has_known_structure)
 def _lower_pad(ctx: Context, node: Node) -> None:
     x, outlet = ctx.view(input_of(node)), output_of(node)
-    pads, mode = integers_argument(node, "pads") or [], node.attrs.get("mode", "constant")
-    named = [axis % x.rank for axis in integers_argument(node, "axes") or ()]
-    axes = range(x.rank) if input_named(node, "axes") is None else named
+    pads, mode = known_integers(node, "pads"), node.attrs.get("mode", "constant")
+    named = [axis % x.rank for axis in known_integers(node, "axes")]
+    axes = list(range(x.rank)) if input_named(node, "axes") is None else named
     given = node.input(2)
     check_choice("mode", mode, _PAD_MODES)
-    tables = [
-        copying_table(axis, _padded_positions(x.shape[axis], before, after, mode))
-        for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
-    ]
+    tables = defer(_padding_tables, x.shape, axes, pads, mode)
     if given is not None and 0 not in shape_of(given):
         filler = ctx.view(given).single_value("constant_value")
     else:
         filler = ctx.constant(np.array(node.attrs.get("value", 0), x.dtype))
     resample(ctx, x, tables, outlet, filler)
+
+
+def _padding_tables(
+    shape: Sequence[int], axes: Sequence[int], pads: Sequence[int], mode: str
+) -> list[AxisTable]:
+    return [
+        copying_table(axis, _padded_positions(shape[axis], before, after, mode))
+        for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
+    ]
 
 
 def _padded_positions(size: int, before: int, after: int, mode: Any) -> Array:
@@ -147,7 +174,7 @@ def _padded_positions(size: int, before: int, after: int, mode: Any) -> Array:
 
 def _can_resize(node: Node, target: Target) -> bool:
     is_exact = dtype_of(input_of(node)).kind == "f" or target.has_double or not _blends(node)
-    return is_exact and has_constant_structure(node, target)
+    return is_exact and has_known_structure(node, target)
 
 
 def _blends(node: Node) -> bool:
@@ -159,9 +186,13 @@ def _lower_resize(ctx: Context, node: Node) -> None:
     x, given = ctx.view(input_of(node)), node.attrs.with_defaults()
     filler = ctx.constant(np.array(given.pop("extrapolation_value", 0)).astype(x.dtype))
     if node.op_type == "Resize" and not has_trait(node.schema, Trait.OLD_MEANING):
-        arrays = [None if outlet is None else outlet.value for outlet in node.inputs[1:]]
-        tables = resize_tables(x.shape, *arrays, **given)
+        arrays: list[Any] = [
+            None if outlet is None else outlet.value for outlet in node.inputs[1:3]
+        ]
+        if node.input(3) is not None:
+            arrays.append(defer(np.array, known_integers(node, "sizes"), INT64))
+        tables = defer(functools.partial(resize_tables, **given), x.shape, *arrays)
     else:
         scales = np.asarray(array_argument(node, "scales"), FLOAT32)
-        tables = upsample_tables(x.shape, scales, given["mode"])
+        tables = defer(upsample_tables, x.shape, scales, given["mode"])
     resample(ctx, x, tables, output_of(node), filler, _blends(node))

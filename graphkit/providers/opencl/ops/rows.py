@@ -17,6 +17,7 @@ from graphkit.providers.opencl.lowering.epilogues import operand
 from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import as_matrices, compute, epilogue, reshape
+from graphkit.types.tracing import greatest
 
 _CPU_ELEMENTS_EACH = 4096
 _CPU_MOST_GROUPS = 4096
@@ -81,7 +82,7 @@ def teams_for_lines(target: Target, shape: Sequence[int], elements: int) -> tupl
     length, lines = shape[-2:]
     each = 1
     if target.family == "cpu":
-        each = max(elements // max(length, 1), blocks_in(lines, _CPU_MOST_GROUPS), 1)
+        each = greatest(elements // greatest(length, 1), blocks_in(lines, _CPU_MOST_GROUPS), 1)
     return min(target.group_size, _GPU_TEAM), each, blocks_in(lines, each)
 
 

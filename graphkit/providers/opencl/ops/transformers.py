@@ -19,12 +19,13 @@ from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.attention import attention
 from graphkit.providers.opencl.ops.elementwise import compute, copy, dense, fill, prepare_copy
-from graphkit.providers.opencl.ops.generators import by_diagonal, diagonals
+from graphkit.providers.opencl.ops.generators import by_diagonal
 from graphkit.providers.opencl.ops.indexing import Addressing, take
 from graphkit.providers.opencl.ops.products.matmul import matmul
 from graphkit.providers.opencl.ops.reducer import Reducer, empty_statistic, reduce
 from graphkit.providers.opencl.ops.rows import softmax
 from graphkit.types import BOOL, INT64, DType
+from graphkit.types.tracing import defer
 
 _MASK, _PAST_KEY, _PAST_VALUE, _KEY_COUNTS = range(3, 7)
 _STAGE_OUTPUT = 3
@@ -124,11 +125,13 @@ def _seen_keys(ctx: Context, node: Node, shape: tuple[int, ...]) -> Expr | None:
         if shape_of(counts) != (batch,):
             raise ValueError(f"nonpad_kv_seqlen must have shape [{batch}]")
         count = load(ctx.view(counts).regrouped((batch, 1, 1, 1)))
-        conditions.append(apply("Less", load(ctx.constant(np.arange(keys, dtype=INT64))), count))
+        conditions.append(
+            apply("Less", load(ctx.constant(defer(np.arange, 0, keys, 1, INT64))), count)
+        )
         if past is None:
             offset = apply("Sub", count, scalar(queries, INT64))
     if max(before, after) >= 0:
-        table = by_diagonal(ctx, diagonals(queries, keys).astype(INT64), queries, keys)
+        table = by_diagonal(ctx, shape, np.subtract, 0, INT64)
         ahead = apply("Sub", load(table), offset)
         if before >= 0:
             conditions.append(apply("GreaterOrEqual", ahead, scalar(-before, INT64)))

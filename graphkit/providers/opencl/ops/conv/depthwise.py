@@ -11,6 +11,7 @@ from graphkit.providers.opencl.ops.conv.channelwise import reduce_windows
 from graphkit.providers.opencl.ops.conv.filters import Filters
 from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
+from graphkit.types.tracing import for_each_shape
 
 # A tile is this many pixels of a line by one cache line of channels, or two vectors if less.
 _TILE_PIXELS = 7
@@ -28,8 +29,9 @@ def convolve_depthwise(
     """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
     vertical, horizontal = (_ONE_LINE, *sweep.windows)[-2:]
     is_staged = ctx.target.family == "cpu" and len(sweep.windows) <= 2
-    patch = _patch(horizontal, vertical) if is_staged else None
-    if patch is None:
+    axes = [(w.output_size, w.stride, w.extent) for w in (horizontal, vertical)]
+    patch = _patch(*axes) if is_staged else (0, 0)
+    if not patch[0]:
         width = round_up(filters.groups, ctx.target.width)
         weights = filters.side_by_side().panels(ctx, sweep.taps, width)
         parameters = [weights.storage, *finish.parameters]
@@ -56,18 +58,24 @@ def convolve_depthwise(
     ctx.launch_items(source, args, items)
 
 
-def _patch(x: Window, y: Window) -> tuple[int, int] | None:
-    """The width and height that stage the fewest pixels, if the kernel has room for any."""
+@for_each_shape
+def _patch(x: tuple[int, int, int], y: tuple[int, int, int]) -> tuple[int, int]:
+    """The width and height that stage the fewest pixels, or zeros if the kernel has no room.
+
+    An axis is given as its outputs, its stride and its window's extent.
+    """
     staged = {}
     for width in range(_WIDEST_PATCH, 0, -_TILE_PIXELS):
-        tallest = (_STAGED_PIXELS // _covered(x, width) - y.extent) // y.stride + 1
+        tallest = (_STAGED_PIXELS // _covered(width, *x[1:]) - y[2]) // y[1] + 1
         if tallest > 0:
-            across, down = blocks_in(x.output_size, width), blocks_in(y.output_size, tallest)
-            height = blocks_in(y.output_size, down)
-            staged[width, height] = across * _covered(x, width) * down * _covered(y, height)
-    return min(staged, key=staged.__getitem__, default=None)
+            across, down = blocks_in(x[0], width), blocks_in(y[0], tallest)
+            height = blocks_in(y[0], down)
+            staged[width, height] = (
+                across * _covered(width, *x[1:]) * down * _covered(height, *y[1:])
+            )
+    return min(staged, key=staged.__getitem__, default=(0, 0))
 
 
-def _covered(window: Window, outputs: int) -> int:
+def _covered(outputs: int, stride: int, extent: int) -> int:
     """How many inputs, padding included, lie under that many neighbouring outputs."""
-    return (outputs - 1) * window.stride + window.extent
+    return (outputs - 1) * stride + extent

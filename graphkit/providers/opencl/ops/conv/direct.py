@@ -11,6 +11,7 @@ from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
 from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep, int4
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
+from graphkit.types.tracing import greatest
 
 # Pixels and vectors of output channels. Each pixel needs a pointer register as well, and narrow
 # panels waste less on networks with few channels, so these differ from the matmul's tiles.
@@ -40,7 +41,7 @@ def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish
     panels = weights.shape[0] * weights.shape[1]
     tiles = blocks_in(sweep.pixel_count, rows)
     wanted_items = _ITEMS_PER_CORE * ctx.target.compute_units
-    blocks = max(
+    blocks = greatest(
         blocks_in(weights.storage.nbytes, _CACHED_WEIGHT_BYTES), blocks_in(wanted_items // 4, tiles)
     )
     panels_per_item = blocks_in(panels, blocks)

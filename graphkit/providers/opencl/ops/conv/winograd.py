@@ -18,6 +18,7 @@ from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
 from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
 from graphkit.types import BOOL, FLOAT32, Array
+from graphkit.types.tracing import greatest, least, present_value
 
 _TILE = 4
 _PATCH = 6
@@ -60,7 +61,7 @@ def winograd_pays(ctx: Context, filters: Filters, sweep: Sweep) -> bool:
     rows, _ = register_tile(ctx.target)
     tiles = round_up(_patches(sweep).pixel_count, rows) + _WEIGHT_TRANSFORM_TILES
     direct_work = round_up(sweep.pixel_count, rows) * sweep.tap_count
-    pays = tiles * _POINTS <= _LARGEST_SHARE_OF_WORK * direct_work
+    pays = present_value(tiles) * _POINTS <= _LARGEST_SHARE_OF_WORK * present_value(direct_work)
     # The first size decides, so that another size builds no kernel.
     pays = ctx.first_choice(("winograd", filters.outlet.name), pays)
     return pays and _gains(ctx, filters).size > 0
@@ -116,7 +117,7 @@ def convolve_by_winograd(
     weights = filters.panels(ctx, sweep.taps, vectors * ctx.target.width)
     panels = weights.shape[1]
     wanted_runs = blocks_in(_ITEMS_PER_CORE * ctx.target.compute_units, panels)
-    blocks_per_item = blocks_in(blocks, max(wanted_runs, blocks_in(blocks, _BLOCKS)))
+    blocks_per_item = blocks_in(blocks, greatest(wanted_runs, blocks_in(blocks, _BLOCKS)))
     source = kernel_source(
         "conv/winograd_output.cl",
         ROWS=rows,
@@ -127,7 +128,7 @@ def convolve_by_winograd(
         **finish.chain.defines,
     )
     args = [*image, points, is_uneven, weights.storage, filters.out_channels, blocks_per_item]
-    grid = (min(blocks_in(blocks, blocks_per_item), _MOST_GROUPS), panels)
+    grid = (least(blocks_in(blocks, blocks_per_item), _MOST_GROUPS), panels)
     ctx.launch(source, [*args, *finish.args], grid)
 
 

@@ -14,6 +14,7 @@ from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.lowering.chains import Chain
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.types import DType
+from graphkit.types.tracing import for_each_shape
 
 GPU_PANEL = 32
 """Columns in a panel of weights. It suits every blocking, so weights are packed only once."""
@@ -78,7 +79,13 @@ def blockings(target: Target, itemsize: int) -> list[Blocking]:
 
 def best_blocking(target: Target, itemsize: int, shape: Sequence[int], depth: int) -> Blocking:
     """The quickest for a result of this described shape, with `depth` terms in each sum."""
-    return min(blockings(target, itemsize), key=lambda each: each.cost(target, shape, depth))
+    return blockings(target, itemsize)[_cheapest(target, itemsize, shape, depth)]
+
+
+@for_each_shape
+def _cheapest(target: Target, itemsize: int, shape: Sequence[int], depth: int) -> int:
+    costs = [each.cost(target, shape, depth) for each in blockings(target, itemsize)]
+    return costs.index(min(costs))
 
 
 def launch_product(

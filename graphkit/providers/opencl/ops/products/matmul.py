@@ -38,6 +38,7 @@ from graphkit.providers.opencl.ops.elementwise import (
 )
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
 from graphkit.types import Array
+from graphkit.types.tracing import for_each_shape
 
 _CPU_BLOCK_BYTES = 256 * 1024
 _CPU_TALL_BLOCK = 128
@@ -148,6 +149,7 @@ def panel_width(target: Target) -> int:
     return GPU_PANEL if target.family == "gpu" else target.tiles.vectors * target.width
 
 
+@for_each_shape
 def _cpu_tiling(
     target: Target, shape: Sequence[int], row_bytes: int, tile_rows: int
 ) -> tuple[int, ...]:

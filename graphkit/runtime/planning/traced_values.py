@@ -1,0 +1,149 @@
+"""Shape arithmetic on traced sizes, which each new shape does again without planning."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from graphkit.ops import Fact, Ratio, bind_kernel, constant_fact, small_shape
+from graphkit.runtime.planning import op_facts
+from graphkit.runtime.snapshots.program import Op, Slot
+from graphkit.types import Array, DType, Tensor, TensorType, static_shape
+from graphkit.types.tracing import (
+    Deferred,
+    defer,
+    fingerprint,
+    for_each_shape,
+    is_traced,
+    present_value,
+)
+
+_Results = list[tuple[Fact, Deferred]]
+
+
+class TracedValues:
+    """One plan's values that planning knows, but that are no constants."""
+
+    def __init__(self, facts: dict[Slot, Fact]) -> None:
+        self.arrays: dict[Slot | None, Deferred] = {}
+        self._facts = facts
+        self._done: dict[Hashable, _Results | None] = {}
+
+    def add(self, slot: Slot, fact: Fact) -> None:
+        """Add a small tensor of whole numbers, some of which are traced."""
+        self.arrays[slot] = _array_of(fact)
+        self._facts[slot] = fact if fact.elements else Fact(fact.type)
+
+    def fold(self, op: Op, inputs: list[Fact | None], budget: float) -> bool:
+        """Compute an op of shape arithmetic if it reads traced sizes and fits a budget of bytes."""
+        if op.reads_only_shape:
+            if not is_traced(inputs[0] and inputs[0].shape):
+                return False
+        elif self.arrays.keys().isdisjoint(op.inputs):
+            return False
+        sources = [
+            self.arrays.get(s) or fingerprint(f) for s, f in zip(op.inputs, inputs, strict=True)
+        ]
+        key = (op.schema, len(op.outputs), budget, *sources, *op.attrs.items())
+        if key not in self._done:
+            self._done[key] = self._results(op, inputs, budget)
+        if (results := self._done[key]) is None:
+            return False
+        for slot, (fact, array) in zip(op.outputs, results, strict=True):
+            if slot is not None:
+                self._facts[slot], self.arrays[slot] = fact, array
+        return True
+
+    def _results(self, op: Op, inputs: list[Fact | None], budget: float) -> _Results | None:
+        facts = op_facts.infer(op, inputs)
+        elements = facts[0].elements if len(facts) == 1 else None
+        if elements is not None and not any(element is None for element in elements):
+            return [(facts[0], _array_of(facts[0]))] if is_traced(elements) else None
+        arguments = [
+            self.arrays.get(s) or (f and f.tensor) for s, f in zip(op.inputs, inputs, strict=True)
+        ]
+        shapes = [static_shape(fact.type) for fact in facts]
+        given = zip(inputs, arguments, strict=True)
+        if None in shapes or any(fact and argument is None for fact, argument in given):
+            return None
+        types = cast("list[TensorType]", [fact.type for fact in facts])
+        sizes = [math.prod(cast("Any", t.shape)) * t.dtype.itemsize for t in types]
+        if budget < math.inf and sum(sizes) > budget:
+            return None
+        assert op.schema is not None
+        computed = defer(_computed, bind_kernel(op.schema, op.attrs, len(facts)), *arguments)
+        arrays = [cast("Deferred", defer(operator.getitem, computed, n)) for n in range(len(facts))]
+        return [(_fact_of(*pair), pair[1]) for pair in zip(types, arrays, strict=True)]
+
+    def inputs_of(self, op: Op) -> list[Fact | None]:
+        """The facts of an op's inputs. Those that its rule needs but cannot follow are pinned."""
+        inputs = [slot and self._facts[slot] for slot in op.inputs]
+        structure = op.schema.structural_inputs if op.schema and self.arrays else ()
+        traced = {
+            n: s for n, s in enumerate(op.inputs) if n in structure and s and s in self.arrays
+        }
+        if not traced:
+            return inputs
+        for index, slot in traced.items():
+            inputs[index] = _with_whole_number(self._facts[slot], self.arrays[slot])
+        is_followed = all(cast("Fact", inputs[index]).computed for index in traced)
+        if not is_followed or any(static_shape(f.type) is None for f in op_facts.infer(op, inputs)):
+            for slot in dict.fromkeys(traced.values()):
+                array = self.arrays.pop(slot)
+                if _holds(array, array.value):  # true now, and a guard for other shapes
+                    self._facts[slot] = constant_fact(Tensor.wrap(array.value))
+            return [slot and self._facts[slot] for slot in op.inputs]
+        return inputs
+
+
+def _with_whole_number(fact: Fact, array: Deferred) -> Fact:
+    """A float that holds a size, as the limit of a Range may, in the form that rules read."""
+    if array.value.dtype.kind != "f" or is_traced(fact.shape) or array.value.size != 1:
+        return fact
+    is_whole, number = _as_whole_number(array)
+    return Fact(fact.type, None, (Ratio(number),)) if is_whole else fact
+
+
+@for_each_shape
+def _as_whole_number(array: Any) -> tuple[int, int]:
+    number = float(array.item())
+    return (1, int(number)) if number.is_integer() else (0, 0)
+
+
+def _array_of(fact: Fact) -> Deferred:
+    return cast("Deferred", defer(_array, fact.computed, fact.dtype, fact.shape))
+
+
+def _array(elements: Sequence[int], dtype: DType, shape: tuple[int, ...]) -> Array:
+    return _read_only(np.array(elements).astype(dtype, copy=False).reshape(shape))
+
+
+def _computed(kernel: Callable[..., list[Array]], *arguments: Any) -> list[Array]:
+    arrays = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
+    return [_read_only(result.view()) for result in kernel(*arrays)]
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def _fact_of(type_: TensorType, array: Deferred) -> Fact:
+    if (array.value.dtype, array.value.shape) != (type_.dtype, present_value(type_.shape)):
+        raise TypeError("a kernel's result is not what its rule foretold")
+    is_followed = type_.dtype.kind in "iu" and small_shape(type_) is not None
+    return Fact(type_, None, _elements(array) if is_followed else None)
+
+
+@for_each_shape
+def _elements(array: Any) -> tuple[int, ...]:
+    return tuple(array.ravel().tolist())
+
+
+@for_each_shape
+def _holds(array: Any, wanted: Array) -> int:
+    return int(array.shape == wanted.shape and array.tobytes() == wanted.tobytes())
