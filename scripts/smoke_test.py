@@ -21,7 +21,11 @@ WEIGHTS = RANDOM.standard_normal((256, 10), np.float32) / 64
 
 def build():
     g = gk.Graph("smoke")
-    features = g.op("Conv", g.input("x", "float[N,3,8,8]"), FILTERS).relu().reshape([-1, 256])
+    features = (
+        g.op("Conv", g.input("x", "float", ["batch size", 3, 8, 8]), FILTERS)
+        .relu()
+        .reshape([-1, 256])
+    )
     g.output(g.op("Identity", features @ WEIGHTS + 0.5).softmax(axis=-1), "y")
     return gk.Model(g)
 

@@ -1,7 +1,8 @@
 """Rewrites text into what onnx's parser reads correctly, and undoes that in the parsed message.
 
 That parser silently drops the items of a list of tensors, graphs or types, so each becomes an
-attribute of its own. It also misreads some names of graphs and tensors, which get stand-ins.
+attribute of its own. It also misreads some names of graphs and tensors, and its older versions
+refuse quoted dimensions, so all of these get stand-ins.
 """
 
 from __future__ import annotations
@@ -64,6 +65,7 @@ class Rewrite:
             self._marker += "x_"
         self._edits: list[tuple[int, int, str]] = []
         self._stand_ins: dict[str, str] = {}
+        self._has_quoted_dims = False
         self._find_edits(
             [*tokens(self._whole), *[Token("", len(self._whole), len(self._whole))] * 3]
         )
@@ -98,9 +100,13 @@ class Rewrite:
                 self._value(found, index + 1)
             elif sign == "=" and inside == "<":
                 self._value(found, index + 1)
+            elif sign[0] == '"' and inside == "shape":
+                self._stand_in(token)
+                self._has_quoted_dims = True
             elif sign in _OPENERS:
                 is_spread = bool(self._edits) and sign == "[" and self._is_spread(token)
-                open_.append("list" if is_spread else sign)
+                is_shape = sign == "[" and found[index - 1].text in _ELEMENT_TYPES
+                open_.append("list" if is_spread else "shape" if is_shape else sign)
                 if len(open_) > MAX_BRACKET_DEPTH:
                     problem = f"brackets nest more than {MAX_BRACKET_DEPTH} deep."
                     raise error_at(self._source, token.start - len(self._prefix), problem)
@@ -152,6 +158,8 @@ class Rewrite:
         """Gather the lists again, and put the real names back."""
         if not self._edits:
             return
+        if self._has_quoted_dims:
+            self._name_dims(model)
         roots: list[Any] = [model.graph, *model.functions]
         pending = [node.attribute for root in roots for node in root.node]
         pending += [function.attribute_proto for function in model.functions]
@@ -161,6 +169,17 @@ class Rewrite:
             for attribute in attributes:
                 bodies = [attribute.g] if attribute.HasField("g") else attribute.graphs
                 pending += [node.attribute for body in bodies for node in body.node]
+
+    def _name_dims(self, model: onnx.ModelProto) -> None:
+        pending: list[Any] = [model]
+        while pending:
+            message = pending.pop()
+            if getattr(message, "dim_param", None) in self._stand_ins:
+                message.dim_param = self._stand_ins[message.dim_param]
+            elif not isinstance(message, onnx.TensorProto):
+                for field, value in message.ListFields():
+                    if field.message_type is not None:
+                        pending += [value] if hasattr(value, "DESCRIPTOR") else value
 
     def _gather(self, attributes: Any) -> None:
         head = None

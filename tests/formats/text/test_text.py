@@ -9,6 +9,7 @@ from onnx import TensorProto, numpy_helper
 
 import graphkit as gk
 from graphkit import formats
+from graphkit.formats.text import printer
 from graphkit.ops import AttrKind, AttrRef
 from tests.formats import samples
 from tests.support import node_cases, run_onnxruntime
@@ -39,6 +40,18 @@ def test_print_parse_print_is_stable_and_loses_nothing():
     again = gk.parse(model.to_text())
     assert again.to_text() == model.to_text()
     assert again.to_proto().SerializeToString() == model.to_proto().SerializeToString()
+
+
+def test_numbers_are_exact_without_onnxs_printer(monkeypatch):
+    monkeypatch.setattr(printer, "_ONNX_PRINTS_EXACTLY", False)
+    g = gk.Graph()
+    numbers = np.array([1 / 3, 123456789, 1e-30, -0.0, 1e22, np.inf])
+    arrays = [numbers, numbers.astype(np.float32), np.float16([0.1, -2]), np.complex64([1j / 3])]
+    arrays += [np.array([True, False]), np.int8([-128]), np.uint64([2**64 - 1])]
+    for array in arrays:
+        g.output(g.op("Identity", g.constant(array)))
+    nodes = gk.parse(gk.Model(g).to_text()).graph.nodes
+    assert [node.inputs[0].value.tobytes() for node in nodes] == [a.tobytes() for a in arrays]
 
 
 def test_node_tests_print_text_that_onnx_reads():

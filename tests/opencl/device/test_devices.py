@@ -220,7 +220,9 @@ def test_one_allowed_cpu_and_no_writable_cache(tmp_path):
         threads = set(os.listdir("/proc/self/task"))
         assert any(device.works for device in gk.devices())
         started = set(os.listdir("/proc/self/task")) - threads
-        assert all(os.sched_getaffinity(int(thread)) == allowed for thread in started)
+        # Other drivers place their threads as they like.
+        if all("Portable" in device.platform for device in gk.devices()):
+            assert all(os.sched_getaffinity(int(thread)) == allowed for thread in started)
     """
     (tmp_path / "file").touch()
     run_script(script, XDG_CACHE_HOME=str(tmp_path / "file" / "cache"))

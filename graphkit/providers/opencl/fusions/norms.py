@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import attrs
+import numpy as np
 
 from graphkit.edit.idioms.norms import norms_at
 from graphkit.ir import Node
 from graphkit.ir.doors.looking import find_node
+from graphkit.ir.matching import inferred
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
@@ -62,4 +64,10 @@ def _wiring(nodes: list[Node]) -> list[Any]:
     """All that a search reads. A constant that follows from shapes is a new tensor each time."""
     values = [value for node in nodes for value in (*given_inputs(node), output_of(node))]
     operators = [(node.op_type, dict(node.attrs.stored)) for node in nodes]
-    return [*operators, *((value.name, value.tensor) for value in values)]
+    return [*operators, *map(_known_of, values)]
+
+
+def _known_of(value: Outlet) -> tuple[Any, ...]:
+    """Inference may know a small value's contents although it is no constant."""
+    computed = inferred(value).computed
+    return value.name, value.tensor, None if computed is None else np.asarray(computed).tolist()
