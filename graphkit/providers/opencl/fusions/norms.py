@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from graphkit.edit.idioms.norms import norms_at
-from graphkit.ir import Node
+from graphkit.ir import Node, Outlet
 from graphkit.ir.doors.looking import find_node
 from graphkit.ir.matching import inferred
 from graphkit.providers.opencl.lowering.context import Context
@@ -21,6 +21,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 )
 from graphkit.providers.opencl.lowering.registry import Fusion, fuses
 from graphkit.providers.opencl.ops.rows import normalize
+from graphkit.types.tracing import is_traced
 
 
 @attrs.define
@@ -48,7 +49,7 @@ def _find_normalization(last: Node, ctx: Context) -> Fusion | None:
     # A run that feeds or fetches other values has another region, with other norms to fuse.
     region = len(ctx.position), len(last.graph.outputs)
     key = "norm", region, last.label, len(shape_of(output_of(last)))
-    finding = ctx.first_choice(key, _Finding())
+    finding = ctx.for_session(key, _Finding)
     nodes = finding.nodes_at(last)
     if finding.settings is None or dtype_of(x := input_of(nodes[0])).kind != "f":
         return None
@@ -70,4 +71,6 @@ def _wiring(nodes: list[Node]) -> list[Any]:
 def _known_of(value: Outlet) -> tuple[Any, ...]:
     """Inference may know a small value's contents although it is no constant."""
     computed = inferred(value).computed
+    if is_traced(computed):
+        return (object(),)  # equal to nothing, since traced sizes end with their trace
     return value.name, value.tensor, None if computed is None else np.asarray(computed).tolist()
