@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from benchmarks.report import chart, run_job, table
 
-MODULES = ("inference", "startup", "graphs", "files", "optimize", "gpu")
+MODULES = ("inference", "startup", "graphs", "files", "optimize", "quantize", "gpu")
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from graphkit.analysis.compare.report import Comparison
 from graphkit.analysis.diff.difference import Difference, diff
 from graphkit.analysis.drawing import Drawing
 from graphkit.analysis.feeds.generation import generate_feeds
+from graphkit.analysis.quantization import QuantizationReport
 from graphkit.analysis.summary import Summary
 from graphkit.analysis.viewing import Viewer
 from graphkit.errors import DeviceError, FeedError, GraphError, GraphkitError, LoadError, RunError
@@ -84,6 +85,7 @@ __all__ = [
     "OptionalType",
     "Outlet",
     "Provider",
+    "QuantizationReport",
     "Registry",
     "RunContext",
     "RunError",

@@ -13,6 +13,8 @@ from graphkit.analysis.compare.verification import Verify, verified
 from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
 from graphkit.analysis.feeds.generation import FeedSets
 from graphkit.analysis.measured_ranges import measure_ranges, warning_of_noise
+from graphkit.analysis.progress import Tasks
+from graphkit.analysis.quantization import Calibration, QuantizationReport, quantize
 from graphkit.analysis.summary import Summary, summarize
 from graphkit.analysis.viewing import Viewer, view
 from graphkit.edit.weights import Weights, load_weights, save_weights
@@ -32,6 +34,7 @@ from graphkit.passes.conversions import (
 )
 from graphkit.passes.conversions.float16.convert import Keep
 from graphkit.passes.conversions.freezing import freeze
+from graphkit.passes.conversions.quantization import Method, Mode, Settings, dequantize
 from graphkit.passes.conversions.standard import to_standard
 from graphkit.pickling import reduce_model
 from graphkit.runtime import ProviderList, SessionOptions
@@ -309,6 +312,38 @@ class Model(Module):
         """
         with verified(self, verify):
             to_float32(self, keep_io)
+        return self
+
+    def quantize(
+        self,
+        mode: Mode = "dynamic",
+        calibration: Calibration | None = None,
+        keep: Keep = (),
+        verify: Verify = False,
+        *,
+        method: Method = "search",
+        percentile: float | None = None,
+        per_channel: bool = True,
+        full_range: bool = False,
+        block_size: int = 32,
+        min_snr: float = 10.0,
+        report: Callable[[QuantizationReport], object] | None = print,
+        progress: bool | Tasks = True,
+    ) -> Self:
+        """Store weights as integers, and compute with them, except in the nodes of `keep`.
+
+        "dynamic" and "static" are 8-bit, and "static" fixes the activations' ranges from
+        `calibration`, an iterable of feeds. "int4" stores blocks of 4-bit weights. With `verify`,
+        `report` gets a ranking of the nodes by the error that they add, and a result with an
+        output under `min_snr` decibels is undone and raises.
+        """
+        settings = Settings(mode, method, percentile, per_channel, full_range, block_size)
+        quantize(self, settings, calibration, keep, verify, min_snr, report, progress)
+        return self
+
+    def dequantize(self) -> Self:
+        """Turn quantised weights and products back into floats, and stop rounding activations."""
+        dequantize(self._borrowed())
         return self
 
     def to_standard(self, *, verify: Verify = False) -> Self:

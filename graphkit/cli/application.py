@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import click
 
-from graphkit.cli import changing, comparing, inspecting, listing, running
+from graphkit.cli import changing, comparing, inspecting, listing, quantizing, running
 from graphkit.cli.console import Exit, say
 from graphkit.errors import DeviceError, GraphkitError, RunError
 
@@ -35,6 +35,7 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
         *listing.COMMANDS,
         *running.COMMANDS,
         *changing.COMMANDS,
+        *quantizing.COMMANDS,
         *comparing.COMMANDS,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

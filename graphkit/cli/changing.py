@@ -22,14 +22,14 @@ from graphkit.passes.optimize import DEFAULT_PASSES, OPTIONAL_PASSES
 _MAX_EMBEDDED_BYTES = 100_000
 
 _verify = click.option("--verify", is_flag=True, help="Write nothing if the outputs move.")
-_feed = click.option(
+feed_option = click.option(
     "--feed",
     "feed_files",
     multiple=True,
     metavar="[INPUT=]FILE",
     help="Verify on these feeds; other inputs are generated. Repeatable.",
 )
-_external_data = click.option(
+external_data_option = click.option(
     "--external-data/--no-external-data",
     default=None,
     help="Put the weights in a file beside the model, or inside it. By default, as they were.",
@@ -54,9 +54,9 @@ _external_data = click.option(
 @options.dims
 @options.shapes
 @_verify
-@_feed
+@feed_option
 @options.backend
-@_external_data
+@external_data_option
 @options.force
 def optimize(
     path: Path,
@@ -75,12 +75,12 @@ def optimize(
 
     Fixing sizes with --dim or --shape lets more be folded.
     """
-    model, before = _open(path, output, force, feed_files)
-    proof = _proof(model, verify, feed_files, backend)
+    model, before = open_model(path, output, force, feed_files)
+    proof = proof_for(model, verify, feed_files, backend)
     with working("optimising"):
         options.resize(model, shapes, dims)
         model.optimize(passes, skip, verify=proof)
-    return _write(model, before, path, output, external_data, force)
+    return write_model(model, before, path, output, external_data, force)
 
 
 @command
@@ -90,7 +90,7 @@ def optimize(
 @click.option("--to", "outputs", multiple=True, metavar="VALUE", help="A new output. Repeatable.")
 @click.option("--node", "nodes", multiple=True, metavar="LABEL", help="A node to keep. Repeatable.")
 @click.option("--scope", help="Keep the nodes of a scope, such as encoder/layer.0.")
-@_external_data
+@external_data_option
 @options.force
 def extract(
     path: Path,
@@ -105,10 +105,10 @@ def extract(
     """Cut out part of a model as a new model."""
     if not (inputs or outputs or nodes or scope):
         raise click.UsageError("Say what to extract with --from, --to, --node or --scope.")
-    model, before = _open(path, output, force)
+    model, before = open_model(path, output, force)
     with working("extracting"):
         part = model.extract(inputs or None, outputs or None, nodes=nodes or None, scope=scope)
-    return _write(part, before, path, output, external_data, force)
+    return write_model(part, before, path, output, external_data, force)
 
 
 @command
@@ -127,7 +127,7 @@ def extract(
     default=True,
     help="Pass everything through each stage in turn (the default), or let values skip stages.",
 )
-@_external_data
+@external_data_option
 @options.force
 def split(
     path: Path,
@@ -154,7 +154,7 @@ def split(
         check_output(file, [path], model, force)
     before = model.summary()
     reports = [
-        _write(part, before, path, file, external_data, force)
+        write_model(part, before, path, file, external_data, force)
         for part, file in zip(parts, files, strict=True)
     ]
     written = [{key: r.data[key] for key in ("output", "weights", "after")} for r in reports]
@@ -185,9 +185,9 @@ def split(
 @options.dims
 @options.shapes
 @_verify
-@_feed
+@feed_option
 @options.backend
-@_external_data
+@external_data_option
 @options.force
 def convert(
     path: Path,
@@ -224,14 +224,14 @@ def convert(
     new_batch = None if batch is None else options.size_or_name(batch)
     checkpoints = [f"={each}" for each in (weights, like) if each is not None]
     inputs = [*feed_files, *interface.frozen_paths(frozen), *checkpoints]
-    model, before = _open(path, output, force, inputs)
+    model, before = open_model(path, output, force, inputs)
     with working("converting"):
         interface.load_weights(model, weights, like)
         interface.add_outputs(model, new_outputs)
         if frozen:
             model.freeze(interface.read_frozen(model, frozen))
         interface.rename_values(model, renames)
-        proof = _proof(model, verify, feed_files, backend)
+        proof = proof_for(model, verify, feed_files, backend)
         if opset is not None:
             model.convert_opset(opset, verify=proof)
         if standard:
@@ -245,24 +245,28 @@ def convert(
             model.to_float16(not float16_io, keep, verify=proof)
         if float32:
             model.to_float32(verify=proof)
-    return _write(model, before, path, output, external_data, force)
+    return write_model(model, before, path, output, external_data, force)
 
 
-def _proof(model: gk.Model, verify: bool, feed_files: Sequence[str], backend: Backends) -> Verify:
+def proof_for(
+    model: gk.Model, verify: bool, feed_files: Sequence[str], backend: Backends
+) -> Verify:
+    """What the options ask a change to be verified on."""
     if not (verify or feed_files or backend):
         return False
     return Proof(arrays.read_feeds(model, feed_files) or None, backend)
 
 
-def _open(
+def open_model(
     path: Path, output: Path, force: bool, feed_files: Sequence[str] = ()
 ) -> tuple[gk.Model, Summary]:
+    """A model that may be written to `output`, and its summary before any change."""
     model = options.load(path)
     check_output(output, [path, *arrays.feed_paths(feed_files)], model, force)
     return model, model.summary()
 
 
-def _write(
+def write_model(
     model: gk.Model,
     before: Summary,
     path: Path,
@@ -270,6 +274,7 @@ def _write(
     external_data: bool | None,
     force: bool,
 ) -> Report:
+    """Write a changed model, and report how it differs."""
     after, weights = model.summary(), None
     with working("writing"):
         if output.suffix.lower() == ".py":

@@ -8,18 +8,14 @@ import functools
 import json
 import math
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 import click
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
 from graphkit.analysis.plain_text import printable
-
-_PATIENCE_SECONDS = 1.0
+from graphkit.analysis.progress import Advance, on_terminal, unseen
 
 
 class Exit(enum.IntEnum):
@@ -81,21 +77,8 @@ def say(message: str) -> None:
         click.echo(f"graphkit: {printable(line)}", sys.stderr)
 
 
-@contextlib.contextmanager
-def working(task: str) -> Iterator[Callable[[int, int], None]]:
+def working(task: str) -> contextlib.AbstractContextManager[Advance]:
     """Show progress if the block takes long. It may call what it gets with (done, total)."""
-    console = Console(stderr=True)
-    columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    progress = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    bar = progress.add_task(task, total=None)
-    show = progress.start if console.is_interactive else lambda: say(f"{task}...")
-    timer = threading.Timer(_PATIENCE_SECONDS, show)
     if click.get_current_context().params["quiet"]:
-        timer.cancel()
-    timer.start()
-    try:
-        yield lambda done, total: progress.update(bar, completed=done, total=total)
-    finally:
-        timer.cancel()
-        timer.join()
-        progress.live.stop()
+        return unseen(task)
+    return on_terminal(task, otherwise=lambda: say(f"{task}..."))

@@ -111,7 +111,7 @@ def test_warnings_and_progress_go_to_stderr(cli, monkeypatch):
         warnings.warn("Mind\nthe gap.", stacklevel=1)
         return load(path)
 
-    monkeypatch.setattr(console, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("graphkit.analysis.progress._PATIENCE_SECONDS", 0)
     monkeypatch.setattr(console, "say", lambda message: (say(message), shown.set()))
     monkeypatch.setattr(gk, "load", slow_load)
     outcome = cli("check m.onnx --json")

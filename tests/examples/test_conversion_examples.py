@@ -47,3 +47,11 @@ def test_find_broken_node(run_example):
     mended = gk.load(path).graph.find(op="LayerNormalization")[7]
     assert culprit == mended.name
     assert_close(run_onnxruntime(path, feeds), run_onnxruntime(original, feeds))
+
+
+def test_quantize(run_example):
+    (path, reports), (original, feeds) = run_example("quantize"), workload("squeezenet")
+    first, second = (min(report.snr.values()) for report in reports)
+    assert 20 < first < second
+    assert path.stat().st_size < 0.7 * original.stat().st_size
+    assert_close(run_onnxruntime(path, feeds), run_onnxruntime(original, feeds), 0.1)

@@ -6,13 +6,16 @@ from graphkit.ir import Node, Outlet
 from graphkit.ops import Trait
 from graphkit.passes.optimizations.rewriter import MAX_GROWTH, Rewriter, either_order, rewrites
 
+SHIELD = "Keeps a runtime from fusing the nodes around it."
+"""The doc string of a Sum that `quantize` writes for an Add or for nothing, and that must stay."""
+
 _NEUTRAL_ON_EITHER_SIDE = {"Add": 0, "And": 1, "Mul": 1, "Or": 0, "Xor": 0}
 _NEUTRAL_ON_THE_RIGHT = {"Div": 1, "Pow": 1, "Sub": 0}
 
 
 @rewrites("Concat", "Identity", "Max", "Mean", "Min", "Sum")
 def _single_input(rewriter: Rewriter, node: Node) -> bool:
-    return len(node.inputs) == 1 and _bypass(rewriter, node)
+    return len(node.inputs) == 1 and node.doc != SHIELD and _bypass(rewriter, node)
 
 
 @rewrites("Concat")
