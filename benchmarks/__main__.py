@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from benchmarks.report import chart, run_job, table
 
-MODULES = ("inference", "startup", "graphs", "files", "optimize", "quantize", "gpu")
+MODULES = ("inference", "shapes", "startup", "graphs", "files", "optimize", "quantize", "gpu")
 
 
 def main() -> None:

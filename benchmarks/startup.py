@@ -98,7 +98,7 @@ def measure(name: str) -> Iterator[Row]:
     yield Row(f"{name}, peak memory", ours, "ONNX Runtime", theirs, "MB", 1.5)
 
 
-JOBS = {f"startup {name}": partial(measure, name) for name in ("minilm", "resnet50")}
+JOBS = {f"startup {name}": partial(measure, name) for name in ("minilm", "resnet50", "piper")}
 
 if __name__ == "__main__":
     print(json.dumps(first_result(*sys.argv[1:])))
