@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Self, TypeAlias
 import onnx
 
 from graphkit import edit, formats
-from graphkit.analysis.compare.verification import Verify, verified
+from graphkit.analysis.compare.verification import Verify, resize_verified, verified
 from graphkit.analysis.drawing import Drawing, draw, notebook_bundle
 from graphkit.analysis.feeds.generation import FeedSets
 from graphkit.analysis.measured_ranges import measure_ranges, warning_of_noise
@@ -276,15 +276,28 @@ class Model(Module):
         set_input_shapes(self._borrowed(), shapes)
         return self
 
+    def resize_inputs(
+        self, shapes: Mapping[str, Iterable[Dim]], *, loop: bool = False, verify: Verify = False
+    ) -> Self:
+        """Like `set_input_shapes`, and repair the sizes that are written into nodes.
+
+        A change of the batch size is made as by `set_batch`, which explains `loop`.
+        """
+        resize_verified(self._borrowed(), shapes, loop, verify)
+        return self
+
     def set_dims(self, dims: Mapping[str, Dim]) -> Self:
         """Fix or rename named dimensions, everywhere: `{"batch": 1, "seq": "S"}`."""
         set_dims(self._borrowed(), dims)
         return self
 
-    def set_batch(self, batch: int | str, *, verify: Verify = False) -> Self:
-        """Give the model another batch size, or with a name make it take any."""
+    def set_batch(self, batch: int | str, *, loop: bool = False, verify: Verify = False) -> Self:
+        """Give the model another batch size, or with a name make it take any.
+
+        A node that would mix the samples is refused, or with `loop` runs once for each sample.
+        """
         with verified(self, verify, batch):
-            set_batch(self._borrowed(), batch)
+            set_batch(self._borrowed(), batch, loop)
         return self
 
     def to_float16(

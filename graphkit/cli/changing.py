@@ -16,7 +16,9 @@ from graphkit.cli import arrays, interface, options
 from graphkit.cli.console import Report, command, working
 from graphkit.cli.files import check_output
 from graphkit.cli.options import Dims, Shapes
+from graphkit.errors import warn
 from graphkit.formats.external.staging import write_whole
+from graphkit.passes.conversions.resizing import RefusalError
 from graphkit.passes.optimize import DEFAULT_PASSES, OPTIONAL_PASSES
 
 _MAX_EMBEDDED_BYTES = 100_000
@@ -173,6 +175,7 @@ def split(
 @click.option("--standard", is_flag=True, help="Turn ONNX Runtime's operators into standard ones.")
 @click.option("--opset", type=int, help="Move to this version of the standard domain.")
 @click.option("--batch", metavar="SIZE|NAME", help="A new batch size, or a name to take any.")
+@click.option("--loop", is_flag=True, help="Run what cannot take a batch once for each sample.")
 @click.option("--float16", is_flag=True, help="Store and compute in float16.")
 @click.option("--float16-io", is_flag=True, help="The same, for inputs and outputs too.")
 @click.option("--float32", is_flag=True, help="Widen float16 and bfloat16, in the interface too.")
@@ -200,6 +203,7 @@ def convert(
     standard: bool,
     opset: int | None,
     batch: str | None,
+    loop: bool,
     float16: bool,
     float16_io: bool,
     float32: bool,
@@ -221,6 +225,8 @@ def convert(
         raise click.UsageError("--keep goes with --float16.")
     if float32 and (float16 or float16_io):
         raise click.UsageError("Give --float16 or --float32, not both.")
+    if loop and batch is None and not shapes:
+        raise click.UsageError("--loop goes with --batch or --shape.")
     new_batch = None if batch is None else options.size_or_name(batch)
     checkpoints = [f"={each}" for each in (weights, like) if each is not None]
     inputs = [*feed_files, *interface.frozen_paths(frozen), *checkpoints]
@@ -239,13 +245,29 @@ def convert(
         if opset is not None and model.opset != opset:  # to_standard had to raise it
             model.convert_opset(opset, verify=proof)
         if new_batch is not None:
-            model.set_batch(new_batch, verify=proof)
-        options.resize(model, shapes, dims)
+            model.set_batch(new_batch, loop=loop, verify=proof)
+        options.resize(model, None, dims)
+        if shapes:
+            _resize(model, shapes, loop, proof)
         if float16 or float16_io:
             model.to_float16(not float16_io, keep, verify=proof)
         if float32:
             model.to_float32(verify=proof)
     return write_model(model, before, path, output, external_data, force)
+
+
+def _resize(model: gk.Model, shapes: Shapes, loop: bool, proof: Verify) -> None:
+    """Repair the nodes. Where that is refused, shapes that they take as they are still go in."""
+    try:
+        model.resize_inputs(shapes, loop=loop, verify=proof)
+    except RefusalError as refusal:
+        if proof:
+            raise
+        try:
+            model.set_input_shapes(shapes)
+        except gk.GraphError:
+            raise refusal from None
+        warn(f"The shapes were only declared, and no node was repaired. {refusal}")
 
 
 def proof_for(

@@ -11,7 +11,7 @@ from graphkit.edit.calls import call_graph
 from graphkit.edit.patch import Patch, with_nested
 from graphkit.edit.values import declare_shape, stated_shape
 from graphkit.errors import GraphError
-from graphkit.ir import Function, Graph, Module, Node
+from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.ops import AttrRef, describe_domain
 
@@ -35,7 +35,8 @@ def inline_functions(module: Module) -> None:
             call = pending.pop()
             # A call inside a graph attribute goes when the call that holds it is inlined.
             if editing.is_live(call):
-                pending += _inline(call)[::-1]
+                copies, _ = inline_call(call)
+                pending += [node for node in reversed(copies) if node.function is not None]
         domains = {function.domain for function in module.functions}
         editing.set_functions(module, ())
         if unused := domains - {"", *(node.domain for node in graph.all_nodes())}:
@@ -95,8 +96,8 @@ def _attribute_size(value: Any, sizes: Mapping[Function, _Size]) -> _Size:
     return sum((_size(item, sizes) for item in items if isinstance(item, Graph)), Counter())
 
 
-def _inline(call: Node) -> list[Node]:
-    """Replace one call, and return the calls in what replaced it."""
+def inline_call(call: Node) -> tuple[list[Node], list[Outlet | None]]:
+    """Replace one call. Returns the nodes that replaced it, nested ones last, and its results."""
     function, patch = call.function, Patch(call)
     assert function is not None
     _import_domains(function, patch.graph)
@@ -111,7 +112,7 @@ def _inline(call: Node) -> list[Node]:
         elif old is not None and old.is_used:
             raise GraphError(f"Node {call.label!r} omits the input that its function returns.")
     call.remove()
-    return [node for node in copies if node.function is not None]
+    return copies, results
 
 
 def _loosen_declarations(node: Node) -> None:

@@ -177,3 +177,17 @@ def test_verifying_takes_feeds_and_a_backend(cli):
     assert cli("convert m.onnx -o h.onnx --float16-io --verify").code == 0
     assert "undone" in cli("convert m.onnx -o h.onnx --float16-io --feed a.npy").err
     assert cli("compare m.onnx m.onnx --backend no.such").code == 2
+
+
+def test_convert_repairs_sizes_or_says_that_it_did_not(cli):
+    g = gk.Graph()
+    x = g.input("x", "float[1,4,4]")
+    g.output(x.reshape([1, 16]) - x.reduce_max(keepdims=False), "y")
+    gk.Model(g).save("fixed.onnx")
+    assert cli("convert fixed.onnx -o open.onnx --shape x=N,H,W --loop --verify").code == 0
+    assert gk.load("open.onnx").graph.outputs[0].shape == ("N", "H*W")
+    assert cli("convert fixed.onnx -o loop.onnx --loop").code == 2
+    flat = cli("convert fixed.onnx -o flat.onnx --shape x=16")
+    assert flat.code == 0
+    assert "only declared" in flat.err
+    assert cli("convert fixed.onnx -o proved.onnx --shape x=16 --verify").code == 3

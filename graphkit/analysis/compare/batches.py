@@ -33,7 +33,9 @@ def compare_batches(
     change = _Rebatching.between(before, after, batch)
     if change is None:
         return compare(before, after, sets, backend=backend)
-    if isinstance(batch, str):
+    # A loop gives a batch axis to an output that had none, even at the old size.
+    has_new_axes = _ranks(before) != _ranks(after)
+    if isinstance(batch, str) and not has_new_axes:
         own = [change.rows(each, range(change.old)) for each in sets] if sets else None
         if not (report := compare(before, after, own, backend=backend)).ok:
             return report
@@ -42,12 +44,18 @@ def compare_batches(
     tolerance = Tolerance.suiting([before, after], None, math.inf if is_random(before) else None)
     for given in sets or [{}]:
         sizes = (3 * change.old, change.size_of(given), 2, 1) if isinstance(batch, str) else [batch]
-        for size in dict.fromkeys(size for size in sizes if size and size != change.old):
+        for size in dict.fromkeys(
+            size for size in sizes if size and (has_new_axes or size != change.old)
+        ):
             whole = _samples(before, change, size, given)
             report = _compare_at(sides, change, whole, size, tolerance, are_generated=not given)
             if not report.ok:
                 return report
     return report
+
+
+def _ranks(module: Module) -> list[int]:
+    return [len(value.shape or ()) for value in module.graph.outputs]
 
 
 @attrs.frozen

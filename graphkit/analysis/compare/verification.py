@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
@@ -10,10 +10,14 @@ import attrs
 from graphkit.analysis.compare.batches import compare_batches
 from graphkit.analysis.compare.comparison import compare
 from graphkit.analysis.compare.repeatable_runs import Backends
+from graphkit.analysis.compare.report import Comparison
+from graphkit.analysis.compare.resized import compare_resized
 from graphkit.analysis.feeds.generation import FeedSets, feed_sets
 from graphkit.errors import GraphError
 from graphkit.ir import Module
 from graphkit.ir.doors.unchecked import guarded
+from graphkit.passes.conversions.resizing import resize_inputs
+from graphkit.types import Dim
 
 
 @attrs.frozen
@@ -54,5 +58,24 @@ def verified(
             report = compare(before, module, sets, backend=proof.backend)
         else:
             report = compare_batches(before, module, sets, proof.backend, batch)
-        if not report.ok:
-            raise GraphError(f"The edit was undone, because it changed the outputs.\n{report}")
+        _require(report)
+
+
+def resize_verified(
+    module: Module, shapes: Mapping[str, Iterable[Dim]], loop: bool, verify: Verify | None
+) -> None:
+    """Resize a model's inputs. With `verify`, that is undone unless the repairs prove right."""
+    if (proof := as_proof(verify)) is None:
+        resize_inputs(module, shapes, loop)
+        return
+    sets = [] if proof.feeds is None else feed_sets(module, proof.feeds)
+    before = module.copy()
+    with module.edit():
+        resizing = resize_inputs(module, shapes, loop, is_verified=True)
+        assert resizing is not None
+        _require(compare_resized(before, module, sets, proof.backend, resizing))
+
+
+def _require(report: Comparison) -> None:
+    if not report.ok:
+        raise GraphError(f"The edit was undone, because it changed the outputs.\n{report}")

@@ -10,6 +10,7 @@ import numpy as np
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.standard.elementwise import BROADCASTING
 from graphkit.ops.support.arrays import rounded_once, widened
+from graphkit.ops.support.axes import term
 from graphkit.ops.support.call import Call, Inferred, same_type
 from graphkit.ops.support.erf import erf
 from graphkit.types import Array
@@ -160,3 +161,11 @@ def gelu(x: Array, *, approximate: str) -> Array:
     result *= 0.5
     result *= x
     return result
+
+
+def _gate_axes(call: Call) -> str:
+    own = term(call)
+    return f"{own},{own}->{own}"
+
+
+define("GeGLU", "SwiGLU", axes=_gate_axes)

@@ -13,6 +13,7 @@ from graphkit.ops.facts import Fact
 from graphkit.ops.schema import Trait, define
 from graphkit.ops.support import values
 from graphkit.ops.support.arrays import check_choice, widened
+from graphkit.ops.support.axes import FIXED, on_axis
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.types import (
     STRING,
@@ -149,4 +150,5 @@ def bit_cast(x: Array, *, to: int) -> Array:
     return x.view(dtype)
 
 
-define("Unpack", structural_inputs=(1,))
+define("Pack", axes=on_axis(FIXED))
+define("Unpack", structural_inputs=(1,), axes=on_axis(FIXED))

@@ -125,7 +125,7 @@ def gemm(
         raise ValueError(f"cannot broadcast C {list(c.shape)} to {list(result.shape)}") from None
 
 
-@define("GroupedMatMul")
+@define("GroupedMatMul", axes="m#,#,m#->m#")
 @rounded_once
 def grouped_matmul(
     tokens: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int

@@ -53,7 +53,7 @@ def axes_of(call: Call, output_ranks: Sequence[int | None]) -> Axes | None:
     is_variadic = call.schema.input_at(len(call.inputs)).variadic
     given += [given[-1] if is_variadic else FIXED] * (len(call.inputs) - len(given))
     results += results[-1:] * (len(output_ranks) - len(results))
-    shapes = [shape_of(fact and fact.type) for fact in call.inputs]
+    shapes = [shape_of(None if fact is None else fact.type) for fact in call.inputs]
     inputs = [_fitted(term, len(shape or ())) for term, shape in zip(given, shapes, strict=False)]
     leading = max((sum(len(role) > 1 for role in roles) for roles in inputs), default=0)
     outputs = [
@@ -88,7 +88,7 @@ def _fitted(text: str, rank: int) -> Roles:
 def rank_of(call: Call, index: int = 0) -> int:
     """The rank of an input, or of its tensors, which a description needs."""
     fact = call.input(index)
-    shape = shape_of(fact and fact.type)
+    shape = shape_of(None if fact is None else fact.type)
     if shape is None or len(shape) > len(string.ascii_lowercase) // 2:
         raise GraphError(f"the rank of {call.describe(index)} is not known.")
     return len(shape)

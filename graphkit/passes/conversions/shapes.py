@@ -23,18 +23,13 @@ def set_input_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> Non
     A named dimension that is given a size or another name changes wherever the model uses it.
     If a node cannot take the new shapes, GraphError names it and nothing changes.
     """
-    if not isinstance(shapes, Mapping):
-        raise GraphError(
-            f"Shapes map input names to dimensions, as in {{'x': [1, 3]}}, not {shapes!r}."
-        )
     with module.edit():
         faulty = whole_model.settle(module)
-        given = {_input(module, name): as_shape(sizes) for name, sizes in shapes.items()}
-        assign_shapes(module, given)
+        assign_shapes(module, given_shapes(module, shapes))
         if fault := whole_model.first_new_fault(module, faulty):
             raise GraphError(
                 f"The model cannot take these shapes. {fault[1]} "
-                "If only the batch size differs, use set_batch."
+                "resize_inputs and set_batch repair the sizes that are written into nodes."
             )
 
 
@@ -49,22 +44,32 @@ def set_dims(module: Module, changes: Mapping[str, Dim]) -> None:
         faulty = whole_model.settle(module)
         names = [_dimension(module, name) for name in changes]
         bindings = dict(zip(names, as_shape(changes.values()), strict=True))
-        _bind(module, bindings)
+        bind(module, bindings)
         for value in module.graph.inputs:
             _check_default(value, stated_shape(value))
         if fault := whole_model.first_new_fault(module, faulty):
             raise GraphError(f"The model cannot take these sizes. {fault[1]}")
 
 
+def given_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> dict[Outlet, Shape]:
+    """The inputs and the shapes that a caller means."""
+    if not isinstance(shapes, Mapping):
+        raise GraphError(
+            f"Shapes map input names to dimensions, as in {{'x': [1, 3]}}, not {shapes!r}."
+        )
+    return {_input(module, name): as_shape(sizes) for name, sizes in shapes.items()}
+
+
 def assign_shapes(module: Module, shapes: Mapping[Outlet, Shape]) -> None:
     """Declare the shapes of some inputs, and bind their named dimensions everywhere else."""
-    _bind(module, _bindings(shapes))
+    bind(module, _bindings(shapes))
     for value, shape in shapes.items():
         _check_default(value, shape)
         declare_shape(value, shape)
 
 
-def _bind(module: Module, bindings: Mapping[str, Dim]) -> None:
+def bind(module: Module, bindings: Mapping[str, Dim]) -> None:
+    """Fix or rename named dimensions in every declared shape."""
     sizes = {old: new for old, new in bindings.items() if isinstance(new, int)}
     renames = {old: new for old, new in bindings.items() if old not in sizes and new != old}
     if sizes:

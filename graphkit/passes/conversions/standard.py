@@ -26,7 +26,7 @@ def to_standard(module: Module) -> None:
         if any(isinstance(editing.root_of(node), Function) for node in _with_bodies(module)):
             inline_functions(module)
         had = {node.domain for node in _with_bodies(module)} - {ONNX_DOMAIN}
-        needed = max(map(_opset_needed, _with_bodies(module)), default=module.opset)
+        needed = max(map(opset_needed, _with_bodies(module)), default=module.opset)
         if needed > module.opset:
             convert_opset(module, needed)
         for node in _with_bodies(module):
@@ -64,7 +64,7 @@ def _with_bodies(module: Module) -> list[Node]:
     return [node for node in nodes if node.schema and node.schema.body]
 
 
-def _opset_needed(node: Node) -> int:
+def opset_needed(node: Node) -> int:
     """The lowest opset, from the graph's on, at which a node's body can be built."""
     for version in range(max(node.graph.opset, 1), (newest_version(ONNX_DOMAIN) or 0) + 1):
         try:

@@ -244,3 +244,6 @@ def _attention_weights(scores: Array, precision: int) -> Array:
     if np.isnan(weights[..., :1]).any():
         weights[np.isneginf(scores).all(axis=3)] = 0
     return weights
+
+
+define("LinearAttention", axes="b~#,b~#,b~#,b#,b~#,b~#->b~#,b#,b~#")

@@ -257,3 +257,6 @@ def _blocks(counts: Sequence[int], depth: int, row_size: int) -> Iterator[tuple[
         cuts.insert(0, [slice(at, min(at + step, count)) for at in range(0, count, step)])
         room //= count
     return itertools.product(*cuts)
+
+
+define("CausalConvWithState", axes="n#~,#,#,n#->n#~,n#")

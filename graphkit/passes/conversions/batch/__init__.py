@@ -1,5 +1,0 @@
-"""Changes a model's batch size, or makes it dynamic."""
-
-from graphkit.passes.conversions.batch.convert import set_batch
-
-__all__ = ["set_batch"]

@@ -1,0 +1,1 @@
+"""Follows a batch through a model, and proves that its samples stay apart."""

@@ -1,0 +1,1 @@
+"""Follows a resolution or a length through a model."""
