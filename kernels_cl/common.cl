@@ -42,8 +42,10 @@
 // OpenCL's own prefetch() does nothing on PoCL. The address need not be valid.
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define PREFETCH(p) __builtin_prefetch(p, 0, 2)
+#define PREFETCH_NEAR(p) __builtin_prefetch(p, 0, 3)
 #else
 #define PREFETCH(p)
+#define PREFETCH_NEAR(p)
 #endif
 
 #define EACH_LANE_4(f) f(0), f(1), f(2), f(3)

@@ -1,4 +1,4 @@
-"""Memory for weights that is quick to fill."""
+"""Memory for weights that is quick to fill, and is given back once they are copied."""
 
 from __future__ import annotations
 
@@ -24,3 +24,19 @@ def allocate(size: int) -> Array:
             mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
             return np.frombuffer(mapping, np.uint8)
     return np.empty(size, np.uint8)
+
+
+def release_pages(array: Array) -> None:
+    """Let go of a file's pages behind an array. The system reads them again if they are needed."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    if not isinstance(owner, mmap.mmap) or not hasattr(mmap, "MADV_DONTNEED") or not array.size:
+        return
+    mapping = np.frombuffer(owner, np.uint8)
+    # Pages that can be written may be the only copy of their contents.
+    if not mapping.flags.writeable:
+        start, end = (at - mapping.ctypes.data for at in np.lib.array_utils.byte_bounds(array))
+        start -= start % mmap.PAGESIZE
+        with contextlib.suppress(OSError):  # locked pages stay
+            owner.madvise(mmap.MADV_DONTNEED, start, end - start)

@@ -11,6 +11,14 @@
 //   BEGIN_OPERANDS(outer, row)  declares `panels`, and what LEFT_TERMS needs
 //   LEFT_TERMS(first)           four terms of that row, with zeros past `depth`
 //   BEGIN_RESULTS(outer), STORE_RESULT(value, row, col, count)
+// Unless the panels hold plain vectors, it also defines BEGIN_RIGHT and RIGHT_TERM.
+
+#ifndef BEGIN_RIGHT
+#define BEGIN_RIGHT(vector)          \
+    __global const X_VECTOR *right = \
+        panels + ((long)(vector / PANEL_VECTORS) * depth * PANEL_VECTORS + vector % PANEL_VECTORS)
+#define RIGHT_TERM(term) right[(long)(term) * PANEL_VECTORS]
+#endif
 
 #define TEAM (DOWN * ACROSS)
 #define THREADS (SLICES * TEAM)
@@ -41,7 +49,7 @@
     UNROLL for (int n = 0; n < RIGHT_LOADS; n++) {                           \
         const int term = first + right_term + n * RIGHT_STRIDE;              \
         next_right[n] = 0;                                                   \
-        if (term < depth) next_right[n] = right[(long)term * PANEL_VECTORS]; \
+        if (term < depth) next_right[n] = RIGHT_TERM(term);                  \
     }
 
 __kernel GROUP_OF(THREADS) void KERNEL(
@@ -58,8 +66,7 @@ __kernel GROUP_OF(THREADS) void KERNEL(
     BEGIN_OPERANDS(block.outer, min(block.first_row + left_row, block.end_row - 1));
     const uint vector =
         min(block.first_col / 4 + (int)(me % BLOCK_VECTORS), (block.end_col - 1) / 4);
-    __global const X_VECTOR *right =
-        panels + ((long)(vector / PANEL_VECTORS) * depth * PANEL_VECTORS + vector % PANEL_VECTORS);
+    BEGIN_RIGHT(vector);
 
     X_VECTOR sums[ROWS][VECTORS], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
     UNROLL for (int i = 0; i < ROWS; i++)

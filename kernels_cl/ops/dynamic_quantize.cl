@@ -1,6 +1,5 @@
 // DynamicQuantizeLinear in two launches. In the first, each group finds the extremes of its range
 // of x. In the second, each group merges all of those and quantises its range.
-// With CENTRED, the result is left without its zero point.
 
 #include "rows/team.cl"
 
@@ -11,7 +10,7 @@
 
 __kernel GROUP_OF(TEAM) void KERNEL(
     __global const float *x, int x_offset, int size, int each, __global float2 *extremes,
-    __global Y_STORED *y, __global float *y_scale, __global uchar *y_zero_point, int quantizes)
+    __global uchar *y, __global float *y_scale, __global uchar *y_zero_point, int quantizes)
 {
     DECLARE_TEAM(float);
     const int member = get_local_id(0), group = get_group_id(0);
@@ -52,6 +51,6 @@ __kernel GROUP_OF(TEAM) void KERNEL(
         const int count = min(W, end - i);
         const intv rounded = ROUNDED(load_float(x + i, 1, count) / scale);
         const intv steps = clamp(rounded, (intv)(-zero_point), (intv)(255 - zero_point));
-        Y_STORE(CONVERT(Y_TYPE, CENTRED ? steps : steps + zero_point), y + i, 1, count);
+        store_uchar(CONVERT(uchar, steps + zero_point), y + i, 1, count);
     }
 }

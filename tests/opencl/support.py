@@ -87,7 +87,15 @@ def check(model, feeds, tolerance=None):
 
 def profile(model, feeds):
     """The events of one run on OpenCL."""
-    session = opencl_session(model)
+    return _events(opencl_session(model), feeds)
+
+
+def kernels_run(session, feeds):
+    """The details of each launch of a session's run."""
+    return [event["args"] for event in _events(session, feeds) if "kernel" in event.get("args", {})]
+
+
+def _events(session, feeds):
     with tempfile.TemporaryDirectory() as folder:
         session.start_profiling(str(Path(folder) / "trace"))
         session.run(feeds)

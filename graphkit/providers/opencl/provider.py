@@ -7,7 +7,6 @@ import math
 import pkgutil
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import numpy as np
@@ -115,8 +114,8 @@ class OpenCLProvider(Provider):
                 raise DeviceError(f"OpenCL has no kernel for node {node.label!r} ({node.op_type}).")
             lowerings[node] = lowering
         # Another thread packs the weights while this one lowers and builds.
-        with ThreadPoolExecutor(1) as copier:
-            ctx = Context(self._resources, region, copier)
+        with self._resources.weights.filling() as background:
+            ctx = Context(self._resources, region, background)
             ctx.lower_nodes(lowerings)
             return CompiledRegion(
                 self._device, self._arena, ctx, _results(ctx, region), self._reuse

@@ -9,6 +9,7 @@ from graphkit.errors import GraphError, RunError
 from graphkit.ir.doors.looking import describe_call
 from graphkit.ops import UNKNOWN, Fact, constant_fact, fold_node, infer_node
 from graphkit.providers.base import blame
+from graphkit.providers.narrow import folded_narrow
 from graphkit.runtime import limits
 from graphkit.runtime.snapshots.program import Op, Slot
 from graphkit.types import Tensor, TensorType, static_shape, with_shape
@@ -50,6 +51,8 @@ def fold(
 ) -> list[Fact] | None:
     """An op's outputs as constants, if they can be computed now and take at most `budget` bytes."""
     assert op.schema is not None
+    if outputs and (narrow := folded_narrow(op.schema, op.attrs, inputs, outputs[0])) is not None:
+        return [constant_fact(narrow)]
     try:
         results = fold_node(op.schema, op.attrs, inputs, outputs, lambda size: size <= budget)
     except Exception as error:

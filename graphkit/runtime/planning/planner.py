@@ -13,6 +13,7 @@ from graphkit.providers.base import Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.planning import op_facts
+from graphkit.runtime.planning.packed_products import PackedProducts
 from graphkit.runtime.planning.partition import Group, partition
 from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, Step, compile_region
 from graphkit.runtime.planning.regions import RegionMaker
@@ -41,6 +42,7 @@ class Planner:
     opsets: Mapping[str, int]
     optimize: bool
     _constants: _Done = attrs.Factory(dict)
+    _products: PackedProducts = attrs.Factory(PackedProducts)
 
     def can_fold(self, op: Op) -> bool:
         """Whether planning may compute an op whose inputs it knows."""
@@ -70,7 +72,7 @@ class Planner:
         Results are kept for the session, so that a provider uploads each just once.
         """
         remaining, budget = [], limits.MAX_FOLDED_CONSTANT_BYTES
-        for op in ops:
+        for op in self._products.replace(ops, constants):
             is_known = self.optimize and all(map(constants.__contains__, filter(None, op.inputs)))
             if is_known and self.can_fold(op):
                 inputs = [slot and constants[slot] for slot in op.inputs]

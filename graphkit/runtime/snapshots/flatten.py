@@ -13,6 +13,7 @@ from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.doors.looking import bind_references, call_attributes
 from graphkit.ops import Fact, OpSchema, constant_fact, infer_node
+from graphkit.providers.narrow import packed_weights
 from graphkit.runtime.provider_order import ProviderOrder
 from graphkit.runtime.snapshots.labels import with_numbered_labels
 from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs
@@ -70,8 +71,11 @@ class Flattener:
         schema = node.schema
         is_constant = node.is_op("Constant")
         function = node.function if schema is None else None
+        becomes_matmul = False
         if not (function or is_constant) and self.providers.should_expand(node, schema):
-            function = function_body(node, attributes, [slot and slot.fact for slot in inputs])
+            facts = [slot and slot.fact for slot in inputs]
+            becomes_matmul = packed_weights(schema, attributes, facts) is not None
+            function = None if becomes_matmul else function_body(node, attributes, facts)
         outputs: Sequence[Slot | None]
         if function is not None:
             inner_call = _Call(label, origin, call_attributes(function, attributes))
@@ -86,7 +90,8 @@ class Flattener:
             op = Op(
                 label, origin, node.domain, node.op_type, schema, attributes,
                 _densified(schema, inputs) + captures, outputs,
-                has_bodies=bool(node.subgraphs), has_provider=self.providers.knows(node, schema),
+                has_bodies=bool(node.subgraphs),
+                has_provider=becomes_matmul or self.providers.knows(node, schema),
             )  # fmt: skip
             self._ops += with_numbered_labels(op) if self.providers.prefers_opencl else [op]
         elif call is None:

@@ -65,7 +65,7 @@ def quantized_layer(graph, x, depth):
 
 
 def test_a_dynamically_quantized_layer_scales_in_its_product():
-    for depth in (19, 18):
+    for depth in (19, 20):
         cases = Agreement()
         cases.add(quantized_layer(cases.graph, cases.random(2, 5, depth), depth))
         cases.check()

@@ -6,11 +6,10 @@ import os
 import re
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -23,6 +22,7 @@ from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
 from graphkit.providers.opencl.codegen.targets import Capabilities, Target
 from graphkit.providers.opencl.device.compiler import build_program, new_kernel
 from graphkit.providers.opencl.device.discovery import FORK_MESSAGE
+from graphkit.providers.opencl.device.memory import Background
 from graphkit.types import Array
 
 _ALIGNMENT = 128
@@ -197,17 +197,17 @@ class Device:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
             return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(array))
 
-    def upload_through(self, copier: Executor, array: Array) -> cl.Buffer:
-        """As `upload`, but the contents may be undefined until `copier` has finished its work."""
-        if not self.shares_memory or array.nbytes < _SMALLEST_BACKGROUND_BYTES:
-            return self.upload(array)
-        buffer = self.allocate(array.nbytes)
-        memory = cast("Array", buffer.hostbuf).view(array.dtype).reshape(array.shape)
-        try:
-            copier.submit(np.copyto, memory, array)
-        except RuntimeError:
-            # Executors refuse work once the main thread has ended.
-            np.copyto(memory, array)
+    def filled(
+        self, nbytes: int, fill: Callable[[Array], None], background: Background
+    ) -> cl.Buffer:
+        """A buffer of bytes that `fill` writes, perhaps only by the end of the background work."""
+        if not self.shares_memory or nbytes < _SMALLEST_BACKGROUND_BYTES:
+            self.check_size(nbytes)
+            with self.doing(f"allocate {nbytes:,} bytes"):
+                fill(memory := np.empty(nbytes, np.uint8))
+            return self.upload(memory)
+        buffer = self.allocate(nbytes)
+        background(partial(fill, cast("Array", buffer.hostbuf)))
         return buffer
 
     def share(self, array: Array) -> cl.Buffer:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import attrs
@@ -12,7 +14,6 @@ import attrs
 from graphkit.providers.opencl.codegen.programs import Entry
 from graphkit.providers.opencl.codegen.sources import KernelSource
 from graphkit.providers.opencl.codegen.targets import Target
-from graphkit.providers.opencl.codegen.views import View
 from graphkit.types import Tensor
 
 if TYPE_CHECKING:
@@ -20,10 +21,14 @@ if TYPE_CHECKING:
 
     from graphkit.providers.opencl.device.driver import Device
 
+Background: TypeAlias = Callable[[Callable[[], None]], None]
+"""Starts a job that may go on in another thread."""
+_Entry = TypeVar("_Entry")
+
 
 @attrs.frozen
 class _Level:
-    views: dict[Hashable, View] = attrs.Factory(dict)
+    entries: dict[Hashable, Any] = attrs.Factory(dict)
     by_tensor: WeakKeyDictionary[Tensor, _Level] = attrs.Factory(WeakKeyDictionary)
 
 
@@ -33,16 +38,37 @@ class WeightCache:
     def __init__(self) -> None:
         self._top = _Level()
 
-    def get(self, key: Hashable, tensors: Sequence[Tensor], make: Callable[[], View]) -> View:
-        """The view for a key and tensors, from `make` the first time."""
+    def get(self, key: Hashable, tensors: Sequence[Tensor], make: Callable[[], _Entry]) -> _Entry:
+        """The entry for a key and tensors, from `make` the first time."""
         level = self._top
         for tensor in tensors:
             if tensor not in level.by_tensor:
                 level.by_tensor[tensor] = _Level()
             level = level.by_tensor[tensor]
-        if key not in level.views:
-            level.views[key] = make()
-        return level.views[key]
+        if key not in level.entries:
+            level.entries[key] = make()
+        return cast("_Entry", level.entries[key])
+
+    @contextmanager
+    def filling(self) -> Iterator[Background]:
+        """A thread that fills new entries. If any of that fails, no entry is trusted any more."""
+        jobs: list[Future[None]] = []
+
+        def start(job: Callable[[], None]) -> None:
+            try:
+                jobs.append(thread.submit(job))
+            except RuntimeError:
+                # Executors refuse work once the main thread has ended.
+                job()
+
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                yield start
+        finally:
+            if not all(job.done() and job.exception() is None for job in jobs):
+                self._top = _Level()
+        for job in jobs:
+            job.result()
 
 
 class Arena:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import attrs
 import numpy as np
 
@@ -9,20 +11,34 @@ from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import load, result
 from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply
 from graphkit.providers.opencl.lowering.context import Context
-from graphkit.providers.opencl.lowering.nodes import given_inputs, input_of, output_of, shape_of
+from graphkit.providers.opencl.lowering.nodes import (
+    given_inputs,
+    input_of,
+    output_of,
+    shape_of,
+    tensor_of,
+)
 from graphkit.providers.opencl.lowering.registry import Fusion, fuses
-from graphkit.providers.opencl.ops.products.matmul import multiply, pack_weights
+from graphkit.providers.opencl.ops.products.integer_matmul import is_integer_group
+from graphkit.providers.opencl.ops.products.matmul import multiply
+from graphkit.providers.opencl.ops.products.panels import kind_of, pack_weights
+from graphkit.types import Tensor
 
 
 @attrs.frozen
 class _Projection:
     nodes: list[Node]
-    weight: Outlet
+    weight: Tensor
     bias: Outlet | None
 
     @property
     def output(self) -> Outlet:
         return output_of(self.nodes[-1])
+
+    @property
+    def kind(self) -> Hashable:
+        """What those that merge have in common."""
+        return self.bias is None, kind_of(self.weight)
 
 
 # Attention, which also starts at a MatMul, saves more.
@@ -34,7 +50,7 @@ def _find_projections(node: Node, ctx: Context) -> Fusion | None:
         return None
     siblings = sorted(set(x.consumers), key=ctx.position.__getitem__)
     found = [_projection(ctx, sibling, x) for sibling in siblings]
-    parts = [p for p in found if p is not None and (p.bias is None) == (first.bias is None)]
+    parts = [p for p in found if p is not None and p.kind == first.kind]
     if len(parts) < 2:
         return None
     nodes = [member for part in parts for member in part.nodes]
@@ -46,14 +62,14 @@ def _projection(ctx: Context, node: Node, x: Outlet) -> _Projection | None:
     """x @ weight + bias, unless merging it would cost it an epilogue or a copy."""
     if not node.is_op("MatMul") or node.inputs[0] is not x or ctx.is_taken(node):
         return None
-    weight, product = input_of(node, 1), output_of(node)
-    if weight.tensor is None or len(weight.tensor.shape) != 2:
+    weight, product = tensor_of(input_of(node, 1)), output_of(node)
+    if weight is None or len(weight.shape) != 2 or is_integer_group(node):
         return None
     found = _Projection([node], weight, None)
     add = ctx.sole_consumer(product)
     if add is not None and add.is_op("Add"):
         for bias in given_inputs(add):
-            if bias.tensor is not None and bias.tensor.shape == weight.tensor.shape[1:]:
+            if bias.tensor is not None and bias.tensor.shape == weight.shape[1:]:
                 found = _Projection([node, add], weight, bias)
     is_continued = any(reader.op_type in ELEMENTWISE for reader in found.output.consumers)
     return None if is_continued or found.output.is_output else found
@@ -61,7 +77,7 @@ def _projection(ctx: Context, node: Node, x: Outlet) -> _Projection | None:
 
 def _emit(ctx: Context, x: Outlet, parts: list[_Projection]) -> None:
     a = ctx.view(x)
-    widths = [shape_of(part.weight)[1] for part in parts]
+    widths = [part.weight.shape[1] for part in parts]
     value = result(a.dtype)
     if parts[0].bias is not None:
         bias = ctx.packed("joined", [part.bias for part in parts], lambda *all: np.concatenate(all))

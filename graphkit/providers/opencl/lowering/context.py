@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import attrs
@@ -18,7 +17,7 @@ from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
 from graphkit.providers.opencl.codegen.sources import INT32, KernelSource
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage, View
-from graphkit.providers.opencl.device.memory import WeightCache
+from graphkit.providers.opencl.device.memory import Background, WeightCache
 from graphkit.providers.opencl.lowering import registry
 from graphkit.providers.opencl.lowering.concatenation import Concatenations, axis_of
 from graphkit.providers.opencl.lowering.nodes import (
@@ -29,7 +28,7 @@ from graphkit.providers.opencl.lowering.nodes import (
     tensor_of,
 )
 from graphkit.providers.opencl.lowering.registry import FUSIONS, Fusion, registered_for
-from graphkit.types import Array, DType
+from graphkit.types import Array, DType, Tensor
 from graphkit.types.tracing import Deferred, defer, for_each_shape, least, present_value
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class Resources:
 class Context:
     """One region on its way to launches. Operators' lowerings receive it as `ctx`."""
 
-    def __init__(self, resources: Resources, region: Graph, copier: Executor) -> None:
+    def __init__(self, resources: Resources, region: Graph, background: Background) -> None:
         self.target = resources.target
         self.math_shortcuts = resources.math_shortcuts
         """Whether a formula may be rearranged into a quicker one that can round worse."""
@@ -86,7 +85,7 @@ class Context:
         self.position = {node: index for index, node in enumerate(region.nodes)}
         self.inputs = [self.empty(shape_of(v), dtype_of(v)) for v in region.inputs]
         self._resources = resources
-        self._copier = copier
+        self._background = background
         self._concats = Concatenations(self.position)
         self._views = dict(zip(region.inputs, self.inputs, strict=True))
         self._reserved: dict[Outlet, View] = {}
@@ -192,6 +191,24 @@ class Context:
         self.bind(outlet, data)
         self.dynamic_shapes[outlet] = shape
 
+    def once(self, key: Hashable, tensors: Sequence[Tensor], make: Callable[[], Choice]) -> Choice:
+        """What `make` gave the first time that the session had this key and these constants."""
+        return self._resources.weights.get(key, tensors, make)
+
+    def shared(self, array: Array) -> View:
+        """An array that will not change, which a CPU reads in place."""
+        return self._uploaded(array, shared=True)
+
+    def filled(self, shape: Sequence[int], dtype: DType, fill: Callable[[Array], None]) -> View:
+        """A constant that `fill` writes in full, perhaps in another thread while kernels build."""
+        view = self.empty(shape, dtype)
+        view.storage.buffer = self._resources.device.filled(
+            view.storage.nbytes,
+            lambda memory: fill(memory.view(dtype).reshape(shape)),
+            self._background,
+        )
+        return view
+
     def packed(
         self, key: Hashable, outlets: Sequence[Outlet | None], pack: Callable[..., Array]
     ) -> View:
@@ -215,11 +232,10 @@ class Context:
 
     def _uploaded(self, array: Array, shared: bool = False) -> View:
         assert not array.dtype.hasobject, "a table holds traced sizes"
-        device = self._resources.device
+        if not shared:
+            return self.filled(array.shape, array.dtype, lambda memory: np.copyto(memory, array))
         view = self.empty(array.shape, array.dtype)
-        view.storage.buffer = (
-            device.share(array) if shared else device.upload_through(self._copier, array)
-        )
+        view.storage.buffer = self._resources.device.share(array)
         return view
 
     def empty(self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None) -> View:

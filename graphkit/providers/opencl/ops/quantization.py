@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphkit.ir import Node
+from graphkit.ir import Node, Outlet
 from graphkit.ops import checked_axis
-from graphkit.providers.opencl.codegen.expressions import Expr, code, load
+from graphkit.providers.opencl.codegen.expressions import Expr, code, load, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
-from graphkit.providers.opencl.codegen.sources import FLOAT16, FLOAT64, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.sources import FLOAT16, FLOAT64, kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.lowering.context import Argument, Context
-from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
+from graphkit.providers.opencl.lowering.epilogues import take_epilogue
+from graphkit.providers.opencl.lowering.nodes import (
+    constant_number,
+    dtype_of,
+    given_inputs,
+    input_of,
+    output_of,
+    shape_of,
+    tensor_of,
+)
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute, dense
 from graphkit.providers.opencl.ops.resampling import copying_table, resample
 from graphkit.types import FLOAT32, DType, as_dtype
+from graphkit.types.tracing import greatest
 
-CENTRED: DType = np.dtype(np.int16)
-"""Holds an 8-bit integer less its zero point."""
+BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
 
 _CPU_ELEMENTS_EACH = 8192
 _GPU_VECTORS_EACH = 4
@@ -40,6 +49,8 @@ def _parameter(ctx: Context, node: Node, index: int) -> Expr | None:
     """The scale (input 1) or zero point (input 2) of each element, by tensor, axis or block."""
     if (outlet := node.input(index)) is None:
         return None
+    if (tensor := tensor_of(outlet)) is not None and tensor.shape == ():
+        return scalar(tensor.numpy().item(), tensor.dtype)
     values, shape = ctx.view(outlet), shape_of(input_of(node))
     name = "the scale" if index == 1 else "the zero point"
     block = node.attrs.get("block_size", 0)
@@ -74,19 +85,46 @@ def _can_quantize(node: Node, target: Target) -> bool:
     return division in (FLOAT16, FLOAT32) or (division == FLOAT64 and target.has_double)
 
 
-@lowers("QuantizeLinear", supports=_can_quantize)
-def _lower_quantize(ctx: Context, node: Node) -> None:
+def _quantization(ctx: Context, node: Node, x: Expr) -> Expr:
     scale, zero_point = _parameters(ctx, node)
-    division, outlet = _division_dtype(node), output_of(node)
-    quotient = apply("Div", cast(load(ctx.view(input_of(node))), division), cast(scale, division))
+    division = _division_dtype(node)
+    quotient = apply("Div", cast(x, division), cast(scale, division))
     if division == FLOAT16:
         # Kernels compute halves as floats, so a cast is what rounds the quotient.
         quotient = cast(cast(cast(quotient, FLOAT32), FLOAT16), FLOAT32)
-    compute(ctx, quantized(quotient, zero_point, dtype_of(outlet)), outlet)
+    return quantized(quotient, zero_point, dtype_of(output_of(node)))
+
+
+@lowers("QuantizeLinear", supports=_can_quantize)
+def _lower_quantize(ctx: Context, node: Node) -> None:
+    compute(ctx, _quantization(ctx, node, load(ctx.view(input_of(node)))), output_of(node))
+
+
+def with_requantization(ctx: Context, outlet: Outlet, value: Expr) -> tuple[Outlet, Expr]:
+    """`take_epilogue`, and then a QuantizeLinear too, if one with a constant scale comes next."""
+    outlet, value = take_epilogue(ctx, outlet, value)
+    node = ctx.sole_consumer(outlet)
+    if node is None or not node.is_op("QuantizeLinear") or value.dtype != FLOAT32:
+        return outlet, value
+    if any(constant_number(each) is None for each in given_inputs(node)[1:]):
+        return outlet, value
+    ctx.take(node)
+    return output_of(node), _quantization(ctx, node, value)
+
+
+def dequantizer_of(outlet: Outlet) -> Node | None:
+    """The DequantizeLinear that gives float32 from bytes with one scale, if that is the source."""
+    node = outlet.producer
+    if node is None or not node.is_op("DequantizeLinear") or dtype_of(outlet) != FLOAT32:
+        return None
+    x, *parameters = given_inputs(node)
+    is_whole = all(shape_of(each) in ((), (1,)) for each in parameters)
+    return node if is_whole and dtype_of(x) in BYTES else None
 
 
 @lowers("DequantizeLinear")
-def _lower_dequantize(ctx: Context, node: Node) -> None:
+def lower_dequantize(ctx: Context, node: Node) -> None:
+    """Write out a DequantizeLinear's result."""
     scale, zero_point = _parameters(ctx, node)
     value, outlet = cast(load(ctx.view(input_of(node))), FLOAT32), output_of(node)
     if zero_point is not None:
@@ -94,35 +132,17 @@ def _lower_dequantize(ctx: Context, node: Node) -> None:
     compute(ctx, cast(apply("Mul", value, cast(scale, FLOAT32)), dtype_of(outlet)), outlet)
 
 
-def _feeds_only_products(node: Node) -> bool:
-    """Whether the quantised values are wanted only as the left operands of integer products."""
-    y, _, zero_point = node.outputs
-    return not y.is_output and all(
-        reader.is_op("MatMulInteger")
-        and [index for index, outlet in enumerate(reader.inputs) if outlet is y] == [0]
-        and reader.input(2) is zero_point
-        for reader in y.consumers
-    )
-
-
 @lowers("DynamicQuantizeLinear", supports=lambda node, target: None not in node.outputs)
 def _lower_dynamic_quantize(ctx: Context, node: Node) -> None:
     x, target = dense(ctx, ctx.view(input_of(node))), ctx.target
-    # MatMulInteger would subtract the zero point again, and takes CENTRED values as they are.
-    is_centred = _feeds_only_products(node)
-    y = ctx.empty(x.shape, CENTRED if is_centred else dtype_of(output_of(node)))
-    ctx.bind(output_of(node), y)
+    y = ctx.output(output_of(node))
     stride = target.group_size * target.width
-    least = _CPU_ELEMENTS_EACH if target.family == "cpu" else stride * _GPU_VECTORS_EACH
-    each = round_up(max(blocks_in(x.size, target.compute_units * _GROUPS_PER_UNIT), least), stride)
-    groups = max(blocks_in(x.size, each), 1)
+    fewest = _CPU_ELEMENTS_EACH if target.family == "cpu" else stride * _GPU_VECTORS_EACH
+    share = blocks_in(x.size, target.compute_units * _GROUPS_PER_UNIT)
+    each = round_up(greatest(share, fewest), stride)
+    groups = greatest(blocks_in(x.size, each), 1)
     args: list[Argument] = [x, x.size, each, ctx.empty((groups, 2), FLOAT32).storage, y.storage]
     args += [ctx.output(output_of(node, index)).storage for index in (1, 2)]
-    source = kernel_source(
-        "ops/dynamic_quantize.cl",
-        TEAM=target.group_size,
-        CENTRED=is_centred,
-        **type_defines("Y", y.dtype),
-    )
+    source = kernel_source("ops/dynamic_quantize.cl", TEAM=target.group_size)
     for quantizes in (False, True):
         ctx.launch(source, [*args, quantizes], groups, (target.group_size,))

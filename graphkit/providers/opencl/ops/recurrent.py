@@ -13,10 +13,11 @@ from graphkit.providers.opencl.codegen.sources import kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
-from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, shape_of
+from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, shape_of, tensor_of
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import copy, dense, fill
-from graphkit.providers.opencl.ops.products.matmul import in_panels, multiply, panel_width
+from graphkit.providers.opencl.ops.products.matmul import multiply
+from graphkit.providers.opencl.ops.products.panels import pack_matrices
 from graphkit.types import FLOAT32, Array
 from graphkit.types.tracing import defer
 
@@ -152,12 +153,14 @@ def _steps_per_launch(layer: _Layer, groups: int, target: Target) -> int:
 
 
 def _projected(ctx: Context, node: Node, layer: _Layer) -> View:
-    width = panel_width(ctx.target)
-    key = (layer.gates, layer.directions, layer.hidden)
-    panels = ctx.packed(
+    key, weights = (layer.gates, layer.directions, layer.hidden), tensor_of(input_of(node, _W))
+    assert weights is not None
+    panels = ctx.once(
         ("input weights", *key),
-        [input_of(node, _W)],
-        lambda w: in_panels([layer.interleaved(w).reshape(-1, layer.features).T], width),
+        [weights],
+        lambda: pack_matrices(
+            ctx, [layer.interleaved(weights.numpy()).reshape(-1, layer.features).T]
+        ),
     )
     bias = ctx.packed(("bias", *key), [node.input(_B)], lambda b: layer.biases(b)[0])
     x = ctx.view(input_of(node))

@@ -96,11 +96,13 @@ def launch_product(
     shape: tuple[int, ...],
     depth: int,
     chain: Chain,
-    defines: Mapping[str, str] | None = None,
+    defines: Mapping[str, object] | None = None,
+    lone_row: str = "",
 ) -> None:
     """Run the product whose operands `file` defines, with `args` as its PRODUCT_PARAMETERS.
 
     `shape` describes the result. Every blocking is built, since another shape may prefer another.
+    `lone_row` is a kernel for matrices of one row, which takes a panel to a work-group.
     """
     common = {**type_defines("X", dtype), **chain.defines, **(defines or {})}
     sources = {
@@ -109,8 +111,13 @@ def launch_product(
     }
     for source in sources.values():
         ctx.prepare(source)
-    best = best_blocking(ctx.target, dtype.itemsize, shape, depth)
-    blocks = tiling(shape, *best.block)
-    ctx.launch(
-        sources[best], [*args, depth, shape, blocks, *chain.args], blocks[-1], [best.threads]
-    )
+    if lone_row:
+        by_row = kernel_source(file, lone_row, PANEL=GPU_PANEL, **common)
+        ctx.prepare(by_row)
+    if lone_row and shape[-3] == 1:
+        source, block, threads = by_row, (1, GPU_PANEL), ctx.target.group_size
+    else:
+        best = best_blocking(ctx.target, dtype.itemsize, shape, depth)
+        source, block, threads = sources[best], best.block, best.threads
+    blocks = tiling(shape, *block)
+    ctx.launch(source, [*args, depth, shape, blocks, *chain.args], blocks[-1], [threads])

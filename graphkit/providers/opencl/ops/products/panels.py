@@ -1,0 +1,271 @@
+"""The right operands of products, as panels of columns. Narrow weights stay narrow in them.
+
+kernels_cl/matmul/narrow.cl describes the layouts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from graphkit.providers.narrow import Narrow, narrow_form
+from graphkit.providers.opencl.codegen.matrix_stacks import (
+    MatrixAxes,
+    blocks_in,
+    round_up,
+    streaming_tiling,
+    tiling,
+)
+from graphkit.providers.opencl.codegen.sources import (
+    FLOAT16,
+    INT32,
+    STORED_TYPES,
+    computed_dtype,
+    kernel_source,
+    type_defines,
+)
+from graphkit.providers.opencl.codegen.targets import Target
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL
+from graphkit.types import FLOAT32, Array, DType, Tensor, as_dtype
+from graphkit.types.memory import release_pages
+
+ROUNDED_GROUP = 32
+"""How many terms of a left operand share a scale when it is rounded to bytes."""
+
+_HALF_BITS: DType = np.dtype(np.uint16)
+_WORD: DType = np.dtype(np.uint32)
+_BFLOAT16 = as_dtype("bfloat16")
+_SLAB_BYTES = 1 << 22
+# Smaller weights stay in the caches, where their size costs nothing.
+_FEWEST_TO_HALVE = 1 << 16
+
+
+@attrs.frozen
+class Panels:
+    """A right operand, and how kernels read it."""
+
+    view: View
+    """[..., panels, lines, columns in a panel]"""
+    reader: str = ""
+    """The file under kernels_cl/ through which a CPU reads them, unless they are plain."""
+    macros: Mapping[str, object] = attrs.Factory(dict)
+    block: int = 0
+    """With levels, how many terms share a scale."""
+    zero: float = 0.0
+    """With levels, the zero point if they all have the same."""
+    may_round_input: bool = False
+
+    @property
+    def defines(self) -> dict[str, object]:
+        """The macros that the kernels need."""
+        return {"B_STORED": STORED_TYPES[self.view.dtype], **self.macros}
+
+    @property
+    def args(self) -> list[Argument]:
+        """The kernels' `panel_size`, `block_terms` and `zero`."""
+        return [self.view.shape[-2] * self.view.shape[-1], self.block, self.zero]
+
+
+def panel_width(target: Target) -> int:
+    """How many columns a panel holds."""
+    return GPU_PANEL if target.family == "gpu" else target.tiles.vectors * target.width
+
+
+def widening(dtype: DType) -> dict[str, str]:
+    """The macro through which kernels read the bits of 16-bit floats."""
+    return {"FROM_BITS": "from_half_bits" if dtype == FLOAT16 else "from_bfloat_bits"}
+
+
+def pack_weights(ctx: Context, weights: Sequence[Tensor], transposed: bool = False) -> Panels:
+    """Constant matrices side by side, packed once for the session. They have one `kind_of`."""
+
+    def pack() -> Panels:
+        forms = [form for each in weights if (form := _readable(each, transposed))]
+        if forms and forms[0].holds_levels:
+            return _pack_levels(ctx, forms)
+        matrices = [_floats_of(form) for form in forms] or [
+            each.numpy().swapaxes(-1, -2) if transposed else each.numpy() for each in weights
+        ]
+        return pack_matrices(ctx, matrices)
+
+    return ctx.once(("panels", panel_width(ctx.target), transposed), weights, pack)
+
+
+def kind_of(weights: Tensor) -> Hashable:
+    """What matrices of one depth must agree on to be packed together."""
+    narrow = _readable(weights)
+    if narrow is None:
+        return weights.dtype
+    return narrow.dtype, _block_terms(narrow), narrow.may_round_input
+
+
+def _readable(weights: Tensor, transposed: bool = False) -> Narrow | None:
+    """The narrow form of [depth, columns] weights, if each word of levels has just one scale."""
+    narrow = narrow_form(weights)
+    if narrow is None or weights.dtype not in (FLOAT32, FLOAT16):
+        return None
+    narrow = narrow.turned if transposed else narrow
+    return None if narrow.holds_levels and _block_terms(narrow) % (32 // narrow.bits) else narrow
+
+
+def _as_constant(narrow: Narrow, stored: Array) -> Array:
+    return stored.T if narrow.transposed else stored
+
+
+def _floats_of(narrow: Narrow) -> Array:
+    return _as_constant(narrow, narrow.fields().view(narrow.dtype))
+
+
+def _block_terms(narrow: Narrow) -> int:
+    depth, block = narrow.shape[narrow.transposed], narrow.block[narrow.transposed]
+    return block if block < depth else round_up(depth, ROUNDED_GROUP)
+
+
+def pack_matrices(ctx: Context, matrices: Sequence[Array]) -> Panels:
+    """Arrays side by side. Floats that fit 16 bits exactly are kept in 16."""
+    first, dtype = matrices[0], matrices[0].dtype
+    is_large = sum(each.size for each in matrices) >= _FEWEST_TO_HALVE
+    if dtype == FLOAT32 and is_large and all(map(_fits_bfloat16, matrices)):
+        # Checkpoints in bfloat16 are often exported as float32.
+        dtype, matrices = _BFLOAT16, [_high_halves(each) for each in matrices]
+    is_half = dtype in (FLOAT16, _BFLOAT16) and first.size > 0
+    parts = [each.view(_HALF_BITS) for each in matrices] if is_half else matrices
+
+    def fill(panels: Array) -> None:
+        start = 0
+        for part in parts:
+            _place(panels, part, start)
+            start += part.shape[-1]
+
+    cols = sum(part.shape[-1] for part in parts)
+    stored = _HALF_BITS if is_half else computed_dtype(dtype)
+    view = _filled(ctx, (*first.shape[:-1], cols), stored, fill)
+    return Panels(view, "matmul/cpu_halves.cl", widening(dtype)) if is_half else Panels(view)
+
+
+def _fits_bfloat16(matrix: Array) -> bool:
+    bits = matrix.view(_WORD)
+    for part in (bits[..., :8, :8], bits):
+        if np.bitwise_or.reduce(part, axis=None) & 0xFFFF:
+            return False
+    return True
+
+
+def _high_halves(matrix: Array) -> Array:
+    return matrix[..., None].view(_HALF_BITS)[..., int(np.little_endian)]
+
+
+def _pack_levels(ctx: Context, parts: Sequence[Narrow]) -> Panels:
+    first = parts[0]
+    block, zeros = _block_terms(first), {_only_zero(part) for part in parts}
+    zero = zeros.pop() if len(zeros) == 1 else None
+    blocks, head = blocks_in(first.shape[first.transposed], block), 1 + (zero is None)
+    lines = block * first.bits // 32
+
+    def fill(panels: Array) -> None:
+        # [blocks, panels, lines in a block, columns in a panel]
+        panels = panels.reshape(len(panels), blocks, head + lines, -1).swapaxes(0, 1)
+        start = 0
+        for part in parts:
+            words = words_of(part, blocks * lines)
+            cols, side = words.shape[-1], part.block[not part.transposed]
+            _place(panels[:, :, head:], words.reshape(blocks, lines, cols), start)
+            for line, stored in enumerate(part.parameters()[:head]):
+                grid = _as_constant(part, stored)
+                grid = grid if side == 1 else grid.repeat(side, axis=1)[:, :cols]
+                _place(panels[:, :, line : line + 1], grid.view(_WORD)[:, None], start)
+            start += cols
+
+    cols = sum(part.shape[not part.transposed] for part in parts)
+    view = _filled(ctx, (blocks * (head + lines), cols), _WORD, fill)
+    macros = {"BITS": first.bits, "HAS_ZEROS": zero is None}
+    may_round = first.may_round_input and first.bits < 8 and block % ROUNDED_GROUP == 0
+    return Panels(view, "matmul/cpu_levels.cl", macros, block, zero or 0.0, may_round)
+
+
+def _only_zero(narrow: Narrow) -> float | None:
+    zeros = np.asarray(narrow.zeros, FLOAT32)
+    return float(zeros.flat[0]) + narrow.sign_bit if (zeros == zeros.flat[0]).all() else None
+
+
+def words_of(narrow: Narrow, lines: int) -> Array:
+    """A constant's levels, made unsigned, as [lines, columns] words. Those past its end are any."""
+    if narrow.transposed and narrow.pitch * narrow.bits % 8 == 0:
+        columns = narrow.stored_bytes().reshape(narrow.shape[0], -1)[:, : 4 * lines]
+        if spare := 4 * lines - columns.shape[1]:
+            columns = np.pad(columns, [(0, 0), (0, spare)])
+        words = columns.view("<u4").T
+    else:
+        words = joined(_as_constant(narrow, narrow.fields()), narrow.bits, lines)
+    if narrow.sign_bit:
+        words = words ^ _WORD.type(narrow.sign_bit * (0xFFFFFFFF // ((1 << narrow.bits) - 1)))
+    return words
+
+
+def joined(fields: Array, bits: int, lines: int) -> Array:
+    """Unsigned bytes of `bits` bits, with each column's joined into words, and zeros to end it."""
+    words, terms = np.zeros((lines, fields.shape[1]), _WORD), 32 // bits
+    for place in range(terms):
+        some = fields[place::terms]
+        words[: len(some)] |= np.left_shift(some, place * bits, dtype=_WORD)
+    return words
+
+
+def pack_words(ctx: Context, shape: Sequence[int], words: Callable[[], Array]) -> View:
+    """Panels of a matrix of 32-bit words, which another thread may make."""
+    return _filled(ctx, shape, INT32, lambda panels: _place(panels, words().view(INT32), 0))
+
+
+def _filled(
+    ctx: Context, shape: Sequence[int], dtype: DType, fill: Callable[[Array], None]
+) -> View:
+    """Panels for matrices of this shape. The columns that `fill` leaves are zeros."""
+    *batch, lines, cols = shape
+    width = panel_width(ctx.target)
+
+    def fill_all(panels: Array) -> None:
+        panels[..., cols // width :, :, :] = 0
+        fill(panels)
+
+    return ctx.filled((*batch, blocks_in(cols, width), lines, width), dtype, fill_all)
+
+
+def _place(panels: Array, matrix: Array, start: int) -> None:
+    """Write a matrix into panels, from column `start` on. A mapped file then leaves memory."""
+    width, cols, done = panels.shape[-1], matrix.shape[-1], 0
+    most = max(_SLAB_BYTES // max(matrix[..., :width].nbytes, 1), 1)
+    is_by_column = matrix.strides[-1] == max(matrix.strides)
+    while done < cols:
+        panel, lane = divmod(start + done, width)
+        each = min(width - lane, cols - done)
+        count = min((cols - done) // width, most) if each == width else 1
+        slab = matrix[..., done : done + count * each]
+        split = slab.reshape(*slab.shape[:-1], count, each).swapaxes(-2, -3)
+        panels[..., panel : panel + count, :, lane : lane + each] = split
+        done += count * each
+        if is_by_column:
+            release_pages(slab)
+    release_pages(matrix)
+
+
+def pack_on_device(ctx: Context, b: View) -> Panels:
+    """Matrices that a run computes."""
+    for axis in range(b.rank - 2):
+        if b.strides[axis] == 0:
+            b = b.sliced(axis, 0, 1)
+    *batch, depth, cols = b.shape
+    width = panel_width(ctx.target)
+    panels = ctx.empty((*batch, blocks_in(cols, width), depth, width), computed_dtype(b.dtype))
+    shape, operands = MatrixAxes.last_two(b.rank).describe(b)
+    padded = (*shape[:-2], round_up(cols, width), shape[-1])
+    if ctx.target.family == "cpu":
+        blocks = tiling(padded, 64, 4 * width)
+    else:
+        blocks = streaming_tiling(ctx.target, padded)
+    source = kernel_source("matmul/pack.cl", PANEL=width, **type_defines("X", b.dtype))
+    ctx.launch_items(source, [*operands, shape, padded, blocks, panels.storage], blocks[-1])
+    return Panels(panels)
