@@ -79,7 +79,7 @@ def test_other_processors_get_their_instructions(target, width, wanted):
         #define FAMILY_CPU
         {read_file("common.cl")}
         {read_file("ops/dot_products.cl")}
-        __kernel void all(__global intv *v) {{
+        void products(__global intv *v) {{
             v[0] = pair_products(v[1], v[2], quad_products(v[3], v[4], v[0]));
             v[5] = small_quad_products(v[6], v[7], v[5]);
         }}"""
