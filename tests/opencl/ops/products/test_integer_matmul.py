@@ -83,7 +83,18 @@ def test_other_processors_get_their_instructions(target, width, wanted):
             v[0] = pair_products(v[1], v[2], quad_products(v[3], v[4], v[0]));
             v[5] = small_quad_products(v[6], v[7], v[5]);
         }}"""
-    command = ["clang", *target.split(), "-xcl", *HEADER, "-cl-std=CL1.2", "-O2", "-w", "-S", "-o-", "-"]
+    command = [
+        "clang",
+        *target.split(),
+        "-xcl",
+        *HEADER,
+        "-cl-std=CL1.2",
+        "-O2",
+        "-w",
+        "-S",
+        "-o-",
+        "-",
+    ]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert [name for name in wanted if name not in done.stdout] == []

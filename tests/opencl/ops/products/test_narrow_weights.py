@@ -15,6 +15,7 @@ from tests.opencl.support import (
     sample,
     use_kernels,
 )
+from tests.runtime.test_open_plans import Counted
 
 
 @pytest.mark.parametrize("name", ["avx512", "avx2"])
@@ -153,3 +154,21 @@ def test_weights_that_could_not_be_packed_are_packed_again(monkeypatch):
 def test_narrow_kernels_under_oclgrind(name, monkeypatch):
     monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", name)
     run_under_oclgrind("tests.opencl.ops.products.narrow_cases")
+
+
+def test_new_numbers_of_rows_need_no_new_plan(tmp_path):
+    cases = NarrowCases()
+    a = cases.graph.input("a", "float32", ("S", 64))
+    forms = [cases.n_bits(a, 70), cases.n_bits(a, 70, level=4)]
+    levels, scale, zero_point = cases.op.DynamicQuantizeLinear(a)
+    weights = sample((64, 9), np.int8)
+    cases.add(cases.op.MatMulInteger(levels, weights, zero_point).cast("float32") * scale)
+    for product, _ in forms:
+        cases.add(product)
+    counted, plans = Counted(cases.model, ["opencl"], tmp_path), []
+    for rows in (9, 10, 11, 30, 150):
+        feeds = {"a": sample((rows, 64))}
+        results, made = counted.run(feeds)
+        np.testing.assert_equal(results, cases.session().run(feeds))
+        plans.append(made)
+    assert plans == [1, 1, 0, 0, 0]
