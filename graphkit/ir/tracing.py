@@ -27,12 +27,14 @@ def trace_graph(
         given = inputs[key]
         is_example = isinstance(given, np.ndarray | np.generic)
         values[key] = graph.input(key, *((given.dtype, given.shape) if is_example else [given]))
-    returned = function(**values) if by_name else function(*values.values())
+    graph._tree.is_traced = True
+    try:
+        returned = function(**values) if by_name else function(*values.values())
+    finally:
+        graph._tree.is_traced = False
     for key, result in _named(returned).items():
         if result is None or isinstance(result, Mapping):
             raise GraphError(f"The function must return outlets or arrays, not {returned!r:.200}.")
-        if isinstance(result, np.ndarray) and result.dtype == object and result.ndim == 0:
-            result = result.item()  # np.asarray has wrapped an outlet.
         graph.output(graph.constant(result) if isinstance(result, str) else result, key)
     if not graph.outputs:
         raise GraphError("The function returns nothing, and a model needs an output.")

@@ -341,7 +341,7 @@ def test_methods_of_ufuncs_and_of_arrays(opset):
         lambda x: np.subtract.outer(x, x[0]),
         lambda x: np.add(x, 1, dtype=np.float64),
         lambda x: x.ravel().repeat(2).take([0, 3]),
-        lambda x: x.argsort(0),
+        lambda x: x.copy().argsort(0),
         lambda x: x.dot(x.T) + x.ndim,
     ]
     check(opset, cases, sample(2, 3))
@@ -469,3 +469,30 @@ def test_trace():
         gk.trace(layer, x="float[N,5]")
     with pytest.raises(gk.GraphError, match="must return outlets"):
         gk.trace(lambda x: None, x="float[2]")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.asarray(x).sum(),
+        lambda x: np.array(x).T,
+        lambda x: np.sum([x, x]),
+        lambda x: np.arange(4)[x],
+    ],
+)
+def test_trace_refuses_to_make_an_array_of_an_outlet(function):
+    with pytest.raises(gk.GraphError, match="'x' has no elements yet"):
+        gk.trace(function, x="int64[N,4]")
+
+
+def test_scalars_and_arrays_may_stand_first_in_a_trace():
+    def function(x):
+        return np.float32(2) * x + (np.ones(2, np.float32) - x), np.float32(0) < x
+
+    model, x = gk.trace(function, x="float[2]"), sample(2)
+    for result, expected in zip(
+        run_onnxruntime(model, {"x": x}).values(), function(x), strict=True
+    ):
+        np.testing.assert_allclose(result, expected, 1e-6)
+    values = [*model.graph.inputs, *model.graph.outputs]
+    assert np.random.default_rng(0).choice(values) in values

@@ -56,6 +56,8 @@ class Tree(Journaled):
     """The node ahead of which the builder adds to that node's graph, in place of its end."""
     scope: str = ""
     """What `g.scope` puts before the names of new nodes, such as "/layer.0"."""
+    is_traced: bool = False
+    """Whether `trace` is running a function that was written for arrays."""
     journal: Journal = attrs.Factory(list)
     open_edits: int = 0
     """How many `edit()` blocks are open; inside one, checks wait for its end."""

@@ -18,8 +18,9 @@ from graphkit.ir.fluent.numpy_api import (  # noqa: F401  (they fill the table)
     reductions,
     shapes,
 )
-from graphkit.ir.fluent.numpy_api.table import call_function
+from graphkit.ir.fluent.numpy_api.table import UnsupportedCallError, call_function
 from graphkit.ir.fluent.numpy_api.ufuncs import call_ufunc
+from graphkit.types import Array
 
 
 class NumpyProtocols(OutletMixin):
@@ -38,6 +39,23 @@ class NumpyProtocols(OutletMixin):
         options: Mapping[str, Any],
     ) -> Any:
         return call_function(self._outlet, function, arguments, options)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # Boxed, an outlet is one element to numpy: its sum or transpose would silently be itself.
+        x = self._outlet
+        if x._graph is not None and x._graph._tree.is_traced:
+            raise UnsupportedCallError(
+                f"{x.name!r} has no elements yet, so numpy cannot make an array of it. Use it as "
+                "it is, join a list of outlets with np.stack, or index a table with "
+                "np.asarray(table, like=x)[x]."
+            )
+        box = np.empty(1, object)
+        box[0] = x
+        return box.reshape(())
+
+    def copy(self) -> Outlet:
+        """numpy's `copy`."""
+        return self._outlet.identity()
 
     def ravel(self) -> Outlet:
         """numpy's `ravel`."""
