@@ -10,7 +10,7 @@ import fnmatch
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from graphkit.errors import GraphError, suggest
 from graphkit.ir.core.forward import Node
@@ -164,11 +164,15 @@ def _between(ends: Iterable[Node], candidates: Sequence[Node]) -> list[Node]:
 # Writing
 
 
-@contextmanager
-def building_in(tree: Tree, scope: str) -> Iterator[None]:
+def building_in(tree: Tree, scope: str) -> AbstractContextManager[None]:
     """A block whose new nodes are named under a scope, inside any that is open already."""
     if not isinstance(scope, str) or not _clean(scope):
         raise GraphError(f"A scope's name is a non-empty string, not {scope!r}.")
+    return _opened(tree, scope)
+
+
+@contextmanager
+def _opened(tree: Tree, scope: str) -> Iterator[None]:
     outer = tree.scope
     try:
         tree.scope = f"{outer}/{_clean(scope)}"
