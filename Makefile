@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-oldest test-zoo lint bench opencl clean
+.PHONY: demo test test-oldest test-zoo lint docs bench opencl clean
 
 demo: $(VENV)/.demo opencl
 	$(BIN)/python examples/sentence_embeddings.py
@@ -32,6 +32,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in build/manual. A link to a missing page or heading fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 bench: $(VENV)/.bench opencl
 	$(BIN)/python -m pip install -q --no-deps openvino
