@@ -33,7 +33,10 @@ _OPTIMIZATIONS = (
     "conv_affine",
     "gemm",
     "layer_norm",
+    "rms_norm",
     "gelu",
+    "rotary",
+    "attention",
 )
 """Files of optimizations/. Each node meets them in this order, so those that remove it lead."""
 

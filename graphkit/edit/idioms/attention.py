@@ -5,6 +5,7 @@ Any number of nodes may stand between those steps, so this walks forward from on
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,11 +14,13 @@ import numpy as np
 
 from graphkit.ir import Node, Outlet
 from graphkit.ir.matching import Facts, Formula, either, inferred
+from graphkit.types import FLOAT32
 
 Run: TypeAlias = tuple[Outlet, list[Node]]
 """Scores, and elementwise nodes that scale or mask them."""
 
 _MOST_RESHAPES = 4
+_MOST_STEPS_BACK = 48
 _softmax = Formula(lambda scores: scores.softmax(-1))
 _nan_as_zero = Formula(lambda op, weights: op.Where(op.IsNaN(weights), 0, weights))
 
@@ -63,6 +66,25 @@ def attention_from(
     return None
 
 
+def attention_to(
+    last: Node, scoring: Callable[[Outlet, list[Run]], list[Node]], facts: Facts = inferred
+) -> Attention | None:
+    """The attention that ends at a MatMul, if any."""
+    pending, is_weighted = [last.inputs[0]], False
+    for value in itertools.islice(pending, _MOST_STEPS_BACK):  # grows on the way
+        node = value.producer
+        if node is None or len(value.consumers) > 2:
+            continue
+        if node.is_op("MatMul"):
+            found = attention_from(node, scoring, facts) if is_weighted else None
+            if found is not None and found.nodes[-1] is last:
+                return found
+        else:
+            is_weighted = is_weighted or node.op_type == "Softmax"
+            pending += [each for each in node.inputs if each is not None and each.producer]
+    return None
+
+
 def scaling(value: Outlet, facts: Facts = inferred) -> tuple[Outlet, float] | None:
     """Queries or keys as a value times a number. Exporters often scale both, not the scores."""
     for match in _scaled.matches_at(value.producer, facts) if value.producer else ():
@@ -70,6 +92,29 @@ def scaling(value: Outlet, facts: Facts = inferred) -> tuple[Outlet, float] | No
         if number.size == 1 and number and facts(match["x"]).shape == facts(value).shape:
             return match["x"], 1 / number.item() if match["factor"] is None else number.item()
     return None
+
+
+def is_rising(run: Run, facts: Facts = inferred) -> bool:
+    """Whether a run surely gives no lower result for a higher score."""
+    scores, nodes = run
+    for node in nodes:
+        others = [value for value in node.inputs if value is not scores]
+        if len(others) != len(node.inputs) - 1 or any(x.producer in nodes for x in others):
+            return False
+        is_first = node.inputs[0] is scores
+        if node.is_op("Mul") or (node.is_op("Div") and is_first):
+            scaled = scaling(node.outputs[0], facts)
+            rises = scaled is not None and scaled[1] > 0
+        elif node.is_op("Cast"):
+            rises = facts(node.outputs[0]).dtype in (facts(scores).dtype, FLOAT32)
+        else:
+            rises = node.is_op("Add", "Max", "Min", "Tanh", "Where") or (
+                node.is_op("Sub") and is_first
+            )
+        if not rises:
+            return False
+        scores = node.outputs[0]
+    return True
 
 
 def _reach_values(found: Attention, facts: Facts) -> bool:

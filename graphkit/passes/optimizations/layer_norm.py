@@ -26,10 +26,15 @@ _DTYPES = frozenset(map(as_dtype, ("float16", "float")))
 @rewrites("Div", "Mul")
 def _core(rewriter: Rewriter, node: Node) -> bool:
     """(x - mean) / sqrt(variance + epsilon)"""
-    if node.graph.opset < 17 or rewriter.dtype(node.outputs[0]) not in _DTYPES:
+    return node.graph.opset >= 17 and fuse_core(rewriter, node, "LayerNormalization")
+
+
+def fuse_core(rewriter: Rewriter, node: Node, op_type: str) -> bool:
+    """Turn a norm's last node into LayerNormalization or RMSNormalization, with a scale of ones."""
+    if rewriter.dtype(node.outputs[0]) not in _DTYPES:
         return False
     norm = next(norms_at(node, rewriter.facts.__getitem__), None)
-    if norm is None or not norm.is_centred:
+    if norm is None or norm.is_centred != (op_type == "LayerNormalization"):
         return False
     if not all(rewriter.source(node, n.outputs[0], n.op_type) for n in norm.match.nodes):
         return False
@@ -37,9 +42,7 @@ def _core(rewriter: Rewriter, node: Node) -> bool:
     if len(norm.axes) != -axis or _shares_variance(norm.match.nodes):
         return False
     scale, attributes = _ones(rewriter, node, norm.x, axis), {"axis": axis, "epsilon": norm.epsilon}
-    return scale is not None and rewriter.become(
-        node, "LayerNormalization", [norm.x, scale], attributes
-    )
+    return scale is not None and rewriter.become(node, op_type, [norm.x, scale], attributes)
 
 
 def _shares_variance(nodes: list[Node]) -> bool:
@@ -65,8 +68,13 @@ def _ones(rewriter: Rewriter, node: Node, data: Outlet, axis: int) -> Operand:
 
 @rewrites("Add", "Mul")
 def _scale_or_bias(rewriter: Rewriter, node: Node) -> bool:
+    return fuse_parameter(rewriter, node, "LayerNormalization")
+
+
+def fuse_parameter(rewriter: Rewriter, node: Node, op_type: str) -> bool:
+    """Have a normalisation take over the Mul, or the Add, that follows it."""
     for value, other in either_order(node):
-        norm = rewriter.sole_source(node, value, "LayerNormalization")
+        norm = rewriter.sole_source(node, value, op_type)
         if norm is None or value is other or norm.input(2) is not None:
             continue
         data, scale = norm.inputs[:2]
@@ -79,7 +87,7 @@ def _scale_or_bias(rewriter: Rewriter, node: Node) -> bool:
             operands = [data, parameter]
         else:
             continue
-        return rewriter.become(node, "LayerNormalization", operands, norm.attrs, named_after=norm)
+        return rewriter.become(node, op_type, operands, norm.attrs, named_after=norm)
     return False
 
 

@@ -175,6 +175,15 @@ class Rewriter:
         node = self.source(reader, value, *op_types, trait=trait)
         return node if node and value is not None and is_read_only_by(value, reader) else None
 
+    def can_absorb(self, last: Node, nodes: Sequence[Node]) -> bool:
+        """Whether some nodes are plain ones in the graph of the last, and would all go with it."""
+        return all(
+            node in self._matchable
+            and node.graph is last.graph
+            and (node is last or all(_is_read_within(value, nodes) for value in node.outputs))
+            for node in nodes
+        )
+
     def earlier(self, key: Hashable, node: Node) -> Node | None:
         """The node last noted under a key, if it is still there and `node` may read its outputs."""
         other = self._seen.get(key)
@@ -230,6 +239,20 @@ class Rewriter:
             patch.inherit(named_after, overrule=True)
         return True
 
+    def learn(self, patch: Patch) -> None:
+        """Work out the facts of the nodes that a patch has added."""
+        for node in patch.added:
+            if node.outputs[0] not in self.facts:
+                self.facts.infer(node)
+
+    def finish(
+        self, patch: Patch, op_type: str, operands: Sequence[Operand], arguments: Mapping[str, Any]
+    ) -> bool:
+        """`become`, for a node before which a patch has added others. These are tried next."""
+        self.learn(patch)
+        self.revisit(list(patch.added))
+        return self.become(patch.node, op_type, operands, arguments)
+
     def forward(self, node: Node, *values: Outlet | None) -> bool:
         """Remove a node whose outputs equal some earlier values."""
         pairs = list(zip(node.outputs, values, strict=False))
@@ -267,6 +290,12 @@ def is_read_only_by(value: Outlet, reader: Node) -> bool:
     if value.is_output or len(uses) > len(reader.inputs):
         return False
     return all(node is reader for node, _ in uses)
+
+
+def _is_read_within(value: Outlet | None, nodes: Sequence[Node]) -> bool:
+    return value is None or (
+        not value.is_output and all(reader in nodes for reader, _ in looking.uses(value))
+    )
 
 
 def allows(node: Node, op_type: str, type_: ValueType | None) -> bool:

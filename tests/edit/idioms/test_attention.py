@@ -1,7 +1,7 @@
 import pytest
 
 import graphkit as gk
-from graphkit.edit.idioms.attention import attention_from, scaling
+from graphkit.edit.idioms.attention import attention_from, is_rising, scaling
 
 
 def additions(scores, earlier):
@@ -60,3 +60,22 @@ def test_scaling():
     assert [scaling(x) for x in (q * 0.25, [0.25] * q, q / 4)] == [(q, 0.25)] * 3
     for x in (q, q * q, 4 / q, q / 0, q * [1, 2, 3, 4], q * [[[2]]]):
         assert scaling(x) is None
+
+
+@pytest.mark.parametrize(
+    ("score", "rises"),
+    [
+        (lambda s, m: (s / 3).tanh() * 3 + m, True),
+        (lambda s, m: (m > 0).where(s - m, -9.0), True),
+        (lambda s, m: m - s, False),
+        (lambda s, m: s * -2, False),
+        (lambda s, m: s * m, False),
+        (lambda s, m: 2 / s, False),
+        (lambda s, m: s.sin() + s, False),
+    ],
+)
+def test_whether_higher_scores_stay_higher(score, rises):
+    g = gk.Graph()
+    scores, mask = (g.input(name, "float[4,4]") for name in "sm")
+    score(scores, mask)
+    assert is_rising((scores, [node for node in g.nodes if node.op_type != "Greater"])) == rises
