@@ -2,6 +2,9 @@
 // The lanes of a vector are queries, so the softmax needs no sum across lanes, and the chain's rows
 // are keys and its columns queries. A work-item takes QUERY_VECTORS vectors of queries, a pair at
 // a time. MAX_DEPTH is a multiple of W that covers both depths.
+//
+// A pair skips the keys outside its band. If the chain IS_RISING, so that a higher score never gives a
+// lower result, it also skips a block's last keys where no score could earn them any weight.
 
 #define PAIRS (QUERY_VECTORS / 2)
 #define KEY_BLOCK 64
@@ -24,35 +27,45 @@ INLINE void OWN(multiply)(
 }
 
 // Copies rows, which may lie so far apart that they compete for cache sets. The last one repeats.
-OUT_OF_LINE void OWN(stage)(
-    float *staged, int wanted, __global const float *first, int rows, int row_stride,
+// Returns a length that no row exceeds.
+OUT_OF_LINE float OWN(stage)(
+    float *staged, int wanted, __global const X_STORED *first, int rows, int row_stride,
     int depth, int stride)
 {
+    floatv squares = FLOATS(0);
     NO_UNROLL for (int n = 0; n < wanted; n++) {
-        __global const float *row = first + min(n, rows - 1) * row_stride;
-        floatv *copy = (floatv *)(staged + n * MAX_DEPTH);
+        __global const X_STORED *row = first + min(n, rows - 1) * row_stride;
+        floatv *copy = (floatv *)(staged + n * MAX_DEPTH), own = FLOATS(0);
         if (stride == 1 && depth == MAX_DEPTH) {
             UNROLL for (int d = 0; d < MAX_DEPTH; d += 16) PREFETCH(row + 16L * row_stride + d);
-            UNROLL for (int d = 0; d < MAX_DEPTH; d += W) copy[d / W] = VLOAD(row + d);
+            UNROLL for (int d = 0; d < MAX_DEPTH; d += W) {
+                copy[d / W] = X_LOAD(row + d, 1, W);
+                if (IS_RISING) own = MULADD(copy[d / W], copy[d / W], own);
+            }
         } else {
-            NO_UNROLL for (int d = 0; d < depth; d += W)
-                copy[d / W] = load_float(row + d * stride, stride, min(W, depth - d));
+            NO_UNROLL for (int d = 0; d < depth; d += W) {
+                copy[d / W] = X_LOAD(row + d * stride, stride, min(W, depth - d));
+                if (IS_RISING) own = MULADD(copy[d / W], copy[d / W], own);
+            }
         }
+        squares += own;
     }
+    // The margins are for rounding, and for squares too small to hold.
+    return 1.001f * sqrt(sum_float(squares)) + 1e-17f;
 }
 
 #define ALIGNED __attribute__((aligned(4 * W)))
+#define LAST_LANE(v) ((const int *)&(v))[W - 1]
+#define BOTH(a, b) ((a) & (b))
 #define ACROSS_ROWS(lane) rows[(lane) * MAX_DEPTH + d]
 #define ACROSS_DEPTH(lane) column[(lane) * 2 * W]
 
-__kernel GROUP_OF(1) void KERNEL(
-    __global const float *q, int8 q_layout, __global const float *k, int8 k_layout,
-    __global const float *v, int8 v_layout, __global OUT_STORED *out, int8 out_layout,
-    int8 q_shape, int keys, int value_depth, int items CHAIN_PARAMETERS)
-{
+__kernel GROUP_OF(1) void KERNEL(ATTENTION_PARAMETERS CHAIN_PARAMETERS) {
     // A last tile may reach past the end, into spare entries.
     floatv queries[PAIRS][MAX_DEPTH][2], mixed[PAIRS][MAX_DEPTH + ROWS][2];
     floatv scores[KEY_BLOCK + ROWS][2], peak[QUERY_VECTORS], total[QUERY_VECTORS];
+    intv firsts[QUERY_VECTORS], ends[QUERY_VECTORS];
+    float query_lengths[QUERY_VECTORS];
     float rows[(KEY_BLOCK + ROWS) * MAX_DEPTH] ALIGNED;
     float values[KEY_BLOCK * MAX_DEPTH + ROWS] ALIGNED;
     const int depth = COL_COUNT(q_shape), blocks = items / OUTER_COUNT(q_shape);
@@ -62,16 +75,21 @@ __kernel GROUP_OF(1) void KERNEL(
         const int own_queries = min(QUERY_VECTORS * W, ROW_COUNT(q_shape) - first_query);
         const int pairs = (own_queries + 2 * W - 1) / (2 * W);
         const int8 at = unravel(outer, q_shape);
-        __global const float *q_matrix = q + locate(at, q_layout);
-        __global const float *k_matrix = k + locate(at, k_layout);
-        __global const float *v_matrix = v + locate(at, v_layout);
+        __global const X_STORED *q_matrix = q + locate(at, q_layout);
+        __global const X_STORED *k_matrix = KEYS_AT(at, outer), *v_matrix = VALUES_AT(at, outer);
+        __global const int *band_matrix = band + locate(at, band_layout);
         CHAIN_BEGIN(outer);
 
         // Lanes past the last query repeat it, and are not stored.
         NO_UNROLL for (int j = 0; j < 2 * pairs; j++) {
             const int query = min(j * W, own_queries - 1);
-            OWN(stage)(rows, W, ELEMENT(q_matrix, q_layout, first_query + query, 0),
-                       own_queries - query, ROW_STRIDE(q_layout), depth, COL_STRIDE(q_layout));
+            query_lengths[j] = OWN(stage)(
+                rows, W, ELEMENT(q_matrix, q_layout, first_query + query, 0), own_queries - query,
+                ROW_STRIDE(q_layout), depth, COL_STRIDE(q_layout));
+            __global const int *seen = ELEMENT(band_matrix, band_layout, first_query + query, 0);
+            const int count = min(W, own_queries - query);
+            firsts[j] = load_int(seen, ROW_STRIDE(band_layout), count);
+            ends[j] = min(load_int(seen + 1, ROW_STRIDE(band_layout), count), (intv)(keys));
             NO_UNROLL for (int d = 0; d < depth; d++)
                 queries[j / 2][d][j % 2] = (floatv)(EACH_LANE(ACROSS_ROWS));
             NO_UNROLL for (int d = 0; d < MAX_DEPTH; d++) mixed[j / 2][d][j % 2] = FLOATS(0);
@@ -80,16 +98,36 @@ __kernel GROUP_OF(1) void KERNEL(
             total[j] = FLOATS(0);
         }
 
-        for (int first_key = 0; first_key < keys; first_key += KEY_BLOCK) {
-            const int block_keys = min(KEY_BLOCK, keys - first_key);
+        const int end_key = LAST_LANE(ends[2 * pairs - 1]);
+        for (int first_key = firsts[0].s0; first_key < end_key; first_key += KEY_BLOCK) {
+            const int block_keys = min(KEY_BLOCK, end_key - first_key);
             const int padded_keys = (block_keys + ROWS - 1) / ROWS * ROWS;
-            OWN(stage)(rows, padded_keys, ELEMENT(k_matrix, k_layout, 0, first_key), block_keys,
-                       COL_STRIDE(k_layout), depth, ROW_STRIDE(k_layout));
+            const float key_length = OWN(stage)(
+                rows, padded_keys, ELEMENT(k_matrix, k_layout, 0, first_key), block_keys,
+                COL_STRIDE(k_layout), depth, ROW_STRIDE(k_layout));
             OWN(stage)(values, block_keys, ELEMENT(v_matrix, v_layout, first_key, 0), block_keys,
                        ROW_STRIDE(v_layout), value_depth, COL_STRIDE(v_layout));
 
             NO_UNROLL for (int pair = 0; pair < pairs; pair++) {
-                NO_UNROLL for (int n = 0; n < block_keys; n += ROWS)
+                int seen = min(block_keys, LAST_LANE(ends[2 * pair + 1]) - first_key);
+#if IS_RISING
+                NO_UNROLL for (; seen > 0; seen--) {
+                    intv is_weightless = (intv)(-1);
+                    NO_UNROLL for (int j = 2 * pair; j < 2 * pair + 2; j++) {
+                        const int query = min(j * W, own_queries - 1);
+                        floatv best = FLOATS(query_lengths[j] * key_length);
+                        CHAIN_UPDATE(best, first_key + seen - 1, first_query + query,
+                                     min(W, own_queries - query));
+                        is_weightless &= best - peak[j] < FLOATS(-88.0f);
+                    }
+                    if (!FOLD(BOTH, is_weightless)) break;
+                }
+#endif
+                if (seen <= 0 || firsts[2 * pair].s0 >= first_key + seen) continue;
+                const bool is_cut = LAST_LANE(firsts[2 * pair + 1]) > first_key ||
+                                    ends[2 * pair].s0 < first_key + seen;
+
+                NO_UNROLL for (int n = 0; n < seen; n += ROWS)
                     OWN(multiply)(scores + n, 0, rows + n * MAX_DEPTH, MAX_DEPTH, 1,
                                   queries[pair], depth);
 
@@ -97,14 +135,16 @@ __kernel GROUP_OF(1) void KERNEL(
                 NO_UNROLL for (int side = 0; side < 2; side++) {
                     const int j = 2 * pair + side, query = min(j * W, own_queries - 1);
                     floatv highest = peak[j], sum = FLOATS(0);
-                    NO_UNROLL for (int n = 0; n < block_keys; n++) {
+                    NO_UNROLL for (int n = 0; n < seen; n++) {
+                        const int key = first_key + n;
                         floatv score = scores[n][side];
-                        CHAIN_UPDATE(score, first_key + n, first_query + query,
-                                     min(W, own_queries - query));
+                        CHAIN_UPDATE(score, key, first_query + query, min(W, own_queries - query));
+                        const intv is_seen = (firsts[j] <= key) & (key < ends[j]);
+                        if (is_cut) score = is_seen ? score : FLOATS(-INFINITY);
                         scores[n][side] = score;
                         highest = score > highest ? score : highest;
                     }
-                    _Pragma("unroll 2") for (int n = 0; n < block_keys; n++)
+                    _Pragma("unroll 2") for (int n = 0; n < seen; n++)
                         sum += scores[n][side] = decay_float(scores[n][side] - highest);
                     keep[side] = decay_float(peak[j] - highest);
                     total[j] = total[j] * keep[side] + sum;
@@ -112,8 +152,7 @@ __kernel GROUP_OF(1) void KERNEL(
                 }
 
                 NO_UNROLL for (int d = 0; d < value_depth; d += ROWS)
-                    OWN(multiply)(mixed[pair] + d, keep, values + d, 1, MAX_DEPTH,
-                                  scores, block_keys);
+                    OWN(multiply)(mixed[pair] + d, keep, values + d, 1, MAX_DEPTH, scores, seen);
             }
         }
 

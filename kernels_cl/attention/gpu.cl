@@ -20,8 +20,8 @@
 #define FETCH(matrix, key_stride, stride, length, first_key, part)                       \
     UNROLL for (int n = 0; n < LOADS; n++) {                                             \
         const int key = first_key + n * DOWN + down, d = ((part) * ACROSS + across) * 4; \
-        next[n] = padded_float(matrix + (key * key_stride + d * stride), stride,         \
-                               key < keys ? length - d : 0);                             \
+        next[n] = OWN(padded)(matrix + (key * key_stride + d * stride), stride,          \
+                              key < end_key ? length - d : 0);                           \
     }
 #define FETCH_KEYS(first_key, part)                                                     \
     FETCH(k_matrix, COL_STRIDE(k_layout), ROW_STRIDE(k_layout), depth, first_key, part)
@@ -38,15 +38,16 @@
 #define PARTIAL(i) ((__local float *)partials)[QUERY(i) * ACROSS + across]
 #define OF_PARTIALS(op, i) FOLD(op, op(partials[2 * QUERY(i)], partials[2 * QUERY(i) + 1]))
 
+INLINE floatv OWN(padded)(__global const X_STORED *p, int stride, int count) {
+    if (sizeof(X_STORED) == 4) return padded_float((__global const float *)p, stride, count);
+    return from_half_bits(padded_ushort((__global const ushort *)p, stride, count));
+}
+
 INLINE float OWN(plus_dot)(float sum, floatv a, floatv b) {
     return MULADD(a.w, b.w, MULADD(a.z, b.z, MULADD(a.y, b.y, MULADD(a.x, b.x, sum))));
 }
 
-__kernel GROUP_OF(THREADS) void KERNEL(
-    __global const float *q, int8 q_layout, __global const float *k, int8 k_layout,
-    __global const float *v, int8 v_layout, __global OUT_STORED *out, int8 out_layout,
-    int8 q_shape, int keys, int value_depth, int items CHAIN_PARAMETERS)
-{
+__kernel GROUP_OF(THREADS) void KERNEL(ATTENTION_PARAMETERS CHAIN_PARAMETERS) {
     __local floatv asked[QUERIES * QUERY_PITCH], staged[KEYS * STAGE_PITCH];
     __local floatv weights[QUERIES * WEIGHT_PITCH], partials[QUERIES * 2];
 
@@ -56,29 +57,35 @@ __kernel GROUP_OF(THREADS) void KERNEL(
     // In this order, each four work-items share their loads from local memory in pairs.
     const int me = get_local_id(0), across = me / 2 % ACROSS, down = me / (2 * ACROSS) * 2 + me % 2;
     const int8 at = unravel(outer, q_shape);
-    __global const float *q_matrix = q + locate(at, q_layout);
-    __global const float *k_matrix = k + locate(at, k_layout);
-    __global const float *v_matrix = v + locate(at, v_layout);
+    __global const X_STORED *q_matrix = q + locate(at, q_layout);
+    __global const X_STORED *k_matrix = KEYS_AT(at, outer), *v_matrix = VALUES_AT(at, outer);
+    __global const int *band_matrix = band + locate(at, band_layout);
     CHAIN_BEGIN(outer);
 
     floatv next[LOADS], mixed[ROWS][VALUE_STAGES];
     float peaks[ROWS], totals[ROWS];
-    FETCH_KEYS(0, 0);
+    int firsts[ROWS], ends[ROWS];
+    // The group skips the keys that none of its queries sees.
+    const int start_key = FIRST_SEEN(band_matrix, first_query);
+    const int end_key = END_SEEN(band_matrix, min(first_query + QUERIES - 1, last_query));
+    FETCH_KEYS(start_key, 0);
     UNROLL for (int i = 0; i < ROWS; i++) {
         // Spare work-items repeat the last query, since they must reach the barriers.
         const int query = min(first_query + QUERY(i), last_query);
         UNROLL for (int part = 0; part < KEY_STAGES; part++) {
             const int d = (part * ACROSS + across) * 4;
-            asked[QUERY(i) * QUERY_PITCH + part * ACROSS + across] = padded_float(
+            asked[QUERY(i) * QUERY_PITCH + part * ACROSS + across] = OWN(padded)(
                 ELEMENT(q_matrix, q_layout, query, d), COL_STRIDE(q_layout), depth - d);
         }
         UNROLL for (int part = 0; part < VALUE_STAGES; part++) mixed[i][part] = 0;
         // A finite start keeps a block of fully masked keys from making NaN.
         peaks[i] = -FLT_MAX;
         totals[i] = 0;
+        firsts[i] = FIRST_SEEN(band_matrix, query);
+        ends[i] = END_SEEN(band_matrix, query);
     }
 
-    NO_UNROLL for (int first_key = 0; first_key < keys; first_key += KEYS) {
+    NO_UNROLL for (int first_key = start_key; first_key < end_key; first_key += KEYS) {
         floatv scores[ROWS][2];
         UNROLL for (int i = 0; i < ROWS; i++) scores[i][0] = scores[i][1] = 0;
         NO_UNROLL for (int part = 0; part < KEY_STAGES; part++) {
@@ -106,11 +113,12 @@ __kernel GROUP_OF(THREADS) void KERNEL(
 
         UNROLL for (int i = 0; i < ROWS; i++) {
             UNROLL for (int j = 0; j < 2; j++) {
-                const int key = first_key + (j * ACROSS + across) * 4, count = min(4, keys - key);
+                const int key = first_key + (j * ACROSS + across) * 4, count = min(4, ends[i] - key);
                 floatv score = scores[i][j];
                 if (count > 0)
                     CHAIN_UPDATE(score, min(first_query + QUERY(i), last_query), key, count);
-                scores[i][j] = LANES < count ? score : FLOATS(-INFINITY);
+                const intv is_seen = (LANES < count) & (LANES >= firsts[i] - key);
+                scores[i][j] = is_seen ? score : FLOATS(-INFINITY);
             }
             PARTIAL(i) = FOLD(fmax, fmax(scores[i][0], scores[i][1]));
         }

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from graphkit.errors import GraphError
-from graphkit.ops.microsoft import heads
+from graphkit.ops.microsoft import grouped_query, heads
 from graphkit.ops.schema.catalog import define
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
 from graphkit.ops.support import axes, costs
@@ -247,7 +247,8 @@ def _softmax_with_sink(scores: Value, head_sink: Value) -> Value:
 
 define(
     "GroupQueryAttention", domain=MICROSOFT_DOMAIN, rule=_infer_group_query_attention,
-    body=_group_query_attention, cost=_group_query_attention_cost, structural_inputs=(6,),
+    body=_group_query_attention, kernel=grouped_query.attend, needs_body=grouped_query.is_unusual,
+    cost=_group_query_attention_cost, structural_inputs=(6,),
     inputs={
         "query": "T", "key?": "T", "value?": "T", "past_key?": "T_CACHE", "past_value?": "T_CACHE",
         "seqlens_k": "int32", "total_sequence_length": "int32", "cos_cache?": "T",

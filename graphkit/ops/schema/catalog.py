@@ -29,6 +29,7 @@ class Definition(TypedDict, total=False):
     rule: Callable[..., Any]
     kernel: Callable[..., Any]
     body: Callable[..., Any]
+    needs_body: Callable[..., bool]
     cost: Callable[..., int | None]
     axes: str | Callable[..., str]
     traits: Trait

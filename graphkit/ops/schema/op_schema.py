@@ -60,6 +60,8 @@ class OpSchema:
     """Computes the outputs with numpy. Call it through `bind_kernel`."""
     body: Callable[..., Any] | None = attrs.field(default=None, kw_only=True)
     """Builder code that computes the same in standard operators; see support/bodies.py."""
+    needs_body: Callable[..., bool] | None = attrs.field(default=None, kw_only=True)
+    """Whether the kernel leaves a form to the body, given its inputs' facts and its attributes."""
     opencl: object = None
     """The OpenCL kernel of a registered operator."""
     infer: Callable[..., Any] | None = None

@@ -72,7 +72,9 @@ class Flattener:
         is_constant = node.is_op("Constant")
         function = node.function if schema is None else None
         becomes_matmul = False
-        if not (function or is_constant) and self.providers.should_expand(node, schema):
+        if not (function or is_constant) and (
+            self.providers.should_expand(node, schema) or _needs_body(schema, inputs, attributes)
+        ):
             facts = [slot and slot.fact for slot in inputs]
             becomes_matmul = packed_weights(schema, attributes, facts) is not None
             function = None if becomes_matmul else function_body(node, attributes, facts)
@@ -122,6 +124,15 @@ class Flattener:
             {name: attrs.evolve(body, captures=captures) for name, body in bodies.items()}
         )
         return list(captures)
+
+
+def _needs_body(
+    schema: OpSchema | None, inputs: Sequence[Slot | None], attributes: Mapping[str, Any]
+) -> bool:
+    if schema is None or schema.needs_body is None:
+        return False
+    facts = [slot and slot.fact for slot in inputs]
+    return schema.needs_body(facts, {**schema.defaults, **attributes})
 
 
 def _captures(inputs: Sequence[Slot], ops: Sequence[Op], outputs: Sequence[Slot]) -> list[Slot]:

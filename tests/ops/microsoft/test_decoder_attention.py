@@ -63,7 +63,7 @@ def grouped(
         named = ("B", KEY_HEADS, "P", "D")
         inputs.append(None if room is None else normal(batch, KEY_HEADS, room, size, named=named))
     inputs += [Fed(np.array(counts, np.int32) - 1, ["B"]), np.array(total, np.int32)]
-    inputs += tables(rng, pairs, dtype) if pairs else [None, None]
+    inputs += tables(rng, pairs, dtype, max(32, total)) if pairs else [None, None]
     optional = {
         "position_ids": Fed(rng.integers(0, 20, (batch, length)), ("B", "S")),
         "attention_bias": normal(1, HEADS, length, total, named=(1, HEADS, "S", "T")),

@@ -114,7 +114,7 @@ def kernel_source(*files: str, **defines: object) -> KernelSource:
 
 @lru_cache(maxsize=1024)
 def _instance(files: tuple[str, ...], defines: tuple[tuple[str, object], ...]) -> KernelSource:
-    stem = re.sub(r"\W", "_", files[0].removesuffix(".cl"))
+    stem = re.sub(r"\W", "_", files[-1].removesuffix(".cl"))
     return KernelSource(stem, "\n".join(map(read_file, files)), dict(defines))
 
 

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
-from graphkit.edit.idioms.attention import Attention, Run, attention_from, scaling
+from graphkit.edit.idioms.attention import Attention, Run, attention_from, is_rising, scaling
+from graphkit.edit.idioms.heads import untransposed
 from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply
+from graphkit.providers.opencl.codegen.views import View
+from graphkit.providers.opencl.fusions.decoding import Step
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.epilogues import (
     chain_expression,
@@ -16,7 +20,14 @@ from graphkit.providers.opencl.lowering.epilogues import (
 )
 from graphkit.providers.opencl.lowering.nodes import dtype_of, input_of, output_of, shape_of
 from graphkit.providers.opencl.lowering.registry import Fusion, fuses
-from graphkit.providers.opencl.ops.attention import has_kernel, launch_attention
+from graphkit.providers.opencl.ops.attention.extension import Extension
+from graphkit.providers.opencl.ops.attention.launch import (
+    Scoring,
+    Zeros,
+    attend,
+    attend_by_head,
+    has_kernel,
+)
 
 _LEAST_FACTOR = 2**-10
 
@@ -30,9 +41,9 @@ def _find_attention(product: Node, ctx: Context) -> Fusion | None:
     if found is None:
         return None
     v, mixed = input_of(found.nodes[-1], 1), found.end
-    if len(shape_of(v)) < 2 or 0 in shape_of(mixed):
+    if len(shape_of(v)) < 2 or 0 in shape_of(mixed) or 0 in shape_of(v):
         return None
-    if not has_kernel(ctx.target, shape_of(q), shape_of(v), dtype_of(q), dtype_of(mixed)):
+    if not has_kernel(ctx.target, shape_of(q)[-1], shape_of(v)[-1], dtype_of(q), dtype_of(mixed)):
         return None
     scores_shape = _scores_shape(found, shape_of(logits))
     if scores_shape is None:
@@ -43,17 +54,42 @@ def _find_attention(product: Node, ctx: Context) -> Fusion | None:
         x.producer: None for x, bare in [(q, queries), (k, keys)] if x.producer and x is not bare
     }
 
-    def emit(ctx: Context) -> None:
+    def scoring() -> Scoring:
         value = result(dtype_of(logits))
         if scalings:
             value = apply("Mul", value, scalar(q_factor * k_factor, value.dtype))
         for start, run in found.runs:
             value = chain_expression(ctx, run, {start: value})
-        operands = [ctx.view(outlet) for outlet in (queries, keys, v)]
-        out = ctx.destination(mixed)
-        launch_attention(ctx, operands, value, scores_shape, out, found.nan_as_zero)
+        zeros = Zeros.UNDEFINED if found.nan_as_zero else Zeros.NONE
+        return Scoring(value, scores_shape, zeros, all(map(is_rising, found.runs)))
 
-    return Fusion([*scalings, *found.nodes], emit)
+    def emit(ctx: Context) -> None:
+        operands = [ctx.view(outlet) for outlet in (queries, keys, v)]
+        attend(ctx, operands, scoring(), ctx.destination(mixed))
+
+    def by_head(given: Sequence[View] | Extension) -> None:
+        attend_by_head(ctx, given, scoring(), ctx.destination(mixed))
+
+    nodes = [*scalings, *found.nodes]
+    step = _step(ctx, nodes, (queries, keys, v), scores_shape)
+    return Fusion(nodes, emit) if step is None else step.fusion(by_head)
+
+
+def _step(
+    ctx: Context, nodes: list[Node], operands: Sequence[Outlet], scores: tuple[int, ...]
+) -> Step | None:
+    """The attention as a decoder's, if it is over heads and has more to take from earlier nodes."""
+    q, k, v = operands
+    is_by_head = len(scores) == 4 and all(shape_of(x)[:-2] == scores[:2] for x in operands)
+    if not is_by_head or shape_of(q)[2] != scores[2] or (keys := untransposed(k)) is None:
+        return None
+    step = Step(ctx, list(nodes), list(operands))
+    if dtype_of(q) != dtype_of(v) or not step.take(keys.nodes, {1: keys.value}):
+        return None
+    step.take_repeats()
+    step.take_past()
+    step.take_rotation()
+    return step if len(step.nodes) > len(nodes) + len(keys.nodes) else None
 
 
 def _scoring_nodes(ctx: Context, scores: Outlet, earlier: list[Run]) -> list[Node]:

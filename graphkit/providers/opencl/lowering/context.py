@@ -41,6 +41,7 @@ Choice = TypeVar("Choice")
 _MOST_CPU_GROUPS = 65000
 _MOST_GPU_GROUPS = 65535
 _shape_of_table: Callable[[Any], tuple[int, ...]] = for_each_shape(np.shape)
+_REMEMBERED = 8
 
 
 @attrs.frozen
@@ -91,6 +92,7 @@ class Context:
         self._reserved: dict[Outlet, View] = {}
         self._fusions: dict[Node, Fusion] = {}
         self._taken: set[Node] = set()
+        self._made: dict[str, list[tuple[object, object]]] = {}
         self._current: list[Node] = []
 
     def lower_nodes(self, lowerings: Mapping[Node, registry.Lowering]) -> None:
@@ -99,11 +101,17 @@ class Context:
         for node in self.position:
             if node in self._fusions:
                 self._current = list(self._fusions[node].nodes)
-                self._fusions[node].emit(self)
+                self._emit(self._fusions[node])
             elif node not in self._taken:
                 self._current = []
                 self.take(node)
                 self._lower_node(node, lowerings[node])
+
+    def _emit(self, fusion: Fusion) -> None:
+        try:
+            fusion.emit(self)
+        except ValueError as error:
+            raise failure(fusion.nodes[0].label, fusion.nodes[0].op_type, str(error)) from error
 
     def _lower_node(self, node: Node, lowering: registry.Lowering) -> None:
         outputs = given_outputs(node)
@@ -171,6 +179,15 @@ class Context:
         if key not in self._resources.choices:
             self._resources.choices[key] = make()
         return cast("Choice", self._resources.choices[key])
+
+    def reused(self, kind: str, operands: object, make: Callable[[], Choice]) -> Choice:
+        """What `make` gave for equal operands earlier in the region, such as in another layer."""
+        earlier = self._made.setdefault(kind, [])
+        for given, made in earlier[-_REMEMBERED:]:
+            if given == operands:
+                return cast("Choice", made)
+        earlier.append((operands, made := make()))
+        return made
 
     def view(self, outlet: Outlet) -> View:
         """Where a value is. A constant is uploaded once for the session."""
