@@ -1,5 +1,5 @@
 // Starts every program. The host defines W (lanes in a vector), GROUP (work-items in a group),
-// FAMILY_CPU or FAMILY_GPU, and where they hold, HAS_DOUBLE and EXPLICIT_FMA.
+// FAMILY_CPU or FAMILY_GPU, and where they hold, HAS_DOUBLE, EXPLICIT_FMA and HAS_BYTE_DOT.
 
 #pragma OPENCL FP_CONTRACT ON
 #ifdef HAS_DOUBLE

@@ -22,10 +22,14 @@
 #endif
 #endif
 
-// Later compilers give these built-ins other parameter types.
-#if defined(X86) && __clang_major__ < 22 && \
-    (defined(__AVX512VNNI__) || (defined(__AVXVNNI__) && W < 16))
+// Assembly, because a driver that compiles for an older processor refuses the built-ins.
+#if defined(X86) && defined(HAS_BYTE_DOT)
 #define HAS_VNNI
+#if W == 16
+#define VNNI(name, sum, a, b) __asm__(#name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define VNNI(name, sum, a, b) __asm__("%{vex%} " #name " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#endif
 #endif
 #if defined(__opencl_c_integer_dot_product_input_4x8bit_packed) && defined(FAMILY_GPU)
 #define HAS_PACKED_DOT
@@ -41,7 +45,6 @@
 typedef char LaneBytes __attribute__((vector_size(4 * W)));
 typedef signed char SignedLaneBytes __attribute__((vector_size(4 * W)));
 typedef short LaneShorts __attribute__((vector_size(4 * W)));
-typedef int LaneInts __attribute__((vector_size(4 * W)));
 #define AS(type, v) __builtin_astype(v, type)
 #endif
 
@@ -60,7 +63,8 @@ INLINE intv signed_odd_pair(intv bytes) { return signed_even_pair(bytes >> 8); }
 
 INLINE intv pair_products(intv a, intv b, intv sum) {
 #if defined(HAS_VNNI)
-    return AS(intv, X86(vpdpwssd)(AS(LaneInts, sum), AS(LaneInts, a), AS(LaneInts, b)));
+    VNNI(vpdpwssd, sum, a, b);
+    return sum;
 #elif defined(X86)
     return sum + AS(intv, X86(pmaddwd)(AS(LaneShorts, a), AS(LaneShorts, b)));
 #else
@@ -70,8 +74,8 @@ INLINE intv pair_products(intv a, intv b, intv sum) {
 
 INLINE intv quad_products(intv bytes, intv signed_bytes, intv sum) {
 #if defined(HAS_VNNI)
-    return AS(intv,
-              X86(vpdpbusd)(AS(LaneInts, sum), AS(LaneInts, bytes), AS(LaneInts, signed_bytes)));
+    VNNI(vpdpbusd, sum, bytes, signed_bytes);
+    return sum;
 #elif defined(ARM_DOT)
     // Both its operands are signed, so the bytes lose 128, which the second product puts back.
 #define SIGNED_DOT(c, a, b)                                                                   \

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import attrs
 import numpy as np
 import onnx
 import onnxruntime
@@ -32,6 +33,10 @@ def use_kernels(monkeypatch, name):
     """Force a row of kernels. No GPU gets a CPU's, and they crash the compiler of Mesa's driver."""
     if name != "gpu" and open_device(None)[0].type != "cpu":
         pytest.skip("the device is not a CPU")
+    name, without, _ = name.partition(" without dot products")
+    if without:
+        device = open_device(None)[1]
+        monkeypatch.setattr(device, "capabilities", attrs.evolve(device.capabilities, dot_widths=0))
     monkeypatch.setenv("GRAPHKIT_OPENCL_KERNELS", name)
 
 

@@ -33,6 +33,8 @@ class Capabilities:
     local_memory: int
     has_double: bool
     explicit_fma: bool
+    dot_widths: int = 0
+    """The sum of the vector widths at which a CPU has dot products of bytes."""
 
 
 @attrs.frozen
@@ -49,6 +51,7 @@ class Target:
     local_memory: int = 0
     has_double: bool = False
     explicit_fma: bool = False
+    has_byte_dot: bool = False
 
     @property
     def preamble(self) -> str:
@@ -58,6 +61,8 @@ class Target:
             lines.append("HAS_DOUBLE")
         if self.explicit_fma:
             lines.append("EXPLICIT_FMA")
+        if self.has_byte_dot:
+            lines.append("HAS_BYTE_DOT")
         return "".join(f"#define {line}\n" for line in lines)
 
 
@@ -88,6 +93,7 @@ def choose_target(device: Capabilities) -> Target:
         local_memory=device.local_memory,
         has_double=device.has_double,
         explicit_fma=device.explicit_fma,
+        has_byte_dot=row.family == "cpu" and bool(device.dot_widths & row.width),
     )
 
 

@@ -12,6 +12,7 @@ from fractions import Fraction
 from functools import cached_property, partial
 from typing import cast
 
+import attrs
 import numpy as np
 import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
@@ -104,9 +105,11 @@ class Device:
             self.queue = cl.CommandQueue(self.context)
             # The probe calls nothing, and this guard spares PoCL a megabyte of declarations.
             options = ["-D_OPENCL_H_"] if self._is_pocl_before(4) else []
+            if self.type == "cpu" and "Portable" in self.platform:
+                options.append("-DASKS_PROCESSOR")
             self._probe = self._build(read_file("probe.cl"), *options)
             self.shares_memory = self.type == "cpu"
-            self._run_probe()
+            self.capabilities = attrs.evolve(self.capabilities, dot_widths=self._run_probe())
 
     def is_lost(self) -> bool:
         """Whether a device that once worked cannot even run the test kernel any more."""
@@ -117,7 +120,7 @@ class Device:
             return True
         return False
 
-    def _run_probe(self) -> None:
+    def _run_probe(self) -> int:
         numbers = np.arange(4, dtype=np.int64) << 20
         buffer, kernel = self.upload(numbers), new_kernel(self._probe, "probe")
         kernel.set_arg(0, buffer)
@@ -127,8 +130,9 @@ class Device:
         self.shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
         squares = np.empty_like(numbers)
         self.read(buffer, squares)
-        if not np.array_equal(squares, numbers * numbers):
+        if not np.array_equal(squares[1:], numbers[1:] ** 2):
             raise DeviceError(f"{self.name} ran a test kernel and gave a wrong result.")
+        return int(squares[0])
 
     def build(
         self, target: Target, sources: Iterable[KernelSource], launched: Collection[KernelSource]

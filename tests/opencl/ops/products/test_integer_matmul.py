@@ -1,9 +1,12 @@
+import platform
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from graphkit.providers.opencl.codegen.sources import read_file
+from graphkit.providers.opencl.device.discovery import open_device
 from tests.opencl.ops.products.narrow_cases import NarrowCases
 from tests.opencl.support import kernels_run, use_kernels
 from tests.support import require_program
@@ -11,7 +14,7 @@ from tests.support import require_program
 HEADER = ("-cl-no-stdinc", "-include", "opencl-c.h")
 
 
-@pytest.mark.parametrize("kernels", ["avx512", "avx2"])
+@pytest.mark.parametrize("kernels", ["avx512", "avx2", "avx2 without dot products"])
 def test_the_largest_products_are_exact(kernels, monkeypatch):
     use_kernels(monkeypatch, kernels)
     cases = NarrowCases()
@@ -24,6 +27,16 @@ def test_the_largest_products_are_exact(kernels, monkeypatch):
         cases.add_integers((*rows, 37), 9, "int8", "int8", 100)
         cases.add_integers((*rows, 36), 9, "int8", "uint8", "columns")
     cases.check()
+
+
+def test_the_probe_finds_the_processors_dot_products():
+    info, device = open_device(None)
+    listing = Path("/proc/cpuinfo")
+    if "Portable" not in info.platform or not listing.exists() or platform.machine() != "x86_64":
+        pytest.skip("needs PoCL on x86 Linux")
+    flags, found = listing.read_text().split(), device.capabilities
+    assert bool(found.dot_widths & 8) == ("avx_vnni" in flags)
+    assert bool(found.dot_widths & 16) == ("avx512_vnni" in flags)
 
 
 def dequantized_feed(cases, shape, dtype):
@@ -67,8 +80,8 @@ def test_groups_in_other_forms():
 @pytest.mark.parametrize(
     ("target", "width", "wanted"),
     [
-        ("--target=x86_64 -march=cascadelake", 16, ["vpdpbusd", "vpdpwssd"]),
-        ("--target=x86_64 -march=alderlake", 8, ["vpdpbusd", "vpdpwssd"]),
+        ("--target=x86_64 -march=skylake-avx512 -DHAS_BYTE_DOT", 16, ["vpdpbusd", "vpdpwssd"]),
+        ("--target=x86_64 -march=haswell -DHAS_BYTE_DOT", 8, ["vpdpbusd", "vpdpwssd"]),
         ("--target=x86_64 -march=haswell", 8, ["vpmaddubsw", "vpmaddwd"]),
         ("--target=aarch64 -march=armv8.2-a+dotprod", 4, ["sdot"]),
     ],

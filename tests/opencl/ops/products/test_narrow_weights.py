@@ -47,7 +47,7 @@ def test_every_form_of_narrow_weights(name, monkeypatch):
     cases.check()
 
 
-@pytest.mark.parametrize("name", ["avx512", "avx2"])
+@pytest.mark.parametrize("name", ["avx512", "avx2 without dot products"])
 def test_level_four_rounds_the_left_operand_to_bytes(name, monkeypatch):
     use_kernels(monkeypatch, name)
     cases = NarrowCases()

@@ -34,7 +34,8 @@ def launch_tiles(
     target = ctx.target
     rows, vectors = target.tiles.rows, target.tiles.vectors
     # Integers are multiplied and then added, which takes registers besides the tile's.
-    if "X_MULADD(a, b, c)" in panels.macros and (rows + 1) * vectors + 3 > target.registers:
+    adds_apart = "X_MULADD(a, b, c)" in panels.macros and not target.has_byte_dot
+    if adds_apart and (rows + 1) * vectors + 3 > target.registers:
         rows -= 1
     source = kernel_source(
         *filter(None, [panels.reader, "matmul/cpu_tiles.cl", "matmul/cpu.cl"]),
