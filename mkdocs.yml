@@ -16,6 +16,7 @@ theme:
   name: readthedocs
   highlightjs: false  # the pages load nothing from other hosts
   navigation_depth: 2
+extra_css: [manual.css]
 
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
