@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
 from pathlib import Path
 
 import click
@@ -125,7 +127,19 @@ def view(path: Path, port: int | None, browse: bool, dims: Dims, shapes: Shapes)
     with working("inferring shapes"):
         viewer = model.view(port=port, browse=browse)
     line = f"Serving {path} at {viewer.url}. Ctrl-C stops it."
-    return Report([line], {"url": viewer.url}, then=viewer.wait)
+    return Report([line], {"url": viewer.url}, then=lambda: _serve(viewer))
+
+
+def _serve(viewer: gk.Viewer) -> None:
+    """Wait for Ctrl-C. A kill or a closed terminal ends it the same way, so the copy is deleted."""
+    with contextlib.ExitStack() as restore:
+        for name in ("SIGTERM", "SIGHUP"):
+            if (number := getattr(signal, name, None)) and signal.getsignal(
+                number
+            ) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                restore.callback(signal.signal, number, signal.SIG_DFL)
+        viewer.wait()
 
 
 COMMANDS = [info, check, draw, view]

@@ -1,3 +1,8 @@
+import os
+import signal
+import tempfile
+import threading
+
 import numpy as np
 import pytest
 
@@ -64,3 +69,19 @@ def test_view_prints_its_address_and_waits(cli, monkeypatch):
         gk.Viewer, "wait", lambda viewer: (waited.append(viewer.url), viewer.close())
     )
     assert [cli("view s.onnx --no-browse --json").data["url"]] == waited
+
+
+def test_view_deletes_its_copy_when_it_is_terminated(cli, monkeypatch, tmp_path):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    wait = gk.Viewer.wait
+
+    def terminated(viewer):
+        assert list(folder.iterdir())
+        assert callable(signal.getsignal(signal.SIGTERM))
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGTERM]).start()
+        wait(viewer)
+
+    monkeypatch.setattr(gk.Viewer, "wait", terminated)
+    assert cli("view s.onnx --no-browse").code == 0
+    assert (list(folder.iterdir()), signal.getsignal(signal.SIGTERM)) == ([], signal.SIG_DFL)
