@@ -57,6 +57,20 @@ def test_nodes_show_constants_and_attributes_and_arrows_shapes():
     assert picture.arrows["step2", "dense"] == "[N,4]"
 
 
+def test_a_box_spends_its_room_on_what_is_not_a_default():
+    g = gk.Graph()
+    x, w = g.input("x", "float[1,1,8,8]"), np.ones((1, 1, 3, 3), np.float32)
+    y = g.op.Conv(x, w, auto_pad="NOTSET", group=1, strides=[2, 2], name="conv")
+    g.output(g.op.Cast(y, to=10, name="cast"))
+    picture = Picture(draw(gk.Model(g)))
+    assert texts(picture.boxes["conv"])[3] == "strides = [2,2]"
+    assert texts(picture.boxes["cast"])[2] == "to = float16"
+
+
+def test_values_that_cross_an_open_scope_are_named():
+    assert "h11" in words(draw(tower()))
+
+
 def test_subgraphs_are_nested_clusters_that_capture():
     g = gk.Graph()
     outer = g.op.Abs(g.input("x", "float[4]"), name="outer")

@@ -176,10 +176,11 @@ def _title(group: Group) -> str:
 
 
 def _joined(tail: Box, head: Box, arrows: Sequence[Arrow]) -> Arrow:
-    """One arrow for all that go between two boxes. It names its value if one end is a group."""
+    """One arrow for all that go between two boxes. It is named if it enters or leaves a group."""
     first = arrows[0]
     names = list(dict.fromkeys(arrow.value.name for arrow in arrows if arrow.value is not None))
-    is_named = "group" in (tail.kind, head.kind) and "value" not in (tail.kind, head.kind)
+    kinds = tail.kind, head.kind
+    is_named = ("group" in kinds or tail.frame is not head.frame) and "value" not in kinds
     more = f" and {len(names) - 1} more" if len(names) > 1 else ""
     name = names[0] + more if names and is_named else ""
     return attrs.evolve(first, tail=tail, head=head, name=name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -12,10 +13,11 @@ import numpy as np
 
 from graphkit.analysis.drawing.families import FAMILIES, family_of
 from graphkit.analysis.summary import operator_name
+from graphkit.errors import GraphError
 from graphkit.formats.binary.tensors import is_unread
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ops import AttrRef
-from graphkit.types import SparseTensor, Tensor, TensorType, is_float
+from graphkit.types import SparseTensor, Tensor, TensorType, as_dtype, dtype_name, is_float
 
 MAX_TEXT = 56
 MAX_ARROW_TEXT = 28
@@ -279,10 +281,22 @@ def _constants(node: Node, names_weights: bool) -> Iterator[str]:
 
 
 def _attributes(node: Node) -> Iterator[str]:
+    """Those at their defaults come last, since a box has room for only a few."""
+    specs = node.schema.attributes if node.schema else {}
+    usual = []
     for name, attribute in node.attrs.stored.items():
         items = attribute if isinstance(attribute, tuple) else [attribute]
-        if not any(isinstance(item, Graph) for item in items):
-            yield f"{name} = {_text(attribute)}"
+        if any(isinstance(item, Graph) for item in items):
+            continue
+        text = _text(attribute)
+        if name == "to" and node.is_op("Cast") and isinstance(attribute, int):
+            with contextlib.suppress(GraphError):
+                text = dtype_name(as_dtype(attribute))
+        if name in specs and text == _text(specs[name].default):
+            usual.append(f"{name} = {text}")
+        else:
+            yield f"{name} = {text}"
+    yield from usual
 
 
 def _text(value: Any) -> str:
