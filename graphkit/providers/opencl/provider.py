@@ -23,6 +23,7 @@ from graphkit.providers.opencl.device.arrays import OpenCLArray
 from graphkit.providers.opencl.device.discovery import DeviceChoice, open_device
 from graphkit.providers.opencl.device.memory import Arena
 from graphkit.providers.opencl.device.tuning_cache import tuned_target
+from graphkit.providers.opencl.lowering.caches import GrowingCaches, add_cache_inputs
 from graphkit.providers.opencl.lowering.context import Context, Resources
 from graphkit.providers.opencl.lowering.launches import CompiledRegion, Result
 from graphkit.providers.opencl.lowering.nodes import given_inputs, given_outputs
@@ -92,9 +93,11 @@ class OpenCLProvider(Provider):
         # A region is often the very graph that was just claimed.
         claimed, self._claimed = self._claimed, {}
         with self._device.doing("compile"), self._compile_lock:
-            compiled = self._compile(region, claimed)
+            compiled, ctx = self._compile(region, claimed)
             while self._shrink_groups(compiled.group_limit()):
-                compiled = self._compile(region, {})
+                compiled, ctx = self._compile(region, {})
+            if ctx.caches:
+                return GrowingCaches.around(compiled, region, ctx, self._device, self._arena)
             return compiled
 
     def _shrink_groups(self, limit: int | None) -> bool:
@@ -107,7 +110,9 @@ class OpenCLProvider(Provider):
         self._arena.forget_kernels()
         return True
 
-    def _compile(self, region: Graph, claimed: Mapping[Node, Lowering]) -> CompiledRegion:
+    def _compile(
+        self, region: Graph, claimed: Mapping[Node, Lowering]
+    ) -> tuple[CompiledRegion, Context]:
         lowerings = {}
         for node in region.nodes:
             if (lowering := claimed.get(node) or self._lowering_for(node)) is None:
@@ -117,9 +122,9 @@ class OpenCLProvider(Provider):
         with self._resources.weights.filling() as background:
             ctx = Context(self._resources, region, background)
             ctx.lower_nodes(lowerings)
-            return CompiledRegion(
-                self._device, self._arena, ctx, _results(ctx, region), self._reuse
-            )
+            results = _results(ctx, region)
+            add_cache_inputs(ctx)
+            return CompiledRegion(self._device, self._arena, ctx, results, self._reuse), ctx
 
     def _lowering_for(self, node: Node) -> Lowering | None:
         lowerings = _lowerings_for(node)
@@ -153,7 +158,8 @@ def _results(ctx: Context, region: Graph) -> list[Result]:
     """Each output in a storage of its own, copied there unless a kernel has already made it so."""
     results = []
     used = {view.storage for view in ctx.inputs}
-    for outlet in region.outputs:
+    grown = {outlet for cache in ctx.caches for outlet in cache.present}
+    for outlet in (outlet for outlet in region.outputs if outlet not in grown):
         view = ctx.view(outlet)
         storage = view.storage
         fills_storage = view.is_contiguous and view.size * view.dtype.itemsize == storage.nbytes

@@ -4,6 +4,7 @@ import numpy as np
 
 import graphkit as gk
 from tests import decoder
+from tests.opencl.lowering.test_caches import Decoding, Grouped
 from tests.opencl.ops.agreement import Agreement, ints
 from tests.opencl.support import assert_close, opencl_session
 from tests.ops.microsoft.test_decoder_attention import grouped
@@ -19,6 +20,11 @@ def main():
     model = decoder.layer(heads=2, key_heads=1, depth=6, rotated=4)
     for step in [(2, 1, 5), (1, 5, 0)]:
         agree(model, decoder.step_feeds(model, *step))
+    decoding = Decoding(Grouped(size=6, pairs=2))
+    cache = decoding.step(decoding.started())
+    decoding.layer.padding = 1
+    decoding.step(cache)
+    decoding.assert_all_still_hold()
     agree(*grouped([4, 2], 1, 5, packed=True, pairs=2, size=6, local_window_size=2))
 
     cases = Agreement(opset=24)

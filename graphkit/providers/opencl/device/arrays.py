@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import threading
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,3 +70,53 @@ class OpenCLArray(DeviceArray):
 
     def __repr__(self) -> str:
         return f"DeviceArray({TensorType(self.dtype, self.shape)} on {self.device.name})"
+
+
+class Room:
+    """A buffer with `capacity` rows for each head of a cache, which are each written only once."""
+
+    def __init__(self, buffer: Buffer, capacity: int, written: int) -> None:
+        self.buffer, self.capacity = buffer, capacity
+        self._written: int | None = written
+        self._lock = threading.Lock()
+
+    def claim(self, start: int, end: int) -> bool:
+        """Take some rows, if they are the first that are free."""
+        with self._lock:
+            is_free = self._written == start and end <= self.capacity
+            if is_free:
+                self._written = end
+            return is_free
+
+    def close(self) -> None:
+        """Refuse every claim from now on."""
+        self._written = None
+
+
+class GrowingArray(OpenCLArray):
+    """[batch, heads, rows, features] as the first rows of a room, which longer arrays may share."""
+
+    def __init__(self, device: Device, room: Room, shape: tuple[int, ...], dtype: DType) -> None:
+        self.device, self.shape, self.dtype = device, shape, dtype
+        self.room: Room | None = room
+
+    @cached_property
+    def buffer(self) -> Buffer:  # type: ignore[override]
+        """The array moves to a dense buffer of its own for whatever reads or writes it as such."""
+        buffer = self._dense().buffer
+        vars(self).update(buffer=buffer, room=None)
+        return buffer
+
+    def numpy(self, out: Array | None = None) -> Array:
+        return self._dense().numpy(out)
+
+    def into_numpy(self) -> Array:
+        return self._dense().into_numpy()
+
+    def _dense(self) -> OpenCLArray:
+        if (room := self.room) is None:
+            return OpenCLArray(self.device, self.buffer, self.shape, self.dtype)
+        batch, heads, rows, features = self.shape
+        row = features * self.dtype.itemsize
+        buffer = self.device.gathered(room.buffer, batch * heads, rows * row, room.capacity * row)
+        return OpenCLArray(self.device, buffer, self.shape, self.dtype)

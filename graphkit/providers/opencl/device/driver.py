@@ -259,6 +259,17 @@ class Device:
             elif nbytes:
                 cl.enqueue_copy(self.queue, buffer, source)
 
+    def gathered(self, source: cl.Buffer, count: int, nbytes: int, pitch: int) -> cl.Buffer:
+        """A new buffer with `count` runs of bytes, which start `pitch` bytes apart in another."""
+        buffer = self.allocate(count * nbytes)
+        if count * nbytes:
+            with self.doing("copy a buffer"):
+                cl.enqueue_copy(
+                    self.queue, buffer, source, src_origin=(0, 0), dst_origin=(0, 0),
+                    region=(nbytes, count), src_pitches=(pitch,), dst_pitches=(nbytes,),
+                ).wait()  # fmt: skip
+        return buffer
+
     def synchronize(self) -> None:
         """Wait for all queued work."""
         with self.doing("finish its work"):

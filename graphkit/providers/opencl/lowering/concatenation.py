@@ -8,6 +8,7 @@ import attrs
 
 from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.lowering.nodes import given_inputs, output_of, shape_of
+from graphkit.types.tracing import present_value
 
 
 def axis_of(concat: Node) -> int:
@@ -60,4 +61,5 @@ class Concatenations:
 
 
 def _length(concat: Node) -> int:
-    return shape_of(output_of(concat))[axis_of(concat)]
+    # Any Concat that goes on from another will do, so other shapes may keep this order.
+    return present_value(shape_of(output_of(concat))[axis_of(concat)])

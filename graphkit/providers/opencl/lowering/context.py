@@ -42,6 +42,8 @@ _MOST_CPU_GROUPS = 65000
 _MOST_GPU_GROUPS = 65535
 _shape_of_table: Callable[[Any], tuple[int, ...]] = for_each_shape(np.shape)
 _REMEMBERED = 8
+CACHE_STATE_SIZE = 5
+"""The integers that kernels_cl/attention/operands.cl lists."""
 
 
 @attrs.frozen
@@ -53,6 +55,16 @@ class Launch:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
     nodes: list[Node]
+
+
+@attrs.frozen
+class GrowingCache:
+    """Keys and values that are inputs, and the outputs that hold them with further rows."""
+
+    past: Sequence[Outlet]
+    present: Sequence[Outlet]
+    may_overwrite: bool
+    """Whether only a run can tell that the new rows all come after the past."""
 
 
 @attrs.define
@@ -81,6 +93,8 @@ class Context:
         self.tables: list[tuple[View, Deferred]] = []
         """The constants that each shape has its own of."""
         self.dynamic_shapes: dict[Outlet, View] = {}
+        self.caches: list[GrowingCache] = []
+        self.cache_states = View.new((0,), INT32)
         self.copies: set[Hashable] = set()
         """The fingerprint of each source and target that a Concat has copied."""
         self.position = {node: index for index, node in enumerate(region.nodes)}
@@ -332,6 +346,14 @@ class Context:
         self.flag_errors.append((node.label, node.op_type, problem))
         self.flags.nbytes += INT32.itemsize
         return View(self.flags, INT32, (), (), len(self.flag_errors) - 1)
+
+    def let_grow(self, cache: GrowingCache) -> View:
+        """The state that tells a cache's kernels how each run has laid it out."""
+        self.caches.append(cache)
+        size, storage = len(self.caches) * CACHE_STATE_SIZE, self.cache_states.storage
+        storage.nbytes = size * INT32.itemsize
+        self.cache_states = View(storage, INT32, (size,), (1,))
+        return self.cache_states.sliced(0, size - CACHE_STATE_SIZE, CACHE_STATE_SIZE)
 
     def prepare(self, source: KernelSource) -> None:
         """Build a kernel with the region's others, because another shape may need it."""

@@ -7,10 +7,11 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from graphkit.ir import Node, Outlet
+from graphkit.ir.doors.looking import uses
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
 from graphkit.providers.opencl.codegen.sources import KernelSource, kernel_source
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.context import Argument, Context, GrowingCache
 from graphkit.providers.opencl.ops.attention.heads import (
     head_arguments,
     row_defines,
@@ -41,7 +42,7 @@ class Cache:
         return (
             len(set(ends)) == 4
             and all(reader in self.nodes for value in ends for reader in value.consumers)
-            and all(value.is_input for value in self.past)
+            and all(value.is_input and len(uses(value)) == 1 for value in self.past)
             and all(value.is_output for value in ends[2:])
         )
 
@@ -79,6 +80,9 @@ def extension(
         if outlet is not None:
             ctx.bind(outlet, view)
     state = zeros(ctx)
+    if cache.is_handed_round and room == kept + added:
+        wanted = [outlet for outlet in cache.present if outlet is not None]
+        state = ctx.let_grow(GrowingCache(cache.past, wanted, may_overwrite=shifts is not None))
     sizes = (k.shape[1], q.shape[1] // k.shape[1], q.shape[2], added, room, k.shape[3], v.shape[3])
     args = [
         *(argument for x in (*new, *past) for argument in head_arguments(x)),

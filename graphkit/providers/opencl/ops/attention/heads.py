@@ -9,11 +9,10 @@ from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.sources import INT32, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.lowering.context import CACHE_STATE_SIZE, Argument, Context
 from graphkit.types import DType
 
 _GPU_TEAM = 8
-STATE_SIZE = 5
 
 
 def by_head(shape: tuple[int, ...], heads: int) -> tuple[int, ...]:
@@ -60,13 +59,13 @@ def row_defines(target: Target, dtype: DType) -> dict[str, object]:
 
 def neutral(ctx: Context) -> View:
     """The band of all keys, then zeros: no shift, and the state of a cache that shares nothing."""
-    numbers = [0, np.iinfo(INT32).max, *[0] * STATE_SIZE]
+    numbers = [0, np.iinfo(INT32).max, *[0] * CACHE_STATE_SIZE]
     return ctx.reused("neutral", (), lambda: ctx.constant(np.array(numbers, INT32)))
 
 
 def zeros(ctx: Context) -> View:
     """The zeros of `neutral`."""
-    return neutral(ctx).sliced(0, 2, STATE_SIZE)
+    return neutral(ctx).sliced(0, 2, CACHE_STATE_SIZE)
 
 
 def wanted_output(node: Node, index: int) -> Outlet | None:

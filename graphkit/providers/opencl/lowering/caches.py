@@ -1,0 +1,171 @@
+"""Lets a decoder's keys and values grow in place while they stay on the device.
+
+A present value gets spare rows, and the next step writes its own into them. No row is ever written
+twice, so every earlier value stays as it was. One that is fed a second time is copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
+import numpy as np
+
+from graphkit.errors import RunError
+from graphkit.ir import Graph
+from graphkit.providers.base import Resizable, RunContext, Value
+from graphkit.providers.opencl.codegen.sources import INT32
+from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
+from graphkit.providers.opencl.device.arrays import GrowingArray, OpenCLArray, Room
+from graphkit.providers.opencl.device.memory import Arena
+from graphkit.providers.opencl.lowering.context import CACHE_STATE_SIZE, Context
+from graphkit.providers.opencl.lowering.launches import CompiledRegion
+from graphkit.providers.opencl.lowering.nodes import dtype_of, shape_of
+from graphkit.types import Array, DType
+from graphkit.types.tracing import Kept, Replay, keep
+
+if TYPE_CHECKING:
+    from graphkit.providers.opencl.device.driver import Device
+
+_Shape = tuple[int, ...]
+_FEWEST_SPARE_ROWS = 64
+# Columns of the state in kernels_cl/attention/operands.cl.
+_IS_IN_PLACE, _IS_RAGGED = 2, 4
+
+
+class _Layer(NamedTuple):
+    """The positions of some keys and values among a region's inputs and outputs."""
+
+    past: Sequence[int]
+    present: Sequence[int]
+    dtype: DType
+    may_overwrite: bool
+
+
+@attrs.frozen
+class GrowingCaches(Resizable):
+    """A region whose kernels are given each present value's memory, and the caches' states."""
+
+    _device: Device
+    _arena: Arena
+    _region: CompiledRegion
+    _layers: Sequence[_Layer]
+    _shapes: Kept[list[list[_Shape]]]
+    """Of each layer's present values."""
+
+    @classmethod
+    def around(
+        cls, region: CompiledRegion, graph: Graph, lowered: Context, device: Device, arena: Arena
+    ) -> GrowingCaches:
+        """For a region that was compiled after `add_cache_inputs`."""
+        inputs, outputs = ({v: n for n, v in enumerate(x)} for x in (graph.inputs, graph.outputs))
+        layers = [
+            _Layer(
+                [inputs[value] for value in cache.past],
+                [outputs[value] for value in cache.present],
+                dtype_of(cache.past[0]),
+                cache.may_overwrite,
+            )
+            for cache in lowered.caches
+        ]
+        shapes = [[shape_of(value) for value in cache.present] for cache in lowered.caches]
+        return cls(device, arena, region, layers, keep(shapes))
+
+    def at(self, replay: Replay) -> GrowingCaches:
+        shapes = Kept(self._shapes.at(replay))
+        return GrowingCaches(
+            self._device, self._arena, self._region.at(replay), self._layers, shapes
+        )
+
+    def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
+        return self._attempt(inputs, context, True) or self._attempt(inputs, context, False)
+
+    def _attempt(self, inputs: Sequence[Value], context: RunContext, may_grow: bool) -> list[Value]:
+        """The results, or none if new rows turned out to belong among those of the past."""
+        given, present, numbers = list(inputs), [], []
+        for layer, shapes in zip(self._layers, self._shapes.value, strict=True):
+            numbers += self._prepare(layer, shapes, given, present, may_grow)
+        buffer = self._arena.run_buffers.fed(np.array(numbers, INT32), is_written=True)
+        states = OpenCLArray(self._device, buffer, (len(numbers),), INT32)
+        try:
+            results = list(self._region.run([*given, states], context))
+        except RunError:
+            if self._was_stopped(states, present):
+                return []
+            raise
+        if self._was_stopped(states, present):
+            return []
+        positions = [position for layer in self._layers for position in layer.present]
+        for position, value in sorted(zip(positions, present, strict=True)):
+            results.insert(position, value)
+        return results
+
+    def _prepare(
+        self,
+        layer: _Layer,
+        shapes: Sequence[_Shape],
+        given: list[Value],
+        present: list[OpenCLArray],
+        may_grow: bool,
+    ) -> tuple[int, ...]:
+        """Add a layer's new values to `present` and their memory to `given`; return its state."""
+        device, dtype, rows = self._device, layer.dtype, shapes[0][2]
+        past = [given[index] for index in layer.past]
+        if not isinstance(past[0], OpenCLArray):
+            # A cache that comes from the host goes back there, and is handed over as it lies.
+            for shape in shapes:
+                buffer = self._arena.run_buffers.allocate(_size(shape, rows) * dtype.itemsize)
+                present.append(OpenCLArray(device, buffer, shape, dtype))
+            given += present[-2:]
+            return (0,) * CACHE_STATE_SIZE
+
+        kept, rooms = past[0].shape[2], _rooms_of(past, device)
+        for index, value, room in zip(layer.past, past, rooms, strict=False):
+            given[index] = OpenCLArray(device, room.buffer, value.shape, value.dtype)
+        past_spare = rooms[0].capacity - kept if rooms else 0
+        is_in_place = may_grow and bool(rooms) and all(room.claim(kept, rows) for room in rooms)
+        if not is_in_place:
+            rooms = self._new_rooms(shapes, dtype)
+        for shape, room in zip(shapes, rooms, strict=True):
+            given.append(OpenCLArray(device, room.buffer, shape, dtype))
+            present.append(GrowingArray(device, room, shape, dtype))
+        return past_spare, rooms[0].capacity - rows, is_in_place, layer.may_overwrite, 0
+
+    def _new_rooms(self, shapes: Sequence[_Shape], dtype: DType) -> list[Room]:
+        rows = shapes[0][2]
+        most = min(MAX_ELEMENTS, self._device.max_allocation // dtype.itemsize)
+        fitting = most // max(1, *(_size(shape, 1) for shape in shapes))
+        capacity = max(rows, min(rows + rows // 4 + _FEWEST_SPARE_ROWS, fitting))
+        sizes = [_size(shape, capacity) * dtype.itemsize for shape in shapes]
+        return [Room(self._arena.run_buffers.allocate(size), capacity, rows) for size in sizes]
+
+    def _was_stopped(self, states: OpenCLArray, present: Sequence[OpenCLArray]) -> bool:
+        """Whether a kernel declined to write over the past. Such a cache is copied next time."""
+        rooms = [value.room if type(value) is GrowingArray else None for value in present]
+        if not any(rooms) or not any(layer.may_overwrite for layer in self._layers):
+            return False
+        table: Array = states.numpy().reshape(-1, CACHE_STATE_SIZE)
+        ragged = np.flatnonzero(table[:, _IS_RAGGED])
+        for layer in ragged:
+            for room in filter(None, rooms[2 * layer : 2 * layer + 2]):
+                room.close()
+        return bool(table[ragged, _IS_IN_PLACE].any())
+
+
+def add_cache_inputs(ctx: Context) -> None:
+    """Have the region take, after its own inputs, what `GrowingCaches` gives it."""
+    if ctx.caches:
+        ctx.inputs += [ctx.view(value) for cache in ctx.caches for value in cache.present]
+        ctx.inputs.append(ctx.cache_states)
+
+
+def _rooms_of(past: Sequence[Value], device: Device) -> list[Room]:
+    """Where keys and values lie, if both have the same spare rows on this device."""
+    found = [x.room for x in past if type(x) is GrowingArray and x.device is device]
+    rooms = [room for room in found if room is not None]
+    return rooms if len(rooms) == 2 and rooms[0].capacity == rooms[1].capacity else []
+
+
+def _size(shape: _Shape, rows: int) -> int:
+    return shape[0] * shape[1] * rows * shape[3]
