@@ -10,6 +10,12 @@
 // Added to a small number, this leaves the nearest integer, biased as an exponent, in the low bits.
 #define ROUNDER (12582912.0f + 127.0f)
 
+// The nearest integer, ties to even, where |x| < 2^22. Larger numbers may be off by a few.
+INLINE floatv nearest_small(floatv x) {
+    const floatv shifted = x + 12582912.0f;
+    return shifted - 12582912.0f;
+}
+
 // exp(x) for |x| <= ln(2) / 2.
 INLINE floatv exp_near_zero(floatv x) {
     floatv sum = MULADD(x, FLOATS(0.00138146167f), FLOATS(0.00836871502f));

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -129,6 +129,40 @@ class NarrowTensor(Tensor):
         return cls(dtype, shape, read=read, narrow=narrow)
 
 
+@attrs.define(eq=False, repr=False)
+class QuantizedFilters(Tensor):
+    """A convolution's float32 weights, which remember their bytes.
+
+    There is one scale and zero point for them all, or one for each output channel.
+    """
+
+    levels: Tensor = attrs.field(kw_only=True)
+    scales: Tensor = attrs.field(kw_only=True)
+    zeros: Tensor | None = attrs.field(kw_only=True)
+
+
+def _filters(
+    attributes: Mapping[str, Any], x: Tensor, scales: Tensor, zeros: Tensor | None = None
+) -> QuantizedFilters | None:
+    by_channel = attributes.get("axis", 1) in (0, -len(x.shape))
+    shapes = [(), (1,), *[x.shape[:1]] * by_channel]
+    if (
+        x.dtype not in (np.int8, np.uint8)
+        or scales.dtype != FLOAT32
+        or attributes.get("block_size")
+    ):
+        return None
+    if any(each.shape not in shapes for each in (scales, zeros) if each is not None):
+        return None
+
+    def read() -> Array:
+        zero, scale = (np.asarray(each, FLOAT32) for each in (zeros or 0, scales))
+        with np.errstate(all="ignore"):
+            return cast("Array", ((x.numpy().T - zero) * scale).T)
+
+    return QuantizedFilters(FLOAT32, x.shape, read=read, levels=x, scales=scales, zeros=zeros)
+
+
 def narrow_form(tensor: object) -> Narrow | None:
     """How a constant is stored, if that is narrower than its type."""
     return tensor.narrow if isinstance(tensor, NarrowTensor) else None
@@ -136,15 +170,17 @@ def narrow_form(tensor: object) -> Narrow | None:
 
 def folded_narrow(
     schema: OpSchema, attributes: Mapping[str, Any], inputs: Sequence[Fact | None], result: Fact
-) -> NarrowTensor | None:
-    """A node's constant result, without computing it, if the node only widens or turns a matrix."""
+) -> Tensor | None:
+    """A node's constant result, without computing it, if the node only widens or turns weights."""
     find = _FINDERS.get(schema.name) if schema.is_standard else None
     if find is None or any(fact and not isinstance(fact.tensor, Tensor) for fact in inputs):
         return None
     tensors = [fact and fact.tensor for fact in inputs]
-    if not isinstance(tensors[0], Tensor) or len(tensors[0].shape) != 2:
+    if not isinstance(tensors[0], Tensor) or not isinstance(result.type, TensorType):
         return None
-    if tensors[0].size < _FEWEST_ELEMENTS or not isinstance(result.type, TensorType):
+    if len(tensors[0].shape) > 2 and find is _dequantize and result.type.dtype == FLOAT32:
+        return _filters(schema.with_defaults(attributes), *cast("list[Tensor]", tensors))
+    if len(tensors[0].shape) != 2 or tensors[0].size < _FEWEST_ELEMENTS:
         return None
     narrow = find(result.type.dtype, schema.with_defaults(attributes), *tensors)
     return None if narrow is None else NarrowTensor.of(narrow, result.type.dtype)

@@ -104,6 +104,7 @@ class Context:
         self._concats = Concatenations(self.position)
         self._views = dict(zip(region.inputs, self.inputs, strict=True))
         self._reserved: dict[Outlet, View] = {}
+        self._postponed: dict[Outlet, Callable[[], object]] = {}
         self._fusions: dict[Node, Fusion] = {}
         self._taken: set[Node] = set()
         self._made: dict[str, list[tuple[object, object]]] = {}
@@ -175,7 +176,15 @@ class Context:
 
     def is_ready(self, outlet: Outlet) -> bool:
         """Whether `view` can give a value yet."""
-        return outlet in self._views or outlet.tensor is not None
+        return outlet in self._views or outlet in self._postponed or outlet.tensor is not None
+
+    def postpone(self, outlet: Outlet, lower: Callable[[], object]) -> None:
+        """Have `lower` bind a value only if something asks for its view."""
+        self._postponed[outlet] = lower
+
+    def is_postponed(self, outlet: Outlet) -> bool:
+        """Whether asking for a value's view would launch a kernel to compute it."""
+        return outlet in self._postponed
 
     def sole_consumer(self, outlet: Outlet) -> Node | None:
         """The one node that needs a value, if there is just one and it is not taken."""
@@ -205,6 +214,11 @@ class Context:
 
     def view(self, outlet: Outlet) -> View:
         """Where a value is. A constant is uploaded once for the session."""
+        if outlet in self._postponed:
+            reader = self._current
+            self.attribute_to(outlet)
+            self._postponed.pop(outlet)()
+            self._current = reader
         if outlet not in self._views:
             tensor = tensor_of(outlet)
             assert tensor is not None, f"{outlet.name} is read before it is computed"

@@ -10,9 +10,11 @@ from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import Expr, load, scalar, terms
 from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply, cast
 from graphkit.providers.opencl.lowering.context import Context
+from graphkit.providers.opencl.lowering.levels import levels_of
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     given_inputs,
+    input_of,
     output_of,
     shape_of,
     tensor_of,
@@ -29,8 +31,35 @@ def operands_of(node: Node) -> list[Outlet]:
     return given_inputs(node)[: 1 if node.op_type == "CastLike" else None]
 
 
+def is_inlined(node: Node) -> bool:
+    """Whether chains repeat a node rather than load its result: it costs less than its launch.
+
+    That is a dequantisation, or a dynamic scale times a constant one.
+    """
+    if node.is_op("Mul") and shape_of(output_of(node)) == ():
+        sources = [each.producer for each in given_inputs(node) if each.tensor is None]
+        return len(sources) == 1 and bool(sources[0] and sources[0].is_op("DynamicQuantizeLinear"))
+    return node.op_type == "DequantizeLinear" and levels_of(node) is not None
+
+
+def _inlined_source(ctx: Context, outlet: Outlet) -> Node | None:
+    node = outlet.producer
+    if node is None or (ctx.is_taken(node) and not ctx.is_postponed(outlet)):
+        return None
+    return node if is_inlined(node) else None
+
+
+def can_read(ctx: Context, outlet: Outlet) -> bool:
+    """Whether `operand` can give a value yet."""
+    source = _inlined_source(ctx, outlet)
+    return all(map(ctx.is_ready, [outlet] if source is None else given_inputs(source)))
+
+
 def node_expression(ctx: Context, node: Node, known: dict[Outlet, Expr]) -> Expr:
     """An elementwise node's result. Its operands are taken from `known`, or are added to it."""
+    if levels := levels_of(node):
+        x = known.get(input_of(node)) or operand(ctx, input_of(node))
+        return levels.quantized(x) if node.op_type == "QuantizeLinear" else levels.dequantized(x)
     for index, outlet in enumerate(operands_of(node)):
         if outlet not in known:
             known[outlet] = operand(ctx, outlet, is_exponent=(node.op_type, index) == ("Pow", 1))
@@ -51,7 +80,8 @@ def operand(ctx: Context, outlet: Outlet, is_exponent: bool = False) -> Expr:
     tensor = tensor_of(outlet)
     if tensor is not None and (tensor.shape == () or (is_exponent and tensor.size == 1)):
         return scalar(tensor.numpy().item(), tensor.dtype)
-    return load(ctx.view(outlet))
+    source = _inlined_source(ctx, outlet)
+    return load(ctx.view(outlet)) if source is None else node_expression(ctx, source, {})
 
 
 def following_nodes(
@@ -76,7 +106,8 @@ def following_nodes(
         if not waiting:
             break
         node = min(waiting, key=ctx.position.__getitem__)
-        if node.op_type not in ELEMENTWISE or not node.is_op(node.op_type) or ctx.is_taken(node):
+        is_elementwise = node.op_type in ELEMENTWISE and node.is_op(node.op_type)
+        if not (is_elementwise or levels_of(node)) or ctx.is_taken(node):
             break
         # Each operand of a wide Sum comes here, and must not look at all the others.
         if len(node.inputs) > _MOST_OPERANDS + _MOST_NODES:
@@ -90,7 +121,8 @@ def following_nodes(
         chain.append(node)
         newest = output_of(node)
         inside.add(newest)
-        if not waiting:
+        # The readers of a dequantised value may want its bytes.
+        if not waiting and node.op_type != "DequantizeLinear":
             complete = len(chain)
     return chain[:complete]
 
@@ -126,7 +158,7 @@ def take_epilogue(
 ) -> tuple[Outlet, Expr]:
     """Take the elementwise nodes that follow a value. Gives their result and its expression."""
     tensors = sum(term.view is not None for term in terms(value))
-    nodes = following_nodes(ctx, outlet, ctx.is_ready, tensors, may_broadcast)
+    nodes = following_nodes(ctx, outlet, lambda each: can_read(ctx, each), tensors, may_broadcast)
     for node in nodes:
         ctx.take(node)
     last = output_of(nodes[-1]) if nodes else outlet

@@ -26,6 +26,7 @@ from graphkit.providers.opencl.lowering.epilogues import (
     MOST_TENSORS,
     chain_expression,
     following_nodes,
+    is_inlined,
     node_expression,
     operand,
     operands_of,
@@ -43,10 +44,11 @@ def compute(ctx: Context, value: Expr, into: Outlet | View) -> View:
     """
     if not isinstance(into, View):
         into, value = take_epilogue(ctx, into, value, may_broadcast=True)
-    return _evaluate(ctx, value, into)
+    return evaluate(ctx, value, into)
 
 
-def _evaluate(ctx: Context, value: Expr, into: Outlet | View) -> View:
+def evaluate(ctx: Context, value: Expr, into: Outlet | View) -> View:
+    """`compute`, without the nodes that follow."""
     if not isinstance(into, View):
         order = None if into.is_output else _leading_order(loads_of(value), shape_of(into))
         into = ctx.destination(into, order)
@@ -212,16 +214,19 @@ def _supports(node: Node, target: Target) -> bool:
 
 @lowers(*sorted(ELEMENTWISE), supports=_supports)
 def _lower_elementwise(ctx: Context, node: Node) -> None:
+    start = output_of(node)
+    if is_inlined(node):
+        ctx.postpone(start, lambda: evaluate(ctx, node_expression(ctx, node, {}), start))
+        return
     if len(operands_of(node)) > MOST_TENSORS:
         value = _many_operands(ctx, node)
     else:
         value = node_expression(ctx, node, {})
-    start = output_of(node)
     # Waiting for later operands makes the chains the same whatever the order of the nodes.
     rest = following_nodes(ctx, start, lambda _: True, len(loads_of(value)), may_broadcast=True)
 
     def emit(ctx: Context) -> None:
-        _evaluate(ctx, chain_expression(ctx, rest, {start: value}), output_of([node, *rest][-1]))
+        evaluate(ctx, chain_expression(ctx, rest, {start: value}), output_of([node, *rest][-1]))
 
     if rest:
         ctx.schedule(Fusion([node, *rest], emit))

@@ -4,45 +4,32 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphkit.ir import Node, Outlet
+from graphkit.ir import Node
 from graphkit.ops import checked_axis
-from graphkit.providers.opencl.codegen.expressions import Expr, code, load, scalar
+from graphkit.providers.opencl.codegen.expressions import Expr, load, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import FLOAT16, FLOAT64, kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.lowering.context import Argument, Context
-from graphkit.providers.opencl.lowering.epilogues import take_epilogue
+from graphkit.providers.opencl.lowering.epilogues import operand
+from graphkit.providers.opencl.lowering.levels import dequantized, dequantizer_of, quantized
 from graphkit.providers.opencl.lowering.nodes import (
-    constant_number,
     dtype_of,
-    given_inputs,
     input_of,
     output_of,
     shape_of,
     tensor_of,
 )
 from graphkit.providers.opencl.lowering.registry import lowers
-from graphkit.providers.opencl.ops.elementwise import compute, dense
+from graphkit.providers.opencl.ops.elementwise import compute, dense, evaluate
 from graphkit.providers.opencl.ops.resampling import copying_table, resample
 from graphkit.types import FLOAT32, DType, as_dtype
 from graphkit.types.tracing import greatest
 
-BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
-
 _CPU_ELEMENTS_EACH = 8192
 _GPU_VECTORS_EACH = 4
 _GROUPS_PER_UNIT = 8
-
-
-def quantized(scaled: Expr, zero_point: Expr | None, dtype: DType) -> Expr:
-    """Round, shift and saturate. NaN gives the least value."""
-    value = code("rint({0})", scaled.dtype, scaled)
-    if zero_point is not None:
-        value = apply("Add", value, cast(zero_point, value.dtype))
-    limits = np.iinfo(dtype)
-    value = code(f"{{0}} > #{limits.min} ? {{0}} : #{limits.min}", value.dtype, value)
-    return cast(apply("Clip", value, max=limits.max), dtype)
 
 
 def _parameter(ctx: Context, node: Node, index: int) -> Expr | None:
@@ -97,45 +84,29 @@ def _quantization(ctx: Context, node: Node, x: Expr) -> Expr:
 
 @lowers("QuantizeLinear", supports=_can_quantize)
 def _lower_quantize(ctx: Context, node: Node) -> None:
-    compute(ctx, _quantization(ctx, node, load(ctx.view(input_of(node)))), output_of(node))
-
-
-def with_requantization(ctx: Context, outlet: Outlet, value: Expr) -> tuple[Outlet, Expr]:
-    """`take_epilogue`, and then a QuantizeLinear too, if one with a constant scale comes next."""
-    outlet, value = take_epilogue(ctx, outlet, value)
-    node = ctx.sole_consumer(outlet)
-    if node is None or not node.is_op("QuantizeLinear") or value.dtype != FLOAT32:
-        return outlet, value
-    if any(constant_number(each) is None for each in given_inputs(node)[1:]):
-        return outlet, value
-    ctx.take(node)
-    return output_of(node), _quantization(ctx, node, value)
-
-
-def dequantizer_of(outlet: Outlet) -> Node | None:
-    """The DequantizeLinear that gives float32 from bytes with one scale, if that is the source."""
-    node = outlet.producer
-    if node is None or not node.is_op("DequantizeLinear") or dtype_of(outlet) != FLOAT32:
-        return None
-    x, *parameters = given_inputs(node)
-    is_whole = all(shape_of(each) in ((), (1,)) for each in parameters)
-    return node if is_whole and dtype_of(x) in BYTES else None
+    compute(ctx, _quantization(ctx, node, operand(ctx, input_of(node))), output_of(node))
 
 
 @lowers("DequantizeLinear")
-def lower_dequantize(ctx: Context, node: Node) -> None:
-    """Write out a DequantizeLinear's result."""
-    scale, zero_point = _parameters(ctx, node)
-    value, outlet = cast(load(ctx.view(input_of(node))), FLOAT32), output_of(node)
-    if zero_point is not None:
-        value = apply("Sub", value, cast(zero_point, FLOAT32))
-    compute(ctx, cast(apply("Mul", value, cast(scale, FLOAT32)), dtype_of(outlet)), outlet)
+def _lower_dequantize(ctx: Context, node: Node) -> None:
+    outlet = output_of(node)
+
+    def value() -> Expr:
+        floats = dequantized(load(ctx.view(input_of(node))), *_parameters(ctx, node))
+        return cast(floats, dtype_of(outlet))
+
+    if dequantizer_of(outlet) is None:
+        compute(ctx, value(), outlet)
+    else:
+        # Chains and integer products read the bytes themselves.
+        ctx.postpone(outlet, lambda: evaluate(ctx, value(), outlet))
 
 
 @lowers("DynamicQuantizeLinear", supports=lambda node, target: None not in node.outputs)
 def _lower_dynamic_quantize(ctx: Context, node: Node) -> None:
-    x, target = dense(ctx, ctx.view(input_of(node))), ctx.target
-    y = ctx.output(output_of(node))
+    x, target = ctx.view(input_of(node)), ctx.target
+    order = range(x.rank) if output_of(node).is_output else x.order
+    x, y = dense(ctx, x, order), ctx.output(output_of(node), order)
     stride = target.group_size * target.width
     fewest = _CPU_ELEMENTS_EACH if target.family == "cpu" else stride * _GPU_VECTORS_EACH
     share = blocks_in(x.size, target.compute_units * _GROUPS_PER_UNIT)

@@ -19,6 +19,7 @@ from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
+from graphkit.providers.opencl.lowering.levels import BYTES, dequantizer_of, quantized
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     input_of,
@@ -28,6 +29,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute, copy, prepare_copy
+from graphkit.providers.opencl.ops.integers.operands import DEEPEST_GROUP, SMALL, UINT8
 from graphkit.providers.opencl.ops.products.matmul import (
     gemm_value,
     multiply,
@@ -41,23 +43,11 @@ from graphkit.providers.opencl.ops.products.panels import (
     pack_words,
     panel_width,
 )
-from graphkit.providers.opencl.ops.quantization import (
-    BYTES,
-    dequantizer_of,
-    lower_dequantize,
-    quantized,
-    with_requantization,
-)
 from graphkit.providers.opencl.ops.reducer import Reducer, reduce
 from graphkit.types import FLOAT32, Array, DType, Tensor
 
 _CENTRED: DType = np.dtype(np.int16)
 """Holds an 8-bit integer less its zero point."""
-_UINT8: DType = np.dtype(np.uint8)
-_SMALL = 64
-"""Two products of a byte with a weight of at most this size fit 16 bits."""
-_DEEPEST_GROUP = 1 << 15
-"""A longer sum could pass 32 bits, where the floats of a Q/DQ group would not."""
 
 
 @attrs.frozen
@@ -135,12 +125,12 @@ def _pack_quads(ctx: Context, weights: Array, zero_point: int | None) -> _Quads:
     lines = blocks_in(depth, 4)
 
     def words() -> Array:
-        return joined(weights.view(_UINT8) - _UINT8.type(shift % 256), 8, lines)
+        return joined(weights.view(UINT8) - UINT8.type(shift % 256), 8, lines)
 
     def add_up(totals: Array) -> None:
         totals[...] = weights.sum(axis=0, dtype=INT32) - np.int64(shift * depth)
 
-    is_small = max(shift - low, high - shift) <= _SMALL
+    is_small = max(shift - low, high - shift) <= SMALL
     function = "small_quad_products" if is_small else "quad_products"
     macros = {"SMALL": is_small, "X_MULADD(a, b, c)": f"{function}(a, b, c)"}
     panels = Panels(pack_words(ctx, (lines, cols), words), "matmul/cpu_quads.cl", macros)
@@ -149,14 +139,14 @@ def _pack_quads(ctx: Context, weights: Array, zero_point: int | None) -> _Quads:
 
 def _unsigned_quads(ctx: Context, a: View) -> View:
     """Bytes as lanes, with 128 added if they are signed. Those that end the last lane are any."""
-    prepare_copy(ctx, _UINT8)
+    prepare_copy(ctx, UINT8)
     depth = a.shape[-1]
     steps = [a.offset, depth, *a.strides[:-1]]
-    if a.dtype == _UINT8 and a.strides[-1] == 1 and all(step % 4 == 0 for step in steps):
+    if a.dtype == UINT8 and a.strides[-1] == 1 and all(step % 4 == 0 for step in steps):
         return _as_lanes(a)
-    whole = ctx.empty((*a.shape[:-1], round_up(depth, 4)), _UINT8)
-    value = load(a.reinterpreted(_UINT8))
-    value = value if a.dtype == _UINT8 else code("{0} ^ #128", _UINT8, value)
+    whole = ctx.empty((*a.shape[:-1], round_up(depth, 4)), UINT8)
+    value = load(a.reinterpreted(UINT8))
+    value = value if a.dtype == UINT8 else code("{0} ^ #128", UINT8, value)
     compute(ctx, value, whole.sliced(-1, 0, depth))
     return _as_lanes(whole)
 
@@ -173,7 +163,7 @@ def _of_quads(
 
     quads = ctx.once(("quads", panel_width(ctx.target), b.transposed, known), [b.data], pack)
     zero = scalar(0, INT32) if a_zero is None else cast(a_zero, INT32)
-    raised = zero if a.dtype == _UINT8 else code("{0} + #128", INT32, zero)
+    raised = zero if a.dtype == UINT8 else code("{0} + #128", INT32, zero)
     sums = _less_product(result(INT32), raised, load(quads.totals))
     if known != quads.shift:
         rows = reduce(ctx, a, [a.rank - 1], Reducer(INT32), ctx.empty((*a.shape[:-1], 1), INT32))
@@ -218,8 +208,6 @@ def _product(ctx: Context, node: Node, inputs: tuple[int, int, int, int]) -> _Pr
 def _store(ctx: Context, node: Node, b: Outlet, product: _Product, value: Expr) -> None:
     """Run a product, along with the nodes that scale and requantise it."""
     into = result_matrices(ctx, input_of(node), b, output_of(node))
-    if isinstance(into, Outlet):
-        into, value = with_requantization(ctx, into, value)
     multiply(ctx, product.left, product.right, into, value)
 
 
@@ -263,7 +251,7 @@ def is_integer_group(node: Node) -> bool:
     """Whether a node is a float product of two dequantised matrices of bytes."""
     if not (node.is_op("MatMul") or node.is_op("Gemm")) or dequantizer_of(input_of(node)) is None:
         return False
-    if shape_of(input_of(node))[0 if node.attrs.get("transA") else -1] > _DEEPEST_GROUP:
+    if shape_of(input_of(node))[0 if node.attrs.get("transA") else -1] > DEEPEST_GROUP:
         return False
     return _byte_weights(node) is not None or dequantizer_of(input_of(node, 1)) is not None
 
@@ -291,19 +279,3 @@ def _dequantized(ctx: Context, node: Node, index: int) -> tuple[View, Expr, Expr
     x = x.swapped() if node.attrs.get(("transA", "transB")[index]) else x
     scale = _parameter(ctx, input_of(source, 1), (), by_row=False)
     return x, cast(scale, FLOAT32), _zero_point(ctx, source.input(2), x, by_row=False)
-
-
-def _feeds_only_groups(node: Node, target: Target) -> bool:
-    outlet = output_of(node)
-    return (
-        dequantizer_of(outlet) is node
-        and not outlet.is_output
-        and all(is_integer_group(each) and each.input(2) is not outlet for each in outlet.consumers)
-    )
-
-
-@lowers("DequantizeLinear", supports=_feeds_only_groups, priority=1)
-def _lower_before_groups(ctx: Context, node: Node) -> None:
-    """The products read the bytes themselves, unless a fusion has taken one."""
-    if any(map(ctx.is_taken, output_of(node).consumers)):
-        lower_dequantize(ctx, node)

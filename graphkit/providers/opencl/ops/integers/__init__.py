@@ -1,0 +1,1 @@
+"""Convolutions of bytes, summed exactly as integers."""
