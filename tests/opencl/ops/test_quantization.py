@@ -70,7 +70,7 @@ def test_a_dynamically_quantized_layer_scales_in_its_product():
         cases.add(quantized_layer(cases.graph, cases.random(2, 5, depth), depth))
         cases.check()
     quantize, product = ["DynamicQuantizeLinear"], ["MatMulInteger", "Cast", "Mul", "Add"]
-    assert launches(cases.model, cases.feeds) == [quantize, quantize, ["Mul"], product]
+    assert launches(cases.model, cases.feeds) == [quantize, quantize, product]
 
 
 def test_a_new_length_builds_nothing():
