@@ -27,6 +27,7 @@ _OPTIMIZATIONS = (
     "common_subexpressions",
     "transposes",
     "reshapes",
+    "layouts",
     "casts",
     "slices",
     "conv_pad",
@@ -37,6 +38,7 @@ _OPTIMIZATIONS = (
     "gelu",
     "rotary",
     "attention",
+    "matmul_scales",
 )
 """Files of optimizations/. Each node meets them in this order, so those that remove it lead."""
 

@@ -241,3 +241,21 @@ def test_weights_that_nothing_could_change_are_not_read():
     g.output(x.identity() + g.initializer("b", unreadable(99, 2, 400)), "y")
     optimize(gk.Model(g))
     assert op_types(g) == "MatMul Add"
+
+
+@pytest.mark.parametrize(
+    ("mask", "left"),
+    [
+        (lambda op, x: op.ConstantOfShape(op.Shape(x)), "Relu"),
+        (lambda op, x: op.Expand(np.float32(0), [300, 300]), "Relu"),
+        (lambda op, x: op.Where(np.ones((300, 300), bool), np.float32(0), np.float32(-9)), "Relu"),
+        (lambda op, x: op.Where(np.eye(300) > 0, np.float32(0), np.float32(-9)), "Relu Where Add"),
+        (lambda op, x: op.Expand(np.float32(0), [2, 300, 300]), "Relu Expand Add"),
+        (lambda op, x: op.Expand(np.float32(1), [300, 300]), "Relu Expand Add"),
+    ],
+)
+def test_a_mask_of_zeros_goes_though_it_is_too_large_to_fold(mask, left):
+    g = gk.Graph()
+    x = g.input("x", "float[300,300]").relu()
+    g.output(x + mask(g.op, x), "y")
+    assert op_types(optimized(gk.Model(g))) == left

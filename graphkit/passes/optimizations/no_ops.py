@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphkit.ir import Node, Outlet
 from graphkit.ops import Trait
 from graphkit.passes.optimizations.rewriter import MAX_GROWTH, Rewriter, either_order, rewrites
+from graphkit.types import BOOL
 
 SHIELD = "Keeps a runtime from fusing the nodes around it."
 """The doc string of a Sum that `quantize` writes for an Add or for nothing, and that must stay."""
@@ -117,9 +118,30 @@ def _has_output_shape(rewriter: Rewriter, node: Node, value: Outlet) -> bool:
     return shape is not None and shape == rewriter.shape(node.outputs[0])
 
 
-def _is_filled_with(rewriter: Rewriter, value: Outlet, number: int) -> bool:
+def _is_filled_with(rewriter: Rewriter, value: Outlet, number: int, depth: int = 2) -> bool:
     tensor = rewriter.tensor(value)
-    # Large weights are hardly ever neutral, and may not have been read yet.
-    if tensor is None or tensor.nbytes > MAX_GROWTH:
+    if tensor is None:
+        return depth > 0 and _is_made_of(rewriter, value.producer, number, depth - 1)
+    # Large weights, unlike masks, are hardly ever neutral, and may not have been read yet.
+    if tensor.nbytes > MAX_GROWTH and tensor.dtype != BOOL:
         return False
     return bool((tensor.numpy() == number).all())
+
+
+def _is_made_of(rewriter: Rewriter, node: Node | None, number: int, depth: int) -> bool:
+    """Whether a node only repeats a number, as a mask that is too large to fold may."""
+    if node is None or node.op_type not in ("ConstantOfShape", "Expand", "Where"):
+        return False
+    if not rewriter.source(node, node.outputs[0], node.op_type):
+        return False
+    if node.op_type == "ConstantOfShape":
+        filling = node.attrs.stored.get("value")
+        return bool(number == 0 if filling is None else (filling.numpy() == number).all())
+    if node.op_type == "Expand":
+        return _is_filled_with(rewriter, node.inputs[0], number, depth)
+    condition, chosen, otherwise = node.inputs
+    return any(
+        _is_filled_with(rewriter, kept, number, depth)
+        and _is_filled_with(rewriter, condition, truth, depth)
+        for truth, kept in ((1, chosen), (0, otherwise))
+    )

@@ -18,8 +18,11 @@ def constant_target(rewriter: Rewriter, node: Node, source: Shape | None) -> Arr
     It is for a Reshape without allowzero. The tensor has as many elements as the node's input.
     """
     wanted = _wanted_sizes(rewriter, node)
-    if wanted is None:
-        return None
+    return None if wanted is None else target_for(wanted, source)
+
+
+def target_for(wanted: Sequence[Dim], source: Shape | None) -> Array | None:
+    """A constant that gives a tensor of shape `source` some sizes, if there is one."""
     target: list[int | None] = []
     for axis, size in enumerate(wanted):
         if isinstance(size, int) and size != 0:
