@@ -45,6 +45,9 @@ def _shorten(rewriter: Rewriter, node: Node) -> bool:
         )
     ):
         chain.insert(0, inner)
+    # Two steps become one only by way of an axis of size 1.
+    if len(chain) == 2 and 1 not in (rewriter.shape(node.inputs[0]) or ()):
+        return False
     # Before opset 5, a Reshape's target is an attribute.
     for start in range(len(chain) - 1 if node.graph.opset >= 5 else 0):
         plans = [p for p in _plans(rewriter, chain[start:]) if all(s is not None for s in p)]

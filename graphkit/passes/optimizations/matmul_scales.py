@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphkit.edit.idioms.gelu import gelu_at
 from graphkit.edit.patch import Patch
 from graphkit.ir import Node, Outlet
 from graphkit.ops import Trait
@@ -45,9 +44,9 @@ def _scale_before(rewriter: Rewriter, node: Node) -> bool:
     if inner is None or not _has_weights(rewriter, node) or node.input(2) is node.inputs[0]:
         return False
     for data, scale in _scalings(rewriter, inner):
-        # Runtimes fuse a GELU only if it still has its half.
-        if scale.size == 1 and gelu_at(inner, rewriter.facts.__getitem__) is None:
-            weights = _scaled(rewriter, node, 1, _factors(inner, scale))
+        # A half mostly ends a GELU, which runtimes fuse only if it is whole.
+        if scale.size == 1 and (factor := _factors(inner, scale)) != 0.5:
+            weights = _scaled(rewriter, node, 1, factor)
             operands = [data, weights, node.input(2)]
             return weights is not None and rewriter.become(node, node.op_type, operands, node.attrs)
     return False

@@ -125,7 +125,8 @@ def _is_filled_with(rewriter: Rewriter, value: Outlet, number: int, depth: int =
     # Large weights, unlike masks, are hardly ever neutral, and may not have been read yet.
     if tensor.nbytes > MAX_GROWTH and tensor.dtype != BOOL:
         return False
-    return bool((tensor.numpy() == number).all())
+    array = tensor.numpy()
+    return not array.size or (array.item(0) == number and bool((array == number).all()))
 
 
 def _is_made_of(rewriter: Rewriter, node: Node | None, number: int, depth: int) -> bool:

@@ -117,9 +117,13 @@ class Rewriter:
         return self._try_rewrites(node, schema)
 
     def _try_rewrites(self, node: Node, schema: OpSchema) -> bool:
-        if schema not in self._by_operator:
-            self._by_operator[schema] = [r.apply for r in self._rewrites if r.covers(schema)]
-        return any(apply(self, node) for apply in self._by_operator[schema])
+        if (tried := self._by_operator.get(schema)) is None:
+            tried = [rewrite.apply for rewrite in self._rewrites if rewrite.covers(schema)]
+            self._by_operator[schema] = tried
+        for apply in tried:  # noqa: SIM110 (a generator would cost more than most rewrites)
+            if apply(self, node):
+                return True
+        return False
 
     # Questions
 
