@@ -1,8 +1,9 @@
-"""Nodes left and time taken by optimize, beside onnxslim and onnxscript's optimiser.
+"""Nodes left and time taken by optimize, beside onnxslim, onnxsim and onnxscript's optimiser.
 
 Each tool is timed from a file to a file, and ONNX Runtime checks what graphkit gives.
 """
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,10 +11,11 @@ from pathlib import Path
 
 import onnx
 import onnxscript.optimizer
+import onnxsim
 import onnxslim
 
 import graphkit as gk
-from benchmarks.inference import check, onnxruntime_run
+from benchmarks.inference import check, load, onnxruntime_run
 from benchmarks.report import Row
 from benchmarks.timing import compare
 from benchmarks.workloads import workload
@@ -25,6 +27,11 @@ TOOLS: dict[str, Callable[[Path, Path], object]] = {
         onnxscript.optimizer.optimize(onnx.load(source)), target
     ),
 }
+FLOAT_MODELS = (
+    "distilbert", "distilbert-legacy", "dinov2", "mobilenet", "swin-legacy", "mobilevit-legacy",
+    "mobilevit", "smollm", "smollm-fused", "minilm-fused", "minilm-resaved", "mobilenet-resaved",
+    "silero",
+)  # fmt: skip
 
 
 def measure(name: str) -> Iterator[Row]:
@@ -46,4 +53,26 @@ def measure(name: str) -> Iterator[Row]:
         )
 
 
-JOBS = {f"optimize {name}": partial(measure, name) for name in ("minilm", "piper")}
+def count_nodes(name: str) -> Iterator[Row]:
+    """The nodes left in a model of the zoo, subgraphs included, beside the better peer's."""
+    source, feeds = load(name)
+    model = gk.load(source).optimize()
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(target := Path(folder, "model.onnx"))
+        check(name, "optimize", *(onnxruntime_run(path, feeds)() for path in (target, source)))
+    peers = {"onnxslim": _count(onnxslim.slim(onnx.load(source)).graph)}
+    # onnxsim refuses operators that ONNX Runtime takes at an opset that lacks them.
+    with contextlib.suppress(onnx.checker.ValidationError):
+        peers["onnxsim"] = _count(onnxsim.simplify(onnx.load(source))[0].graph)
+    ours, best = len(list(model.graph.all_nodes())), min(peers, key=peers.__getitem__)
+    yield Row(f"optimise {name}, nodes left", ours, best, peers[best], "nodes", 1)
+
+
+def _count(graph: onnx.GraphProto) -> int:
+    inner = (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
+    return len(graph.node) + sum(map(_count, inner))
+
+
+JOBS = {f"optimize {name}": partial(measure, name) for name in ("minilm", "piper")} | {
+    f"optimize zoo {name}": partial(count_nodes, name) for name in FLOAT_MODELS
+}

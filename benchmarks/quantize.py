@@ -14,9 +14,9 @@ import onnx
 import onnxruntime
 
 import graphkit as gk
-from benchmarks import zoo
+from benchmarks.inference import load
 from benchmarks.report import Row
-from benchmarks.workloads import Feeds, workload
+from benchmarks.workloads import Feeds
 
 CASES = {
     "dynamic": ("minilm", "minilm-int8"),
@@ -25,10 +25,6 @@ CASES = {
 }
 """For each mode, the float model and the peer's file."""
 UNSEEN_SETS = 16
-
-
-def fetch(name: str) -> tuple[Path, Feeds]:
-    return zoo.model(name) if name in zoo.RECIPES else workload(name)
 
 
 def unseen(feeds: Feeds) -> list[Feeds]:
@@ -50,7 +46,7 @@ def first_outputs(path: Path, sets: list[Feeds]) -> np.ndarray:
 
 def measure(mode: str) -> Iterator[Row]:
     name, peer = CASES[mode]
-    (source, feeds), (theirs, _) = fetch(name), fetch(peer)
+    (source, feeds), (theirs, _) = load(name), load(peer)
     sets = [feeds, *unseen(feeds)]
     with tempfile.TemporaryDirectory() as folder:
         ours = Path(folder, "ours.onnx")
