@@ -13,7 +13,17 @@ from tqdm import tqdm
 
 from benchmarks.report import chart, run_job, table
 
-MODULES = ("inference", "shapes", "startup", "graphs", "files", "optimize", "quantize", "gpu")
+MODULES = (
+    "inference",
+    "shapes",
+    "decoding",
+    "startup",
+    "graphs",
+    "files",
+    "optimize",
+    "quantize",
+    "gpu",
+)
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ TARGETS = {
     "silero": 2.0, "forest": 1.0, "boosting": 1.0, "svc": 1.0,
 }  # fmt: skip
 # Where activations are quantised, a last-digit difference can move a value by a whole level.
-TOLERANCES = {"piper": 5e-3, "minilm-int8": 5e-2} | {
+TOLERANCES = {"piper": 5e-3, "minilm-int8": 5e-2, "smollm-int4": 6e-2} | {
     f"mobilenet-{form}": 6e-2 for form in ("qdq", "qoperator", "dynamic")
 }
 Run = Callable[[], np.ndarray]
@@ -80,7 +80,7 @@ def check(name: str, rival: str, actual: np.ndarray, expected: np.ndarray) -> No
         raise SystemExit(f"{rival} is off by {error:.1e} of the largest value on {name}.")
 
 
-def rows(work: str, seconds: Mapping[str, float], target: float) -> Iterator[Row]:
+def rows(work: str, seconds: Mapping[str, float], target: float | None) -> Iterator[Row]:
     """graphkit's time beside each peer's. The target is a multiple of ONNX Runtime's."""
     for peer in list(seconds)[1:]:
         aim = target if peer == "ONNX Runtime" else None

@@ -19,10 +19,10 @@ def minilm_checkpoint() -> Path:
     return Path(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"))
 
 
-def smollm() -> Path:
-    """The folder of SmolLM2's config.json and model.safetensors, from huggingface.co."""
+def smollm(file: str = "model.safetensors") -> Path:
+    """The folder with SmolLM2's config.json and another of its files, from huggingface.co."""
     hf_hub_download(SMOLLM, "config.json")
-    return Path(hf_hub_download(SMOLLM, "model.safetensors")).parent
+    return Path(hf_hub_download(SMOLLM, file)).parent
 
 
 def classifier(name: str) -> Path:

@@ -105,3 +105,29 @@ def test_greedy_loop(decoder, tmp_path):
         feeds = {"prompt": prompt[:batch], "count": np.array(6)}
         np.testing.assert_array_equal(run_onnxruntime(path, feeds)["tokens"], expected)
         np.testing.assert_array_equal(session.run(feeds)["tokens"], expected)
+
+
+def test_a_conversation_remembers_its_turns(decoder, provider):
+    chat = runpy.run_path(str(ROOT / "examples" / "chat.py"))
+    conversation, read = chat["Conversation"](gk.Session(decoder, providers=[provider])), []
+    for prompt in ([3, 1, 4], [1, 5]):
+        read += prompt
+        for token in conversation.reply(prompt, end=-1, most=3):
+            assert token == logits_of(read)[-1].argmax()
+            read.append(token)
+    assert conversation.length == len(read) == 11
+    if provider == "opencl":
+        assert all(conversation.binding.inputs[name].room for name in conversation.pasts)
+
+
+def test_chat_streams_each_reply(decoder, tmp_path, monkeypatch, capsys):
+    words = [f"w{index}" for index in range(30)]
+    vocabulary = {word: index for index, word in enumerate([*words, "<|im_end|>"])}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w0"}
+    (tmp_path / "tokenizer.json").write_text(json.dumps({"version": "1.0", "model": model}))
+    monkeypatch.setattr("models.smollm", lambda file: tmp_path)
+    chat = runpy.run_path(str(ROOT / "examples" / "chat.py"))
+    chat["main"](["--model", str(decoder), "--tokens", "2", "one question", "another"])
+    first, rate, _, _ = capsys.readouterr().out.splitlines()
+    assert first.startswith(words[logits_of([0])[-1].argmax()])
+    assert "tokens a second" in rate

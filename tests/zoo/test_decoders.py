@@ -7,6 +7,7 @@ import pytest
 
 import graphkit as gk
 from benchmarks import zoo
+from tests.runtime.test_open_plans import Counted
 from tests.support import assert_close, placed_on, run_onnxruntime
 
 # smollm-int4 has accuracy_level=4, at which ONNX Runtime rounds activations to int8.
@@ -114,3 +115,16 @@ def test_set_batch(name):
     pair = {key: np.concatenate([feed, feed]) for key, feed in feeds.items()}
     pair["input_ids"][1] += 1
     assert_close(run_onnxruntime(model, pair), run_onnxruntime(path, pair))
+
+
+@pytest.mark.parametrize("name", ["smollm", *DECODERS])
+def test_a_whole_reply_needs_two_plans(name, tmp_path):
+    counted, plans = Counted(zoo.model(name)[0], None, tmp_path), []
+
+    def run(feeds):
+        results, made = counted.run(feeds)
+        plans.append(made)
+        return results
+
+    zoo.generate(run, name, 64)
+    assert plans == [1, 1] + [0] * 62

@@ -54,3 +54,12 @@ def test_the_loop_gives_the_same_tokens(example, exported, tmp_path):
     onnx.checker.check_model(path, full_check=True)
     feeds = {"prompt": np.array([zoo.PROMPT]), "count": np.array(STEPS)}
     assert run_onnxruntime(path, feeds)["tokens"].tolist() == [exported[0]]
+
+
+@pytest.mark.parametrize("name", ["smollm", "smollm-fused"])
+def test_chat_gives_the_same_tokens_from_a_cache_that_grows_in_place(name, exported, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    chat = runpy.run_path(str(ROOT / "examples" / "chat.py"))
+    conversation = chat["Conversation"](gk.Session(zoo.model(name)[0]))
+    assert list(conversation.reply(zoo.PROMPT, end=-1, most=STEPS)) == exported[0]
+    assert all(conversation.binding.inputs[past].room for past in conversation.pasts)
