@@ -61,7 +61,17 @@
 #ifdef FAMILY_CPU
 #define IS_WHOLE(type, p, stride, count) (stride == 1 && count == W)
 #define WHOLE_LOAD(type, p) VLOAD(p)
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+// PoCL's vstore writes bytes and shorts one at a time.
+#define WHOLE_STORE(type, v, p)                                         \
+    do {                                                                \
+        typedef CAT(type, W) Unaligned __attribute__((aligned(1)));     \
+        if (sizeof(type) < 4) *(__global Unaligned *)(p) = (v);         \
+        else VSTORE(v, p);                                              \
+    } while (0)
+#else
 #define WHOLE_STORE(type, v, p) VSTORE(v, p)
+#endif
 #define SCATTER(type, v, p, stride, count)                      \
     const union { type##v whole; type lane[W]; } parts = {v};   \
     NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i]

@@ -56,7 +56,7 @@ INLINE floatv raised_level(floatv steps, float lowest, float highest) {
     } while (0)
 
 #define PLAIN_STORE(levels, row, column) \
-    VSTORE(CONVERT(uchar, levels), y + (y_offset + (long)(row) * y_step + (column)))
+    store_uchar(CONVERT(uchar, levels), y + (y_offset + (long)(row) * y_step + (column)), 1, W)
 
 #define FINISH_SUM(sum, channels, row, column, count)                                      \
     do {                                                                                   \
