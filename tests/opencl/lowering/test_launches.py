@@ -1,8 +1,10 @@
 """What other drivers ask of a launch, shown with stand-ins."""
 
 import math
+import struct
 from types import SimpleNamespace
 
+import attrs
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -63,6 +65,7 @@ def test_the_queue_is_flushed_as_launches_are_added(launched, monkeypatch):
         flushed_at.append(len(launched))
         flush(queue)
 
+    use_kernels(monkeypatch, "gpu")
     monkeypatch.setattr(cl.CommandQueue, "flush", noting)
     chain(150).check()
     assert flushed_at[-1] == len(launched) == 150
@@ -100,15 +103,50 @@ def test_apple_silicon_counts_ticks(name, tick, monkeypatch):
     assert span == (round(10**9 - 6000 * tick), round(300 * tick))
 
 
-def test_no_argument_is_none(monkeypatch):
-    set_arg = cl.Kernel.set_arg
-
-    def as_in_older_pyopencl(kernel, index, value):
-        assert value is not None
-        set_arg(kernel, index, value)
-
+def test_a_cpu_runs_many_steps_in_few_launches(launched, monkeypatch):
     use_kernels(monkeypatch, "cpu")
-    monkeypatch.setattr(cl.Kernel, "set_arg", as_in_older_pyopencl)
-    model, feeds = encoder(), tokens(2, 9)
-    actual = opencl_session(model).run(feeds)["y"]
-    assert_close(actual, run_onnxruntime(model.to_proto(), feeds)["y"])
+    chain(300).check()
+    # A round of 256 steps is one launch, and one more for each worker that tires of waiting.
+    assert 2 <= len(launched) < 100
+
+
+def test_a_cpu_without_the_hosts_addresses_launches_each_step(launched, monkeypatch):
+    use_kernels(monkeypatch, "cpu")
+    device = open_device(None)[1]
+    monkeypatch.setattr(device, "_programs", {})
+    monkeypatch.setattr(device, "_has_host_addresses", False)
+    chain(5).check()
+    assert len(launched) == 5
+
+
+def test_a_stopped_walk_goes_on_where_it_stopped(launched, monkeypatch):
+    use_kernels(monkeypatch, "cpu")
+    set_bytes = driver.Device.set_bytes
+
+    def stopping_early(kernel, index, walk):
+        *where, first, end = struct.unpack("QQii", walk)
+        set_bytes(kernel, index, struct.pack("QQii", *where, first, min(end, len(launched) + 1)))
+
+    monkeypatch.setattr(driver.Device, "set_bytes", staticmethod(stopping_early))
+    cases = Cases()
+    x = cases.random(64, 2048)
+    for _ in range(6):
+        x = x.log_softmax(axis=-1)
+    cases.add(x)
+    cases.check()
+    assert len(launched) >= 6
+
+
+@pytest.mark.parametrize("workers", [1, 3, 16])
+def test_any_number_of_workers_gets_through_a_table(workers, monkeypatch):
+    use_kernels(monkeypatch, "cpu")
+    device = open_device(None)[1]
+    monkeypatch.setattr(
+        device, "capabilities", attrs.evolve(device.capabilities, compute_units=workers)
+    )
+    cases = Cases()
+    x = cases.random(301, 1000)
+    for _ in range(20):
+        x = x.log_softmax(axis=-1)
+    cases.add(x)
+    cases.check()

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import re
-import struct
 from collections.abc import Collection, Iterator, Sequence
 
 import attrs
 
-from graphkit.providers.opencl.codegen.shared_signature import Function, as_function, dispatcher
+from graphkit.providers.opencl.codegen.shared_signature import as_function, dispatcher
 from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
 from graphkit.providers.opencl.codegen.targets import Target
-from graphkit.providers.opencl.codegen.views import Storage
-from graphkit.types.tracing import Deferred, defer
 
-_Argument = Storage | bytes | Deferred
 _DEFINED = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 
 
@@ -25,29 +21,15 @@ class Entry:
 
     kernel: str
     function: int | None = None
-    buffers: int = 0
-    scalar_bytes: int = 0
-
-    def arguments(self, args: Sequence[_Argument]) -> Sequence[_Argument | None]:
-        """The kernel's arguments, for the source's. None is a null buffer."""
-        if self.function is None:
-            return args
-        buffers = [arg for arg in args if isinstance(arg, Storage)]
-        scalars = [arg for arg in args if not isinstance(arg, Storage)]
-        call = defer(_call, self.function, self.scalar_bytes, *scalars)
-        return [*buffers, *[None] * (self.buffers - len(buffers)), call]
-
-
-def _call(function: int, size: int, *scalars: bytes) -> bytes:
-    return struct.pack("i", function) + b"".join(scalars).ljust(size, b"\0")
 
 
 def programs(
-    target: Target, sources: Collection[KernelSource], launched: Collection[KernelSource]
+    target: Target, sources: Collection[KernelSource], launched: Collection[KernelSource] | None
 ) -> Iterator[tuple[str, dict[KernelSource, Entry]]]:
     """The fewest programs that hold the sources, each as its text and its entries.
 
-    Those not `launched` get kernels to themselves, which a CPU driver compiles only when used.
+    Those not `launched` get dispatchers to themselves, which a CPU driver compiles only when used.
+    With None for `launched`, there are no dispatchers.
     """
     # A fixed order lets a driver's cache recognise a program.
     ordered = sorted(sources, key=lambda source: source.name)
@@ -59,30 +41,31 @@ def programs(
 
 
 def _program(
-    target: Target, sources: Sequence[KernelSource], launched: Collection[KernelSource]
+    target: Target, sources: Sequence[KernelSource], launched: Collection[KernelSource] | None
 ) -> tuple[str, dict[KernelSource, Entry]]:
-    headers = ["common.cl", "math.cl", *(file for source in sources for file in source.includes)]
+    has_dispatchers = launched is not None and target.family == "cpu"
+    headers = ["common.cl", "math.cl", *["walk.cl"] * has_dispatchers]
+    headers += [file for source in sources for file in source.includes]
     parts = [target.preamble, *map(read_file, dict.fromkeys(headers))]
     firsts = {source.kind: source for source in reversed(sources)}
     entries: dict[KernelSource, Entry] = {}
-    functions: dict[KernelSource, Function] = {}
+    functions: list[KernelSource] = []
     for source in sources:
         text = source.body
         included = "\n".join(map(read_file, source.includes))
-        if target.family == "cpu" and (function := as_function(text, included)):
-            functions[source], text = function, function.text
+        if has_dispatchers and (function := as_function(text, included)):
+            functions.append(source)
+            text = function
         else:
             entries[source] = Entry(source.name)
         parts.append(_scoped(source, text, is_first=firsts[source.kind] is source))
 
-    used = [source for source in functions if source in launched]
-    for members in filter(None, [used, *([s] for s in functions if s not in launched)]):
+    used = [source for source in functions if launched and source in launched]
+    for members in filter(None, [used, *([s] for s in functions if s not in used)]):
         names = [source.name for source in members]
         name = f"dispatch_{hashlib.blake2b(''.join(names).encode(), digest_size=8).hexdigest()}"
-        buffers = max(functions[source].buffers for source in members)
-        scalar_bytes = max(functions[source].scalar_bytes for source in members)
-        parts.append(dispatcher(name, names, buffers, scalar_bytes))
-        entries |= {s: Entry(name, n, buffers, scalar_bytes) for n, s in enumerate(members)}
+        parts.append(dispatcher(name, names))
+        entries |= {source: Entry(name, number) for number, source in enumerate(members)}
     return "\n".join(parts), entries
 
 

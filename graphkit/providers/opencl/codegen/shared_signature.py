@@ -2,15 +2,13 @@
 
 PoCL compiles and links each kernel separately, with its own copy of every helper, and three times
 over, once for each way of launching it. Functions behind one kernel are compiled once, together,
-provided that they ask nothing about their work-item.
+provided that they ask nothing about their work-item. One launch can then run many of them.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-
-import attrs
 
 _SIGNATURE = re.compile(r"__kernel[^{;]*?void KERNEL\((?P<parameters>[^{]*?)\)\s*\{")
 _LIST_MACRO = re.compile(r"^#define (\w+_PARAMETERS)\b((?:.*\\\n)*.*)", re.MULTILINE)
@@ -23,19 +21,10 @@ _ANSWERS = {
     "get_num_groups": "given_grid[2 + (axis)]",
     "get_local_id": "((size_t)0)",
 }
-_GRID = "get_global_id(0), get_global_id(1), get_global_size(0), get_global_size(1)"
+_MOST_BUFFERS = 64  # as in walk.cl
 
 
-@attrs.frozen
-class Function:
-    """A kernel as a function, and the most buffers and bytes of other arguments that it takes."""
-
-    text: str
-    buffers: int
-    scalar_bytes: int
-
-
-def as_function(text: str, headers: str) -> Function | None:
+def as_function(text: str, headers: str) -> str | None:
     """A kernel for groups of one work-item in one or two dimensions, which must end its text.
 
     `headers` holds the macros that stand for parameters and are not defined in the text.
@@ -46,6 +35,8 @@ def as_function(text: str, headers: str) -> Function | None:
         return None
     parameters = _parameters(signature["parameters"], headers + text)
     scalars = [each for each in parameters if "*" not in each]
+    if len(parameters) - len(scalars) > _MOST_BUFFERS:
+        return None
     lines = [
         text[: signature.start()],
         "typedef struct __attribute__((packed)) {",
@@ -53,12 +44,11 @@ def as_function(text: str, headers: str) -> Function | None:
         "char end; } OWN(Scalars);",
         *[f"#define {query}(axis) {answer}" for query, answer in _ANSWERS.items()],
         "OUT_OF_LINE void KERNEL(const size_t *given_grid,",
-        "__global void *const *given_buffers, const void *given_scalars) {",
+        "__global void *const *given_buffers, __global const void *given_scalars) {",
         *map(_initialized, parameters),
         text[signature.end() :],
     ]
-    scalar_bytes = sum(32 if "int8" in each else 8 for each in scalars)
-    return Function("\n".join(lines), len(parameters) - len(scalars), scalar_bytes)
+    return "\n".join(lines)
 
 
 def _parameters(listed: str, definitions: str) -> list[str]:
@@ -76,22 +66,18 @@ def _initialized(parameter: str) -> str:
         return parameter
     if "*" in parameter:
         return f"{parameter} = *given_buffers++;"
-    return f"{parameter} = ((const OWN(Scalars) *)given_scalars)->{parameter.split()[-1]};"
+    return f"{parameter} = ((__global const OWN(Scalars) *)given_scalars)->{parameter.split()[-1]};"
 
 
-def dispatcher(name: str, functions: Sequence[str], buffers: int, scalar_bytes: int) -> str:
-    """A kernel that takes `buffers` buffers, then a function's number and its other arguments."""
-    names = [f"buffer{index}" for index in range(buffers)]
+def dispatcher(name: str, functions: Sequence[str]) -> str:
+    """A kernel that walks a table whose steps name these functions by number. See walk.cl."""
     return "\n".join(
         [
-            f"typedef struct {{ int function; char scalars[{scalar_bytes}]; }} {name}_Call;",
-            f"__kernel GROUP_OF(1) void {name}(",
-            "".join(f"__global void *{each}, " for each in names) + f"{name}_Call call) {{",
-            f"const size_t grid[] = {{{_GRID}}};",
-            f"__global void *const buffers[] = {{{', '.join(names)}}};",
-            "switch (call.function) {",
+            f"__kernel GROUP_OF(1) void {name}(Walk walk) {{",
+            "Worker worker = {walk, get_global_id(0), get_global_size(0), -1};",
+            "while (next_item(&worker)) switch (worker.function) {",
             *[
-                f"case {number}: {function}(grid, buffers, call.scalars); break;"
+                f"case {number}: {function}(worker.grid, worker.buffers, worker.scalars); break;"
                 for number, function in enumerate(functions)
             ],
             "}}\n",

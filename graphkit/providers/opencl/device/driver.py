@@ -23,10 +23,9 @@ from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
 from graphkit.providers.opencl.codegen.targets import Capabilities, Target
 from graphkit.providers.opencl.device.compiler import build_program, new_kernel
 from graphkit.providers.opencl.device.discovery import FORK_MESSAGE
-from graphkit.providers.opencl.device.memory import Background
+from graphkit.providers.opencl.device.memory import Background, address_of, aligned_bytes
 from graphkit.types import Array
 
-_ALIGNMENT = 128
 _SMALLEST_SHARED_BYTES = 1 << 14
 _SMALLEST_BACKGROUND_BYTES = 1 << 18
 _SPARE_POOL_BYTES = 1 << 24
@@ -64,6 +63,7 @@ class Device:
         self._build_lock = threading.Lock()
         self._programs: dict[tuple[str, KernelSource], tuple[cl.Program, Entry]] = {}
         self.shares_memory = False
+        self._has_host_addresses = False
         self.programs_built = 0
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
@@ -121,18 +121,25 @@ class Device:
         return False
 
     def _run_probe(self) -> int:
-        numbers = np.arange(4, dtype=np.int64) << 20
+        numbers = np.arange(5, dtype=np.int64) << 20
         buffer, kernel = self.upload(numbers), new_kernel(self._probe, "probe")
         kernel.set_arg(0, buffer)
         self.enqueue(self.queue, kernel, (1,), (1,)).wait()
         # A driver may keep a copy of the host's memory rather than work in it.
         memory = self.host_memory(buffer)
         self.shares_memory = memory is not None and memory.tobytes() != numbers.tobytes()
-        squares = np.empty_like(numbers)
-        self.read(buffer, squares)
-        if not np.array_equal(squares[1:], numbers[1:] ** 2):
+        results = np.empty_like(numbers)
+        self.read(buffer, results)
+        if not np.array_equal(results[1:4], numbers[1:4] ** 2):
             raise DeviceError(f"{self.name} ran a test kernel and gave a wrong result.")
-        return int(squares[0])
+        self._has_host_addresses = self.shares_memory and results[4] == self.address(buffer)
+        return int(results[0])
+
+    @property
+    def runs_tables(self) -> bool:
+        """Whether kernels_cl/walk.cl works here."""
+        has_atomics = "cl_khr_int64_base_atomics" in self._handle.extensions
+        return self.shares_memory and self._has_host_addresses and has_atomics
 
     def build(
         self, target: Target, sources: Iterable[KernelSource], launched: Collection[KernelSource]
@@ -141,7 +148,7 @@ class Device:
         preamble = target.preamble
         with self.doing("build kernels"), self._build_lock:
             missing = [source for source in sources if (preamble, source) not in self._programs]
-            for text, entries in programs(target, missing, launched):
+            for text, entries in programs(target, missing, launched if self.runs_tables else None):
                 program = self._build(text)
                 self._programs |= {(preamble, s): (program, entry) for s, entry in entries.items()}
 
@@ -185,7 +192,7 @@ class Device:
         with self.doing(f"allocate {nbytes:,} bytes"):
             if self.shares_memory:
                 # A CPU driver allocates at first use, and may abort if that fails.
-                return self._wrap(_aligned_bytes(max(nbytes, 1)), cl.mem_flags.READ_WRITE)
+                return self._wrap(aligned_bytes(max(nbytes, 1)), cl.mem_flags.READ_WRITE)
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
     def upload(self, array: Array) -> cl.Buffer:
@@ -195,7 +202,7 @@ class Device:
         self.check_size(array.nbytes)
         with self.doing(f"allocate {array.nbytes:,} bytes"):
             if self.shares_memory:
-                memory = _aligned_bytes(array.nbytes)
+                memory = aligned_bytes(array.nbytes)
                 np.copyto(memory.view(array.dtype).reshape(array.shape), array)
                 return self._wrap(memory, cl.mem_flags.READ_WRITE)
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
@@ -241,6 +248,10 @@ class Device:
     def host_memory(self, buffer: cl.Buffer) -> Array | None:
         """The very bytes of a buffer from `allocate` or `upload`, if the host can reach them."""
         return cast("Array", buffer.hostbuf) if self.shares_memory else None
+
+    def address(self, buffer: cl.Buffer) -> int:
+        """Where a buffer is, on a device that shares the host's memory."""
+        return address_of(cast("Array", buffer.hostbuf))
 
     def read(self, buffer: cl.Buffer, out: Array) -> None:
         """Fill a contiguous array from the start of a buffer that no queued work writes."""
@@ -332,9 +343,3 @@ def _type_name(handle: cl.Device) -> str:
     if handle.type & cl.device_type.GPU:
         return "gpu"
     return "cpu" if handle.type & cl.device_type.CPU else "accelerator"
-
-
-def _aligned_bytes(nbytes: int) -> Array:
-    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + nbytes]

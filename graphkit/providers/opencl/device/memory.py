@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import attrs
+import numpy as np
 
 from graphkit.providers.opencl.codegen.programs import Entry
 from graphkit.providers.opencl.codegen.sources import KernelSource
 from graphkit.providers.opencl.codegen.targets import Target
-from graphkit.types import Tensor
+from graphkit.types import Array, Tensor
 
 if TYPE_CHECKING:
     from pyopencl import Buffer, Kernel
@@ -24,6 +26,19 @@ if TYPE_CHECKING:
 Background: TypeAlias = Callable[[Callable[[], None]], None]
 """Starts a job that may go on in another thread."""
 _Entry = TypeVar("_Entry")
+_ALIGNMENT = 128
+
+
+def address_of(array: Array) -> int:
+    """Where an array's first element is."""
+    return array.ctypes.data
+
+
+def aligned_bytes(nbytes: int) -> Array:
+    """New host memory that suits any vector."""
+    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    start = -address_of(memory) % _ALIGNMENT
+    return memory[start : start + nbytes]
 
 
 @attrs.frozen
@@ -74,28 +89,30 @@ class WeightCache:
 class Arena:
     """The kernels and scratch buffers that a session's regions share.
 
-    A buffer only grows, until a run fails. A run holds `lock` while it queues its kernels.
-    The queue is in order, so runs never overlap.
+    A buffer only grows, until a run fails. A run holds `lock` until its kernels have ended.
     """
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self.lock = threading.Lock()
         self.buffers: list[Buffer] = []
+        self.addresses: list[int] = []
+        """Of the buffers, if the device runs tables."""
         self.run_buffers = device.run_buffers()
+        self._sizes: list[int] = []
         self._entries: dict[KernelSource, Entry] = {}
         self._kernels: dict[str, Kernel] = {}
         self.latest_region: object = None
         """Identifies the compiled region whose arguments the kernels still have."""
 
-    def kernel(self, target: Target, source: KernelSource) -> tuple[Kernel, Entry]:
-        """The session's kernel object for a built source, and how to call it."""
+    def kernel(self, target: Target, source: KernelSource) -> tuple[Kernel, int | None]:
+        """The session's kernel object for a built source, and the source's number if it has one."""
         if source not in self._entries:
             self._entries[source] = self._device.entry(target, source)
         entry = self._entries[source]
         if entry.kernel not in self._kernels:
             self._kernels[entry.kernel] = self._device.kernel(target, source)
-        return self._kernels[entry.kernel], entry
+        return self._kernels[entry.kernel], entry.function
 
     def forget_kernels(self) -> None:
         """Prepare for another target. Regions that exist keep their kernels."""
@@ -103,21 +120,23 @@ class Arena:
 
     def reserve(self, sizes: Sequence[int]) -> None:
         """Make the buffers at least this large. The caller holds `lock`."""
+        if len(sizes) <= len(self._sizes) and all(map(operator.le, sizes, self._sizes)):
+            return
+        self.latest_region, self._sizes = None, []
         for slot, size in enumerate(sizes):
             if slot == len(self.buffers):
-                self.latest_region = None
                 self.buffers.append(self._device.allocate(size))
             elif self.buffers[slot].size < size:
-                # A queued run may still be using the host memory behind the old buffer.
-                self._device.synchronize()
-                self.latest_region = None
                 # What has grown tends to grow again, as a decoder's buffers do with each token.
                 roomy = min(self.buffers[slot].size * 5 // 4, self._device.max_allocation)
                 self.buffers[slot] = self._device.allocate(max(size, roomy))
+        if self._device.runs_tables:
+            self.addresses = list(map(self._device.address, self.buffers))
+        self._sizes = [buffer.size for buffer in self.buffers]
 
     def release(self) -> None:
         """Drop all buffers, so that a run that was too large leaves the device to the others."""
         with self.lock:
             self._device.synchronize()
-            self.buffers, self.latest_region = [], None
+            self.buffers, self._sizes, self.latest_region = [], [], None
             self.run_buffers = self._device.run_buffers()

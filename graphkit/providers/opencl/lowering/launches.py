@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
-import struct
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -19,26 +19,18 @@ from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import Storage, View
 from graphkit.providers.opencl.device.arrays import OpenCLArray
 from graphkit.providers.opencl.device.memory import Arena
+from graphkit.providers.opencl.lowering.calls import Call, Places, RunValues
 from graphkit.providers.opencl.lowering.context import Context, Launch, failure
+from graphkit.providers.opencl.lowering.queueing import QueuedLaunches
 from graphkit.providers.opencl.lowering.scratch import assign_slots, lifetimes_of
+from graphkit.providers.opencl.lowering.tables import StepTable
 from graphkit.types import Array, DType
-from graphkit.types.tracing import Deferred, Kept, Replay, fingerprint, is_traced, keep
+from graphkit.types.tracing import Kept, Replay, keep
 
 if TYPE_CHECKING:
-    from pyopencl import Buffer, CommandQueue, Event, Kernel
+    from pyopencl import Buffer, CommandQueue, Event
 
     from graphkit.providers.opencl.device.driver import Device
-
-_Argument: TypeAlias = "Buffer | bytes | int"
-
-# Queued kernels cannot be cancelled, so a run stays at most two batches ahead of the device.
-_BATCH = 64
-# A driver need not start on launches until they are flushed.
-_FLUSH_EVERY = 16
-# Most versions of pyopencl refuse None for a buffer.
-_NULL_BUFFER = struct.pack("P", 0)
-# Equals no argument, so the one that follows is always set.
-_UNKNOWN = -1
 
 
 @attrs.frozen
@@ -47,20 +39,6 @@ class Result:
 
     view: View
     shape: View | None = None
-
-
-@attrs.frozen
-class _Step:
-    """A launch, with the arguments to set before it.
-
-    An int stands for an item of the run's table, which holds its own buffers, then what follows
-    from traced sizes, and then the arena's buffers.
-    """
-
-    kernel: Kernel
-    args: list[tuple[int, _Argument]]
-    global_size: tuple[int, ...] | int
-    local_size: tuple[int, ...]
 
 
 class _Sizes(NamedTuple):
@@ -76,28 +54,34 @@ class _Sizes(NamedTuple):
 
 
 class CompiledRegion(Resizable):
-    """Runs a region's launches and waits for them, so that failures surface where they happen.
-
-    A session has one object for each kernel, because making one costs a hundred launches.
-    A repeat run sets only the arguments that differ from those that a kernel already has.
-    """
+    """Runs a region's launches and waits for them, so that failures surface where they happen."""
 
     def __init__(
         self, device: Device, arena: Arena, lowered: Context, results: list[Result], reuse: bool
     ) -> None:
         self._device = device
         self._arena = arena
-        self._identity = object()
         self._reuse = reuse
         self._dtypes = [view.dtype for view in lowered.inputs]
         self._results = results
         self._flags = lowered.flags
         self._target = lowered.target
         device.build(self._target, lowered.sources, {launch.source for launch in lowered.launches})
-        places, slots, scratch = self._place_storage(lowered, reuse)
-        self._steps, traced = self._make_steps(lowered.launches, places, slots)
-        self._changing = len(self._own) + len(traced)
-        self._repeat_steps = self._without_kept_arguments()
+        places, scratch = self._place_storage(lowered, reuse)
+        calls = [
+            Call(
+                *arena.kernel(self._target, each.source),
+                each.args,
+                each.global_size,
+                each.local_size,
+            )
+            for each in lowered.launches
+        ]
+        self._groups = {call.kernel: math.prod(call.local_size) for call in calls}
+        self._parts = [
+            (QueuedLaunches if is_kernel else StepTable)(device, arena, list(part), places)
+            for is_kernel, part in itertools.groupby(calls, lambda call: call.function is None)
+        ]
         self._descriptions = [_description(launch) for launch in lowered.launches]
         sizes = (
             [view.shape for view in lowered.inputs],
@@ -105,7 +89,7 @@ class CompiledRegion(Resizable):
             [storage.nbytes for storage in self._fresh],
             scratch,
             [table for _, table in lowered.tables],
-            traced,
+            places.traced,
             lowered.flag_errors,
         )
         self._kept: Kept[Any] = keep(sizes)
@@ -118,15 +102,13 @@ class CompiledRegion(Resizable):
 
     def group_limit(self) -> int | None:
         """The lowest of the kernels' own limits that a launch's work-groups exceed, if any does."""
-        sizes = {step.kernel: math.prod(step.local_size) for step in self._steps}
+        sizes = self._groups
         limits = {kernel: self._device.group_limit(kernel) for kernel in sizes if sizes[kernel] > 1}
         return min(
             (limit for kernel, limit in limits.items() if limit < sizes[kernel]), default=None
         )
 
-    def _place_storage(
-        self, lowered: Context, reuse: bool
-    ) -> tuple[dict[Storage, int], dict[Storage, int], list[int]]:
+    def _place_storage(self, lowered: Context, reuse: bool) -> tuple[Places, list[int]]:
         """Each storage's place among a run's own buffers or the arena's, and the latter's sizes."""
         lifetimes = lifetimes_of(lowered.launches)
         for storage in lifetimes:
@@ -139,51 +121,8 @@ class CompiledRegion(Resizable):
         scratch = {s: life for s, life in lifetimes.items() if s not in external}
         self._fresh = returned if reuse else [*returned, *scratch]
         self._own = [*self._fresh, *fed, *([self._flags] if lowered.flag_errors else [])]
-        places = {storage: index for index, storage in enumerate(self._own)}
-        return places, *assign_slots(scratch if reuse else {})
-
-    def _make_steps(
-        self, launches: Sequence[Launch], places: dict[Storage, int], slots: dict[Storage, int]
-    ) -> tuple[list[_Step], list[object]]:
-        """The steps, and the items of the run's table that follow from traced sizes."""
-        traced: dict[Hashable, tuple[int, object]] = {}
-
-        def place(value: Any) -> Any:
-            if not is_traced(value):
-                return _NULL_BUFFER if value is None else value
-            key = value if isinstance(value, Deferred) else fingerprint(value)
-            return traced.setdefault(key, (len(places) + len(traced), value))[0]
-
-        calls = []
-        for launch in launches:
-            kernel, entry = self._arena.kernel(self._target, launch.source)
-            args = [a if isinstance(a, Storage) else place(a) for a in entry.arguments(launch.args)]
-            calls.append((kernel, args, place(launch.global_size), launch.local_size))
-        places = places | {s: len(places) + len(traced) + slot for s, slot in slots.items()}
-        steps = []
-        for kernel, args, *grid in calls:
-            placed: list[Any] = [
-                places.get(a, a.buffer) if isinstance(a, Storage) else a for a in args
-            ]
-            steps.append(_Step(kernel, list(enumerate(placed)), *grid))
-        return steps, [value for _, value in traced.values()]
-
-    def _without_kept_arguments(self) -> list[_Step]:
-        # A run's own buffers and sizes are new, so they are not kept from the run before.
-        held = {
-            id(step.kernel): [
-                _UNKNOWN if isinstance(arg, int) and arg < self._changing else arg
-                for _, arg in step.args
-            ]
-            for step in self._steps
-        }
-        steps = []
-        for step in self._steps:
-            before = held[id(step.kernel)]
-            args = [(index, arg) for index, arg in step.args if not _is_same(arg, before[index])]
-            steps.append(_Step(step.kernel, args, step.global_size, step.local_size))
-            held[id(step.kernel)] = [arg for _, arg in step.args]
-        return steps
+        slots, sizes = assign_slots(scratch if reuse else {})
+        return Places(self._own, slots), sizes
 
     def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
         try:
@@ -238,15 +177,14 @@ class CompiledRegion(Resizable):
         return buffer
 
     def _execute(self, own: list[Buffer], context: RunContext) -> None:
-        try:
-            with self._arena.lock:
-                events = self._enqueue(self._device.queue, own, context)
-            if events:
-                events[-1].wait()
-        except BaseException:
-            # Queued kernels still use this run's buffers, some of which are host memory.
-            self._device.synchronize()
-            raise
+        with self._arena.lock:
+            try:
+                if events := self._enqueue(self._device.queue, own, context):
+                    events[-1].wait()
+            except BaseException:
+                # Queued kernels still use this run's buffers, some of which are host memory.
+                self._device.synchronize()
+                raise
 
     def _execute_timed(self, own: list[Buffer], context: RunContext, recorder: Recorder) -> None:
         # Two queues keep no order between them, so other runs wait until this one has finished.
@@ -259,29 +197,9 @@ class CompiledRegion(Resizable):
             recorder.record("kernel", name, start, elapsed, **details)
 
     def _enqueue(self, queue: CommandQueue, own: list[Buffer], context: RunContext) -> list[Event]:
-        arena, enqueue, set_bytes = self._arena, self._device.enqueue, self._device.set_bytes
-        arena.reserve(self._sizes.scratch)
-        is_repeat, arena.latest_region = arena.latest_region is self._identity, None
-        steps = self._repeat_steps if is_repeat else self._steps
-        table: list[Any] = [*own, *self._sizes.arguments, *arena.buffers]
-        events: list[Event] = []
-        for first in range(0, len(steps), _FLUSH_EVERY):
-            if first > _BATCH and first % _BATCH == 0:
-                events[first - _BATCH - 1].wait()
-            context.raise_if_cancelled()
-            for step in steps[first : first + _FLUSH_EVERY]:
-                kernel, size = step.kernel, step.global_size
-                for index, arg in step.args:
-                    value = table[arg] if isinstance(arg, int) else arg
-                    if isinstance(value, bytes):
-                        set_bytes(kernel, index, value)
-                    else:
-                        kernel.set_arg(index, value)
-                grid = table[size] if isinstance(size, int) else size
-                events.append(enqueue(queue, kernel, grid, step.local_size))
-            queue.flush()
-        arena.latest_region = self._identity
-        return events
+        self._arena.reserve(self._sizes.scratch)
+        values = RunValues(own, len(self._sizes.scratch), self._sizes.arguments)
+        return [event for part in self._parts for event in part.run(queue, values, context)]
 
     def _read_integers(self, buffer: Buffer, count: int) -> list[int]:
         numbers = np.empty(count, np.int32)
@@ -296,12 +214,6 @@ class CompiledRegion(Resizable):
             shape = tuple(self._read_integers(buffers[result.shape.storage], result.shape.size))
             assert math.prod(shape) <= most
         return OpenCLArray(self._device, buffers[result.view.storage], shape, result.view.dtype)
-
-
-def _is_same(arg: _Argument, other: _Argument) -> bool:
-    return arg is other or (
-        isinstance(arg, int | bytes) and type(arg) is type(other) and arg == other
-    )
 
 
 def _description(launch: Launch) -> tuple[str, dict[str, object]]:
