@@ -107,7 +107,6 @@ class OpenCLProvider(Provider):
         if not limit or limit >= target.group_size:
             return False
         self._resources.target = attrs.evolve(target, group_size=group_within(limit))
-        self._arena.forget_kernels()
         return True
 
     def _compile(

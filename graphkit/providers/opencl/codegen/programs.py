@@ -43,7 +43,7 @@ def programs(
 def _program(
     target: Target, sources: Sequence[KernelSource], launched: Collection[KernelSource] | None
 ) -> tuple[str, dict[KernelSource, Entry]]:
-    has_dispatchers = launched is not None and target.family == "cpu"
+    has_dispatchers = launched is not None
     headers = ["common.cl", "math.cl", *["walk.cl"] * has_dispatchers]
     headers += [file for source in sources for file in source.includes]
     parts = [target.preamble, *map(read_file, dict.fromkeys(headers))]

@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -28,6 +29,7 @@ from graphkit.types import Array
 
 _SMALLEST_SHARED_BYTES = 1 << 14
 _SMALLEST_BACKGROUND_BYTES = 1 << 18
+_MANY_LAUNCHES = 16
 _SPARE_POOL_BYTES = 1 << 24
 _APPLE_TICK_NS = Fraction(125, 3)
 
@@ -142,15 +144,21 @@ class Device:
         return self.shares_memory and self._has_host_addresses and has_atomics
 
     def build(
-        self, target: Target, sources: Iterable[KernelSource], launched: Collection[KernelSource]
-    ) -> None:
-        """Build, in one program, those of the kernels that this device does not have yet."""
+        self, target: Target, sources: Collection[KernelSource], launches: Counter[KernelSource]
+    ) -> dict[KernelSource, tuple[cl.Program, Entry]]:
+        """Each source's program and entry. What this device lacks is built in one program."""
         preamble = target.preamble
         with self.doing("build kernels"), self._build_lock:
-            missing = [source for source in sources if (preamble, source) not in self._programs]
-            for text, entries in programs(target, missing, launched if self.runs_tables else None):
+            missing = {source for source in sources if (preamble, source) not in self._programs}
+            in_tables = target.family == "cpu" and self.runs_tables
+            # Each change of program takes a launch, so sources that alternate are built together.
+            frequent = {source for source, count in launches.items() if count >= _MANY_LAUNCHES}
+            if in_tables and missing & frequent:
+                missing |= frequent
+            for text, entries in programs(target, missing, launches if in_tables else None):
                 program = self._build(text)
                 self._programs |= {(preamble, s): (program, entry) for s, entry in entries.items()}
+            return {source: self._programs[preamble, source] for source in launches}
 
     def _build(self, text: str, *extra_options: str) -> cl.Program:
         options = ["-cl-std=CL1.2", "-w", *extra_options]
@@ -161,13 +169,8 @@ class Device:
         self.programs_built += 1
         return program
 
-    def entry(self, target: Target, source: KernelSource) -> Entry:
-        """How to call a built source."""
-        return self._programs[target.preamble, source][1]
-
-    def kernel(self, target: Target, source: KernelSource) -> cl.Kernel:
-        """The kernel of a built source's entry, with arguments of its own."""
-        program, entry = self._programs[target.preamble, source]
+    def kernel(self, program: cl.Program, entry: Entry) -> cl.Kernel:
+        """An entry's kernel, with arguments of its own."""
         with self.doing("prepare a kernel"):
             return new_kernel(program, entry.kernel)
 

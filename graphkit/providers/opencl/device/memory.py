@@ -14,12 +14,10 @@ import attrs
 import numpy as np
 
 from graphkit.providers.opencl.codegen.programs import Entry
-from graphkit.providers.opencl.codegen.sources import KernelSource
-from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.types import Array, Tensor
 
 if TYPE_CHECKING:
-    from pyopencl import Buffer, Kernel
+    from pyopencl import Buffer, Kernel, Program
 
     from graphkit.providers.opencl.device.driver import Device
 
@@ -100,23 +98,16 @@ class Arena:
         """Of the buffers, if the device runs tables."""
         self.run_buffers = device.run_buffers()
         self._sizes: list[int] = []
-        self._entries: dict[KernelSource, Entry] = {}
-        self._kernels: dict[str, Kernel] = {}
+        self._kernels: dict[tuple[Program, str], Kernel] = {}
         self.latest_region: object = None
         """Identifies the compiled region whose arguments the kernels still have."""
 
-    def kernel(self, target: Target, source: KernelSource) -> tuple[Kernel, int | None]:
-        """The session's kernel object for a built source, and the source's number if it has one."""
-        if source not in self._entries:
-            self._entries[source] = self._device.entry(target, source)
-        entry = self._entries[source]
-        if entry.kernel not in self._kernels:
-            self._kernels[entry.kernel] = self._device.kernel(target, source)
-        return self._kernels[entry.kernel], entry.function
-
-    def forget_kernels(self) -> None:
-        """Prepare for another target. Regions that exist keep their kernels."""
-        self._entries, self._kernels = {}, {}
+    def kernel(self, program: Program, entry: Entry) -> Kernel:
+        """The session's object for an entry's kernel."""
+        key = program, entry.kernel
+        if key not in self._kernels:
+            self._kernels[key] = self._device.kernel(program, entry)
+        return self._kernels[key]
 
     def reserve(self, sizes: Sequence[int]) -> None:
         """Make the buffers at least this large. The caller holds `lock`."""

@@ -6,6 +6,7 @@ import copy
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,17 +66,13 @@ class CompiledRegion(Resizable):
         self._dtypes = [view.dtype for view in lowered.inputs]
         self._results = results
         self._flags = lowered.flags
-        self._target = lowered.target
-        device.build(self._target, lowered.sources, {launch.source for launch in lowered.launches})
+        counts = Counter(launch.source for launch in lowered.launches)
+        built = device.build(lowered.target, lowered.sources, counts)
+        entries = {source: (arena.kernel(*at), at[1].function) for source, at in built.items()}
         places, scratch = self._place_storage(lowered, reuse)
         calls = [
-            Call(
-                *arena.kernel(self._target, each.source),
-                each.args,
-                each.global_size,
-                each.local_size,
-            )
-            for each in lowered.launches
+            Call(*entries[launch.source], launch.args, launch.global_size, launch.local_size)
+            for launch in lowered.launches
         ]
         self._groups = {call.kernel: math.prod(call.local_size) for call in calls}
         self._parts = [
