@@ -1,11 +1,15 @@
 """Wrap a decoder in a Loop, so that one run generates a whole reply.
 
-python build_llama.py && python greedy_loop.py smollm.onnx
+python examples/greedy_loop.py [decoder.onnx]
+
+With no decoder, it takes the one that build_llama.py saves.
 """
 
 import sys
 from pathlib import Path
 from typing import Any
+
+import build_llama
 
 import graphkit as gk
 
@@ -51,4 +55,7 @@ def main(
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    path = Path(sys.argv[1] if sys.argv[1:] else "smollm.onnx")
+    if not sys.argv[1:] and not path.exists():
+        build_llama.main(path)
+    main(path)
