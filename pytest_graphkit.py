@@ -64,20 +64,24 @@ def gk_provider(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture
-def gk_snapshot(request: pytest.FixtureRequest) -> Callable[[Model | str], None]:
-    """`gk_snapshot(model)` compares a model's text with `snapshots/<module>/<test>.txt`."""
+def gk_snapshot(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """`gk_snapshot(model)` compares a model's text with `snapshots/<module>/<test>.txt`.
+
+    It takes `stable=True`, as `assert_matches_snapshot` does.
+    """
     from graphkit.testing import assert_matches_snapshot
 
     folder = request.path.parent / "snapshots" / request.path.stem
     stem = _file_name(request.node.nodeid.partition("::")[2])
     calls = 0
 
-    def check(actual: Model | str) -> None:
+    def check(actual: Model | str, *, stable: bool = False) -> None:
         __tracebackhide__ = True
         nonlocal calls
         calls += 1
         path = folder / (f"{stem}.txt" if calls == 1 else f"{stem}.{calls}.txt")
-        assert_matches_snapshot(actual, path, request.config.getoption("gk_update_snapshots"))
+        update = request.config.getoption("gk_update_snapshots")
+        assert_matches_snapshot(actual, path, update, stable=stable)
 
     return check
 

@@ -12,6 +12,7 @@ from graphkit.testing._assertions import assert_equivalent, assert_same_structur
 from graphkit.testing._cases import export_test_case, load_test_case
 from graphkit.testing._minimize import minimize
 from graphkit.testing._models import single_op
+from graphkit.testing._rewrites import Counterexample, check_rewrite
 from graphkit.testing._snapshots import assert_matches_snapshot
 
 if TYPE_CHECKING:
@@ -25,9 +26,11 @@ else:
 
 
 __all__ = [
+    "Counterexample",
     "assert_equivalent",
     "assert_matches_snapshot",
     "assert_same_structure",
+    "check_rewrite",
     "export_test_case",
     "generate_feeds",
     "load_test_case",

@@ -22,8 +22,8 @@ from graphkit.ir.doors import looking, unchecked
 from graphkit.model import Model
 from graphkit.runtime import Feeds, SessionOptions
 from graphkit.testing._cuts import StandIn, cut
-
-_HOST = ("numpy", "reference")
+from graphkit.testing._random.recipes import HOST
+from graphkit.testing._simplifying import Edit, shrink_shapes, simplify_values
 
 
 def minimize(
@@ -32,6 +32,7 @@ def minimize(
     feeds: Feeds | None = None,
     *,
     timeout: float | None = None,
+    simplify: bool = True,
 ) -> Model:
     """A new, small model for which `still_fails` is true, as it must be for `model`.
 
@@ -39,6 +40,9 @@ def minimize(
     raises, the candidate is passed over. A value whose producer is cut away becomes an optional
     input that defaults to what it held on `feeds`, which are generated if left out. After
     `timeout` seconds, the smallest model so far is returned.
+
+    With `simplify`, shapes then shrink, but for those of `feeds`, and stored numbers become round.
+    Turn it off if `still_fails` compares with stored results, which any such change would upset.
     """
     if not isinstance(model, Model) or not callable(still_fails):
         raise GraphError("minimize takes a gk.Model and a function from a model to a bool.")
@@ -48,7 +52,7 @@ def minimize(
         raise GraphError("still_fails is false for the model itself, so there is nothing to keep.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return _Search(model.copy(), still_fails, given, deadline).run()
+        return _Search(model.copy(), still_fails, given, deadline).run(simplify)
 
 
 class _Search:
@@ -64,7 +68,7 @@ class _Search:
         with contextlib.suppress(GraphError):
             unchecked.resolve(model.graph)
         self._best, self._still_fails, self._deadline = model, still_fails, deadline
-        self._feeds = dict(feeds)
+        self._feeds, self._fed = dict(feeds), set(feeds)
         with contextlib.suppress(GraphkitError):
             self._feeds = complete_feeds(model, feeds, seed=0)
         self._recorded: dict[str, Any] | None = None
@@ -74,7 +78,7 @@ class _Search:
     def _nodes(self) -> list[Node]:
         return list(self._best.graph.nodes)
 
-    def run(self) -> Model:
+    def run(self, simplify: bool) -> Model:
         """Shrink until nothing more can go."""
         self._learn_output_names()
         while True:
@@ -84,7 +88,28 @@ class _Search:
         self._edited(_drop_unused_weights)
         self._edited(_drop_unused_functions)
         self._edited(_drop_unused_inputs)
+        if simplify:
+            self._simplify()
         return self._presented(self._best)
+
+    def _simplify(self) -> None:
+        # To a predicate that waits for any error, a model that an edit broke would look right.
+        must_run = self._runs(self._best)
+
+        def attempt(edit: Edit) -> bool:
+            return self._edited(lambda model: edit(model) and (not must_run or self._runs(model)))
+
+        shrink_shapes(lambda: self._best, attempt, self._fed)
+        simplify_values(lambda: self._best, attempt)
+
+    def _runs(self, model: Model) -> bool:
+        if self._is_late():
+            return False
+        try:
+            _trace(model, {name: self._feeds[name] for name in self._fed})
+        except GraphkitError:
+            return False
+        return True
 
     def _shrink(self) -> None:
         before = math.inf
@@ -250,7 +275,7 @@ def _trace(model: Model, feeds: Mapping[str, Any]) -> dict[str, Any]:
     names = [value.name for node in graph.nodes for value in node.outputs if value is not None]
     given = {value.name: feeds[value.name] for value in graph.inputs if value.name in feeds}
     fed = complete_feeds(model, given, seed=0)
-    return model.into_session(SessionOptions(optimize=False), _HOST).run(fed, names)
+    return model.into_session(SessionOptions(optimize=False), HOST).run(fed, names)
 
 
 def _breadth_first(last: Node) -> Iterator[Node]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import hashlib
 import os
 import re
 from pathlib import Path
@@ -12,7 +11,8 @@ from graphkit import formats
 from graphkit.errors import GraphError
 from graphkit.ir import Module
 from graphkit.ir.doors import unchecked
-from graphkit.types import FLOAT32, STRING, Tensor, TensorType, parse_type, shape_of
+from graphkit.testing._stable_names import digest, stabilize
+from graphkit.types import FLOAT32, Tensor, TensorType, parse_type, shape_of
 
 _MAX_SPELLED_ELEMENTS = 64
 _MAX_DIFF_LINES = 60
@@ -24,16 +24,22 @@ _HOW_TO_UPDATE = "To accept it, pass update=True, or --gk-update-snapshots with 
 
 
 def assert_matches_snapshot(
-    actual: Module | str, path: str | os.PathLike[str], update: bool = False
+    actual: Module | str,
+    path: str | os.PathLike[str],
+    update: bool = False,
+    *,
+    stable: bool = False,
 ) -> None:
     """Fail, showing a diff, unless the file holds this model's text; with `update`, write it.
 
     A weight of over 64 elements appears as its type and a digest. Where the file has `?` for a
-    size, or `[]` for a shape, the model may know more.
+    size, or `[]` for a shape, the model may know more. With `stable`, names that end in a number,
+    such as `Relu_7`, are written in a way that adding an unrelated node does not change. A file
+    that was written without `stable` still matches.
     """
     __tracebackhide__ = True
     path = Path(path)
-    text = (actual if isinstance(actual, str) else _snapshot_text(actual)).rstrip("\n") + "\n"
+    text = _snapshot_text(actual, stable)
     if update:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8", errors="surrogateescape", newline="\n")
@@ -46,6 +52,12 @@ def assert_matches_snapshot(
             stored, _as_stored(text.splitlines(), stored), "snapshot", "actual", lineterm=""
         )
     )
+    if (
+        lines
+        and stable
+        and _as_stored(_snapshot_text(actual, False).splitlines(), stored) == stored
+    ):
+        return
     if len(lines) > _MAX_DIFF_LINES:
         lines[_MAX_DIFF_LINES:] = [f"... and {len(lines) - _MAX_DIFF_LINES} more lines."]
     if lines:
@@ -86,19 +98,19 @@ def _shape_pattern(text: str) -> str:
     return rf"\[{', ?'.join(sizes)}\]"
 
 
-def _snapshot_text(module: Module) -> str:
+def _snapshot_text(actual: Module | str, stable: bool) -> str:
+    return (actual if isinstance(actual, str) else _model_text(actual, stable)).rstrip("\n") + "\n"
+
+
+def _model_text(module: Module, stable: bool) -> str:
     light, digests = module.copy(), []
+    if stable:
+        stabilize(light)
     for graph in light.all_graphs():
         for value in graph.initializers:
             tensor = value.initializer
             if isinstance(tensor, Tensor) and tensor.size > _MAX_SPELLED_ELEMENTS:
-                digests.append(f"# {value.name!r} is {tensor.type} with digest {_digest(tensor)}\n")
+                digests.append(f"# {value.name!r} is {tensor.type} with digest {digest(tensor)}\n")
                 unchecked.set_initializer(value, None)
                 unchecked.set_declared(value, value.declared_type or tensor.type)
     return "".join(digests) + formats.module_to_text(light)
-
-
-def _digest(tensor: Tensor) -> str:
-    array = tensor.numpy()
-    data = ascii(array.tolist()).encode() if tensor.dtype == STRING else array.tobytes()
-    return hashlib.sha256(data).hexdigest()[:16]

@@ -11,33 +11,37 @@ This module needs the hypothesis package, which graphkit does not otherwise depe
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module
+from graphkit.ir.matching import Pattern
 from graphkit.model import Model
-from graphkit.testing._draft import Draft
-from graphkit.testing._steps import CONTROL_FLOW_STEPS, FUNCTION_STEPS, STEPS
+from graphkit.testing._random import recipes
+from graphkit.testing._random.draft import Draft
 from graphkit.types import STRING, Array, Dim, TensorType, is_float
 
 __all__ = ["feeds", "models"]
 
-_OLDEST_OPSET = 9
-_OPSETS = (22, 9, 10, 11, 12, 13, 15, 17, 18, 20)
 _SEEDS = st.integers(0, 2**32 - 1)
 
 
 def models(
     *,
-    opsets: int | Sequence[int] = _OPSETS,
+    opsets: int | Sequence[int] = recipes.OPSETS,
     min_steps: int = 1,
     max_steps: int = 12,
     symbolic: bool = True,
     control_flow: bool = True,
     functions: bool = True,
+    ops: Iterable[str] | None = None,
+    containing: Callable[..., Any] | None = None,
+    near_misses: bool = True,
+    arguments: Mapping[str, Sequence[Any]] | None = None,
 ) -> st.SearchStrategy[Model]:
     """Small valid models of standard operators, with float32 inputs and outputs.
 
@@ -45,14 +49,37 @@ def models(
     norm or a Reshape to a computed shape. Results are finite and barely moved by rounding, so two
     runtimes can be compared on them. `opsets` are those to choose from, 9 or later. The flags
     allow named dimensions; If, Loop and Scan; and local functions.
+
+    With `ops`, each step is one node of these operators. `containing` is a pattern, as for
+    `Model.rewrite`, that every model holds: with varied attributes, shapes and types, with inner
+    values that are read or returned too, and in subgraphs. With `near_misses`, about one model in
+    four holds nearly the pattern instead. `arguments` lists types or values for those of its
+    arguments that cannot be guessed. Such models may have other types, and may give NaN.
     """
-    versions = [opsets] if isinstance(opsets, int) else list(opsets)
-    if not versions or min(versions) < _OLDEST_OPSET:
-        raise GraphError(f"Random models need opsets of {_OLDEST_OPSET} or later, not {opsets}.")
+    versions = recipes.checked_opsets(opsets)
     if not 0 <= min_steps <= max_steps:
         raise GraphError(f"A model cannot have from {min_steps} to {max_steps} steps.")
-    steps = [*STEPS, *(CONTROL_FLOW_STEPS if control_flow else ())]
-    steps += FUNCTION_STEPS if functions else ()
+    ops = [ops] if isinstance(ops, str) else None if ops is None else list(ops)
+    steps = recipes.steps_for(ops, control_flow, functions)
+    recipes.check_buildable(ops or (), versions)
+    pattern = None if containing is None else Pattern(containing)
+    choices = recipes.checked_choices(pattern, arguments)
+    if ops is not None or pattern is not None:
+        recipe = recipes.Recipe(
+            versions,
+            steps,
+            pattern,
+            choices,
+            symbolic,
+            control_flow,
+            has_constant_nodes=ops is None,
+        )
+
+        # Guesses are retried until they fit, which hypothesis could not shrink one by one.
+        def aimed(seed: int, count: int) -> Model:
+            return recipe.model(seed, count, is_miss=near_misses and seed % 4 == 3)[0]
+
+        return st.builds(aimed, _SEEDS, st.integers(min_steps, max_steps))
     dims: list[Dim] = [2, 3, 1, 4, *(("N", "M") if symbolic else ())]
     shapes = st.integers(1, 4).flatmap(lambda rank: st.tuples(*[st.sampled_from(dims)] * rank))
 
@@ -69,7 +96,7 @@ def models(
             draft.values.append(graph.input(f"x{index}", np.float32, shape))
         for _ in range(draw(st.integers(min_steps, max_steps))):
             draft.grow()
-        _add_outputs(draft)
+        recipes.add_outputs(draft)
         return Model(graph)
 
     return build()
@@ -105,14 +132,6 @@ def feeds(model: Module, *, max_size: int = 4) -> st.SearchStrategy[dict[str, Ar
         }
 
     return build()
-
-
-def _add_outputs(draft: Draft) -> None:
-    """Most loose ends become outputs and the rest stay dead. Any other value may be one too."""
-    *earlier, last = draft.values
-    chosen = [value for value in earlier if draft.one_in(8) == value.is_used]
-    for index, value in enumerate([*chosen, last]):
-        draft.graph.output(value, f"y{index}")
 
 
 def _random_array(generator: np.random.Generator, type_: TensorType, shape: list[int]) -> Array:

@@ -71,6 +71,50 @@ def test_a_snapshot_is_short_and_still_sees_one_weight_change(tmp_path):
         assert_matches_snapshot(single_op("Add", "float[1000]", weights), path)
 
 
+def two_paths(extra):
+    g = gk.Graph()
+    x = g.input("x", "float[100]")
+    g.output(extra(x).exp(), "first")
+    y = (x * np.arange(100, dtype=np.float32) + 1).relu().relu().relu()
+    g.output(g.loop(lambda i, on, state: (on, state.tanh() + y + 1), [y], 2))
+    return gk.Model(g)
+
+
+def test_a_stable_snapshot_shows_only_what_changed(tmp_path):
+    def unused_number(x):
+        x.graph.remove(x.neg().producer)
+        return x
+
+    path = tmp_path / "model.txt"
+    assert_matches_snapshot(two_paths(lambda x: x), path, update=True, stable=True)
+    assert_matches_snapshot(two_paths(unused_number), path, stable=True)
+    with pytest.raises(AssertionError) as caught:
+        assert_matches_snapshot(two_paths(lambda x: (x + 5).relu()), path, stable=True)
+    changed = [line for line in str(caught.value).splitlines() if line[:2] in ("+ ", "- ")]
+    assert len(changed) == 5
+    assert not [line for line in changed if "Loop" in line or "Mul" in line]
+
+
+def test_a_stable_snapshot_sees_other_wiring(tmp_path):
+    def difference(order):
+        g = gk.Graph()
+        x = g.input("x", "float[2]")
+        g.output(g.op.Sub(*[x.sin().relu().abs(), x.cos().relu().abs()][::order]), "y")
+        return gk.Model(g)
+
+    assert_matches_snapshot(difference(1), tmp_path / "sub.txt", update=True, stable=True)
+    with pytest.raises(AssertionError, match="Sub"):
+        assert_matches_snapshot(difference(-1), tmp_path / "sub.txt", stable=True)
+
+
+def test_a_snapshot_with_the_numbered_names_matches_as_a_stable_one(tmp_path):
+    model, path = two_paths(lambda x: x), tmp_path / "model.txt"
+    assert_matches_snapshot(model, path, update=True)
+    assert_matches_snapshot(model, path, stable=True)
+    with pytest.raises(AssertionError):
+        assert_matches_snapshot(two_paths(lambda x: -x), path, stable=True)
+
+
 def test_an_exported_case_is_what_other_runtimes_expect(tmp_path):
     model = single_op("Sub", "float[N,3]", "float[3]")
     export_test_case(model, tmp_path, [generate_feeds(model, seed) for seed in range(11)])

@@ -86,9 +86,8 @@ def test_minilm_against_the_sound_model(minilm, original):
         outputs = run(model, FEEDS)
         return any(not np.allclose(v, expected[name], atol=1e-3) for name, v in outputs.items())
 
-    assert [node.name for node in minimize(minilm, still_fails, FEEDS).graph.nodes] == [
-        culprit.name
-    ]
+    small = minimize(minilm, still_fails, FEEDS)
+    assert [node.name for node in small.graph.nodes] == [culprit.name]
 
 
 def chain(*steps):
@@ -158,7 +157,7 @@ def test_an_invalid_model(line, message):
 
     def still_fails(model):
         try:
-            model.check()
+            model.check(strict=True)
         except gk.GraphError as error:
             return message in str(error)
 
@@ -182,3 +181,60 @@ def test_out_of_time_gives_the_best_so_far():
 def test_a_model_that_does_not_fail_is_refused():
     with pytest.raises(gk.GraphError, match="false for the model itself"):
         minimize(chain("Relu"), lambda model: False)
+
+
+def wide_layer():
+    random = np.random.default_rng(0)
+    g = gk.Graph()
+    x = g.input("x", "float[6,48]") @ g.initializer("w", random.standard_normal((48, 96), "f"))
+    heads = (x + g.op.Constant(value=random.standard_normal(96, "f"))).reshape([6, 8, 12])
+    g.output(heads.softmax(-1), "y")
+    return gk.Model(g)
+
+
+def test_shapes_shrink_and_numbers_become_plain():
+    model = wide_layer()
+    small = minimize(model, lambda candidate: operators(candidate) == operators(model))
+    assert small.check().graph.outputs[0].shape == (1, 1, 1)
+    assert small.graph["w"].value.tolist() == [[0]]
+    assert len(small.to_python().splitlines()) < 25
+    kept = minimize(
+        model, lambda candidate: operators(candidate) == operators(model), simplify=False
+    )
+    assert_same_structure(model, kept)
+
+
+def test_fed_inputs_keep_their_shapes():
+    model = wide_layer()
+    feeds = generate_feeds(model)
+    small = minimize(model, lambda candidate: operators(candidate) == operators(model), feeds)
+    assert run(small, feeds)["y"].shape == (6, 1, 1)
+
+
+def test_the_one_element_that_matters_is_found():
+    weights = np.random.default_rng(0).uniform(1, 2, (40, 50)).astype(np.float32)
+    weights[27, 13] = -0.012345
+    g = gk.Graph()
+    g.output(g.input("x", "float[40,50]") + g.op.Log(weights), "y")
+
+    def still_fails(model):
+        (stored,) = model.graph.initializers
+        return np.abs(stored.value).max() != 1 and has_nan(run(model, generate_feeds(model)))
+
+    (stored,) = minimize(gk.Model(g), still_fails).graph.initializers
+    assert stored.value.tolist() == [[np.float32(-0.01)]]
+
+
+def test_shrinking_does_not_break_a_model_for_a_predicate_that_takes_any_error():
+    g = gk.Graph()
+    g.output(g.op.Gather(g.input("x", "float[9]").sin(), [5]), "y")
+
+    def still_fails(model):
+        try:
+            run(model, generate_feeds(model))
+        except gk.GraphkitError:
+            return True
+        return operators(model) == ["Sin", "Gather"]
+
+    small = minimize(gk.Model(g), still_fails)
+    assert run(small, generate_feeds(small))["y"].shape == (1,)

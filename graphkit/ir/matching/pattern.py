@@ -38,11 +38,11 @@ class Pattern:
 
     def root_operators(self, graph: Graph) -> list[str]:
         """The operators at which a match in a graph can be rooted."""
-        return list(Either(first for first, *_ in self._spellings(graph)).operators)
+        return list(Either(first for first, *_ in self.spellings(graph)).operators)
 
     def matches_at(self, node: Node, facts: Facts = stated) -> Iterator[Match]:
         """Each way in which a node computes the pattern's first output and the condition holds."""
-        for spelling in self._spellings(node.graph):
+        for spelling in self.spellings(node.graph):
             if resembles(spelling[0], node):
                 yield from filter(self._accepts, Search(spelling, node, self.names, facts))
 
@@ -53,7 +53,7 @@ class Pattern:
             return f"Node {node.label!r} is {node.op_type}, where the pattern has {wanted}."
         searches = [
             Search(spelling, node, self.names, stated, explains=True)
-            for spelling in self._spellings(node.graph)
+            for spelling in self.spellings(node.graph)
         ]
         found = [each for search in searches for each in search]
         if any(map(self._accepts, found)):
@@ -67,7 +67,8 @@ class Pattern:
             return True
         return bool(self._where({**found.arguments, "match": found, "op": found.graph.op}))
 
-    def _spellings(self, graph: Graph) -> list[Spelling]:
+    def spellings(self, graph: Graph) -> list[Spelling]:
+        """The ways in which a graph may have the pattern."""
         opset = graph.opset or DEFAULT_OPSET
         if opset not in self._traced:
             speller = Speller(self._build, self._formals, _main_graph(graph))
@@ -81,7 +82,8 @@ class Formula(Pattern):
     It is traced once, apart from any model, so one object serves all graphs and threads.
     """
 
-    def _spellings(self, graph: Graph) -> list[Spelling]:
+    def spellings(self, graph: Graph) -> list[Spelling]:
+        """Its one spelling."""
         if not self._traced:
             apart = type(_main_graph(graph)._new_subgraph(""))("formula")
             self._traced[DEFAULT_OPSET] = [trace(self._build, self._formals, apart, DEFAULT_OPSET)]

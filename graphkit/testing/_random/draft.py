@@ -34,6 +34,11 @@ class Draft:
     values: list[Outlet] = attrs.Factory(list)
     depth: int = 0
     """How many subgraphs are open."""
+    others: list[Outlet] = attrs.Factory(list)
+    """Results of other types, which only steps for chosen operators make and read."""
+    names: Sequence[str] = ()
+    """The dimensions that a new input may have."""
+    has_constant_nodes: bool = True
 
     def grow(self) -> None:
         """Take one step, usually from the latest value, so that chains form."""
@@ -43,7 +48,7 @@ class Draft:
             shape = value.shape
             assert shape is not None
             result = step(self, value, shape)
-            if result is None or not _is_small(result.shape) or result in self.values:
+            if result is None or not is_small(result.shape) or result in self.values:
                 return
             self.values.append(result)
             if not self.one_in(4):
@@ -87,7 +92,8 @@ class Draft:
         return self.pick(fitting) if fitting and self.one_in(2) else self.constant(shape)
 
 
-def _is_small(shape: Shape | None) -> bool:
+def is_small(shape: Shape | None) -> bool:
+    """Whether further steps may build on a value of this shape."""
     if shape is None or len(shape) > _MAX_RANK:
         return False
     sizes = (dim if isinstance(dim, int) else _USUAL_OPEN_SIZE for dim in shape)

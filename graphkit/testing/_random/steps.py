@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphkit.ir import Function, Outlet
-from graphkit.testing._draft import Draft, Step
+from graphkit.testing._random.draft import Draft, Step
 from graphkit.types import Shape
 
 _MAX_DEPTH = 2
@@ -253,13 +253,13 @@ def _layer_norm(draft: Draft, x: Outlet, shape: Shape) -> Outlet | None:
 
 def _body(draft: Draft, x: Outlet) -> Outlet:
     """A value of the shape of `x`, from steps that may read all that is around the subgraph."""
-    outer = list(draft.values)
+    outer, others = list(draft.values), list(draft.others)
     draft.depth += 1
     draft.values.append(x)
     for _ in range(draft.below(3)):
         draft.grow()
     result = draft.values[-1]
-    draft.values, draft.depth = outer, draft.depth - 1
+    draft.values, draft.others, draft.depth = outer, others, draft.depth - 1
     if result is x or (result.shape == x.shape and None not in (x.shape or ())):
         return result
     return x + (result.reduce_mean(keepdims=False) if result.shape else result)
@@ -311,5 +311,5 @@ STEPS: tuple[Step, ...] = (
     _flatten, _slice, _gather, _concat, _split, _pad, _expand, _reduce, _softmax, _dense,
     _convolution, _pool, _layer_norm,
 )  # fmt: skip
-CONTROL_FLOW_STEPS: tuple[Step, ...] = (_if, _loop, _scan)
+CONTROL_FLOW_STEPS: dict[str, Step] = {"If": _if, "Loop": _loop, "Scan": _scan}
 FUNCTION_STEPS: tuple[Step, ...] = (_call,)

@@ -1,0 +1,1 @@
+"""Builds random models, for the hypothesis strategies and for `check_rewrite`."""
