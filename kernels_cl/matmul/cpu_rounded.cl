@@ -11,6 +11,7 @@
 #define BAND 64
 #define BYTE_TERMS (8 / BITS)
 #define GROUP_LINES (GROUP_TERMS / WORD_TERMS)
+#define QUAD_OF(word, n) REINTERPRET(int, (word) >> (n) * BITS & ((1u << BITS) - 1) * 0x01010101u)
 
 #if IS_FIRST_OF_KIND
 OUT_OF_LINE void SHARED(round_row)(__global int *rounded, __global const float *a, int depth) {
@@ -28,10 +29,8 @@ INLINE void SHARED(group)(
     UNROLL for (int j = 0; j < SIDE_BY_SIDE; j++) {
         scales[j] = BLOCK_SCALES(head + j);
         offsets[j] = -BLOCK_ZEROS(head + j, VECTORS, zero) * scales[j];
-        UNROLL for (int n = 0; n < GROUP_QUADS; n++) {
-            const uintv word = words[n / BYTE_TERMS * VECTORS + j] >> (n % BYTE_TERMS * BITS);
-            levels[j][n] = REINTERPRET(int, word & ((1u << BITS) - 1) * 0x01010101u);
-        }
+        UNROLL for (int n = 0; n < GROUP_QUADS; n++)
+            levels[j][n] = QUAD_OF(words[n / BYTE_TERMS * VECTORS + j], n % BYTE_TERMS);
     }
     NO_UNROLL for (int i = 0; i < rows; i++, rounded += GROUP_WORDS, sums += VECTORS) {
         // Sixteen products of at most 15 * 127 fit 16 bits.
@@ -46,6 +45,39 @@ INLINE void SHARED(group)(
             sums[j] = MULADD(CONVERT(float, brief_total(brief[j])), scale * scales[j],
                              MULADD(total, offsets[j], sums[j]));
     }
+}
+
+// A lone row waits on memory, so its sums stay in registers and its fetches are spread out.
+OUT_OF_LINE void SHARED(lone_row)(
+    floatv *row, __global const int *rounded, int depth, __global const uintv *words,
+    int block_terms, float zero)
+{
+    floatv sums[VECTORS];
+    EACH_VECTOR(j) sums[j] = FLOATS(0);
+    __global const uintv *head = words;
+    NO_UNROLL for (int k = 0, stop = 0; k < depth; k += GROUP_TERMS, rounded += GROUP_WORDS) {
+        if (k == stop) {
+            FETCH_STREAM(head = words, HEAD_LINES * PANEL * 4);
+            words += HEAD_LINES * VECTORS;
+            stop += block_terms;
+        }
+        intv brief[VECTORS];
+        EACH_VECTOR(j) brief[j] = 0;
+        UNROLL for (int line = 0; line < GROUP_LINES; line++, words += VECTORS) {
+            FETCH_STREAM(words, PANEL * 4);
+            UNROLL for (int n = 0; n < BYTE_TERMS; n++) EACH_VECTOR(j)
+                brief[j] = brief_quad_products(QUAD_OF(words[j], n),
+                                               (intv)(rounded[line * BYTE_TERMS + n]), brief[j]);
+        }
+        const floatv scale = FLOATS(as_float(rounded[GROUP_QUADS]));
+        const floatv total = FLOATS(as_float(rounded[GROUP_QUADS + 1]));
+        EACH_VECTOR(j) {
+            const floatv offset = -BLOCK_ZEROS(head + j, VECTORS, zero) * total;
+            sums[j] = MULADD(MULADD(CONVERT(float, brief_total(brief[j])), scale, offset),
+                             BLOCK_SCALES(head + j), sums[j]);
+        }
+    }
+    EACH_VECTOR(j) row[j] = sums[j];
 }
 
 OUT_OF_LINE void SHARED(band)(
@@ -88,9 +120,13 @@ __kernel GROUP_OF(1) void KERNEL(
                 const int rows = min(BAND, block.end_row - row);
                 const int cols = min(PANEL, block.end_col - col);
                 floatv sums[BAND][VECTORS];
-                SHARED(band)(sums, groups + row * GROUP_WORDS, all_rows * GROUP_WORDS, rows, depth,
-                             (__global const uintv *)(b + col / PANEL * panel_size), block_terms,
-                             zero);
+                __global const uintv *panel =
+                    (__global const uintv *)(b + col / PANEL * panel_size);
+                if (all_rows == 1)
+                    SHARED(lone_row)(sums[0], groups, depth, panel, block_terms, zero);
+                else
+                    SHARED(band)(sums, groups + row * GROUP_WORDS, all_rows * GROUP_WORDS, rows,
+                                 depth, panel, block_terms, zero);
                 STORE_SUMS(sums, row, rows, col, cols);
             }
     }

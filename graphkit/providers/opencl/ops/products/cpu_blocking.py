@@ -18,8 +18,8 @@ _TALL_BLOCK = 128
 _IMBALANCE = 1.06
 _ROUNDED_WORDS = 10
 _ROUNDED_TERMS_EACH = 4096
-_LONE_ROW_SHARES = 4
-"""The items for each core, when each has to round a lone row for itself."""
+_LONE_ROW_PANELS = 32
+"""The most in an item. Each item rounds a lone row for itself, and starts a new stream."""
 
 
 def launch_tiles(
@@ -56,7 +56,8 @@ def launch_rounded(
     ctx.prepare(rounding)
     width, vectors = panel_width(target), target.tiles.vectors
     if rows == 1:
-        each = blocks_in(panels.view.shape[0], target.compute_units * _LONE_ROW_SHARES)
+        count = panels.view.shape[0]
+        each = blocks_in(count, round_up(blocks_in(count, _LONE_ROW_PANELS), target.compute_units))
         blocks = tiling(chain.shape, 1, each * width)
         rounded = ctx.empty((blocks[-1], words), INT32).storage
     else:
