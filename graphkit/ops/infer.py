@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from graphkit.errors import GraphError, LoadError
-from graphkit.ops.facts import UNKNOWN, Fact
+from graphkit.ops.facts import UNKNOWN, Fact, small_shape
 from graphkit.ops.onnx_inference import infer_with_onnx
 from graphkit.ops.schema.attributes import AttrKind, AttrRef, kind_of
 from graphkit.ops.schema.declared import parse_signature
@@ -67,16 +67,14 @@ def _memo_key(
     if not schema.is_built_in or not inputs:
         return None
     key: list[Hashable] = [schema, num_outputs]
-    for fact in inputs:
+    for index, fact in enumerate(inputs):
         if fact is None or (fact.tensor is None and fact.computed is None):
             key.append(fact and (fact.type or "untyped"))
         elif (elements := fact.elements) is not None:
             key.append((fact.type, elements))
         elif fact.computed is not None:
             key.append(fact)
-        elif (
-            fact.dtype == FLOAT32 and not schema.structural_inputs and not _may_read_floats(inputs)
-        ):
+        elif fact.dtype == FLOAT32 and not _may_read_floats(schema, inputs, index):
             key.append((fact.type, "constant"))
         else:
             return None
@@ -88,10 +86,13 @@ def _memo_key(
     return tuple(key)
 
 
-def _may_read_floats(inputs: Sequence[Fact | None]) -> bool:
+def _may_read_floats(schema: OpSchema, inputs: Sequence[Fact | None], index: int) -> bool:
     """Whether a rule may look into a float constant, as it does in arithmetic on shapes."""
     facts = [fact for fact in inputs if fact is not None]
-    return any(f.computed is not None for f in facts) or all(f.tensor is not None for f in facts)
+    if index in schema.structural_inputs or all(f.tensor is not None for f in facts):
+        return True
+    is_arithmetic = schema.structural_inputs or any(f.computed is not None for f in facts)
+    return bool(is_arithmetic) and small_shape(cast("Fact", inputs[index]).type) is not None
 
 
 def _infer(

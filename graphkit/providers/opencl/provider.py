@@ -26,11 +26,11 @@ from graphkit.providers.opencl.device.tuning_cache import tuned_target
 from graphkit.providers.opencl.lowering.caches import GrowingCaches, add_cache_inputs
 from graphkit.providers.opencl.lowering.context import Context, Resources
 from graphkit.providers.opencl.lowering.launches import CompiledRegion, Result
-from graphkit.providers.opencl.lowering.nodes import given_inputs, given_outputs
+from graphkit.providers.opencl.lowering.nodes import given_outputs
 from graphkit.providers.opencl.lowering.registry import LOWERINGS, Lowering, registered_for
 from graphkit.providers.opencl.ops.custom import CUSTOM_LOWERING
 from graphkit.providers.opencl.ops.elementwise import copy, prepare_copy
-from graphkit.types import Array, DType, TensorType, static_shape
+from graphkit.types import Array, DType, TensorType, ValueType, static_shape
 
 # Importing a module registers its lowerings or fusions.
 for _package in (ops, fusions):
@@ -79,10 +79,11 @@ class OpenCLProvider(Provider):
 
     def claim(self, graph: Graph) -> Sequence[Sequence[Node]]:
         groups = [[node] for node in graph.nodes if is_control_flow(node)]
+        held: dict[int, bool] = {}
         lowerings = {
             node: lowering
             for node in graph.nodes
-            if (lowering := self._lowering_for(node)) is not None
+            if (lowering := self._lowering_for(node, held)) is not None
         }
         self._claimed = lowerings
         return [list(lowerings), *groups] if lowerings else groups
@@ -114,10 +115,10 @@ class OpenCLProvider(Provider):
     ) -> tuple[CompiledRegion, Context]:
         lowerings = {}
         for node in region.nodes:
-            if (lowering := claimed.get(node) or self._lowering_for(node)) is None:
+            if (lowering := claimed.get(node) or self._lowering_for(node, {})) is None:
                 raise DeviceError(f"OpenCL has no kernel for node {node.label!r} ({node.op_type}).")
             lowerings[node] = lowering
-        # Another thread packs the weights while this one lowers and builds.
+        # Other threads pack the weights while this one lowers and builds.
         with self._resources.weights.filling() as background:
             ctx = Context(self._resources, region, background)
             ctx.lower_nodes(lowerings)
@@ -125,20 +126,29 @@ class OpenCLProvider(Provider):
             add_cache_inputs(ctx)
             return CompiledRegion(self._device, self._arena, ctx, results, self._reuse), ctx
 
-    def _lowering_for(self, node: Node) -> Lowering | None:
-        lowerings = _lowerings_for(node)
-        if not lowerings or not all(map(self._holds, given_inputs(node))):
+    def _lowering_for(self, node: Node, held: dict[int, bool]) -> Lowering | None:
+        """`held` has the answers so far for types, by id, since many values share one."""
+
+        def holds(outlet: Outlet) -> bool:
+            if (key := id(type_ := outlet.type)) not in held:
+                held[key] = self._holds(type_)
+            return held[key]
+
+        lowerings, outputs = _lowerings_for(node), given_outputs(node)
+        if not lowerings or not all(map(holds, node.reads)):
             return None
         for lowering in lowerings:
-            fits = all(self._holds(outlet, lowering.dynamic) for outlet in given_outputs(node))
+            fits = all(map(holds, outputs)) or (
+                lowering.dynamic and all(self._holds(each.type, any_shape=True) for each in outputs)
+            )
             if fits and lowering.supports(node, self._resources.target):
                 return lowering
         return None
 
-    def _holds(self, outlet: Outlet, any_shape: bool = False) -> bool:
-        if not isinstance(outlet.type, TensorType) or not self._stores(outlet.type.dtype):
+    def _holds(self, type_: ValueType | None, any_shape: bool = False) -> bool:
+        if not isinstance(type_, TensorType) or not self._stores(type_.dtype):
             return False
-        shape = static_shape(outlet.type)
+        shape = static_shape(type_)
         if shape is None:
             return any_shape
         return math.prod([size or 1 for size in shape]) <= MAX_ELEMENTS

@@ -13,13 +13,18 @@ from graphkit.types.tracing.trace import Deferred, Replay, Trace, active_trace
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_TRACED, _NESTING = (TracedSize, Deferred), (tuple, list)
+_PLAIN = frozenset([int, str, float, type, type(None)])
 
 
 def is_traced(value: Any) -> bool:
     """Whether a value, or anything in a plain tuple or list, may differ at another shape."""
     kind = type(value)
     if kind is tuple or kind is list:
-        return any(map(is_traced, value))
+        kinds = set(map(type, value))
+        if not kinds.isdisjoint(_TRACED):
+            return True
+        return not kinds.isdisjoint(_NESTING) and any(map(is_traced, value))
     return kind is TracedSize or kind is Deferred
 
 
@@ -100,18 +105,23 @@ def keep(value: _T) -> Kept[_T]:
 
 def fingerprint(value: Any) -> Hashable:
     """A key for a value that pins nothing. Values with one key are equal at every shape."""
-    return value if active_trace() is None else _fingerprint(value)
+    trace = active_trace()
+    return value if trace is None else _fingerprint(value, trace.memo)
 
 
-def _fingerprint(value: Any) -> Hashable:
+def _fingerprint(value: Any, memo: dict[Hashable, Any]) -> Any:
     kind: Any = type(value)
     if kind is tuple:
-        return tuple([item if type(item) is int else _fingerprint(item) for item in value])
+        return tuple([x if type(x) in _PLAIN else _fingerprint(x, memo) for x in value])
     if kind is TracedSize:
         return (TracedSize, value.text)
-    if fields := _compared_fields(kind):
-        return (kind, *[_fingerprint(getattr(value, field)) for field in fields])
-    return cast("Hashable", value)
+    if not (fields := _compared_fields(kind)):
+        return value
+    # Layers share their records. An entry holds its record, so that no other gets the same id.
+    if (known := memo.get(id(value))) is None:
+        key = _fingerprint((kind, *[getattr(value, field) for field in fields]), memo)
+        known = memo[id(value)] = key, value
+    return known[0]
 
 
 @functools.cache

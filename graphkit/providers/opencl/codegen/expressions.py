@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 
@@ -55,8 +56,13 @@ def code(text: str, dtype: DType, *operands: Expr) -> Expr:
     `{t}` is the first operand's scalar type, and `#1.5` is a vector of that type.
     """
     kind = operands[0].dtype if operands else dtype
+    return Expr(dtype, _spelled(text, kind), operands)
+
+
+@functools.lru_cache(maxsize=1024)
+def _spelled(text: str, kind: DType) -> str:
     text = _LITERAL.sub(lambda match: literal(float(match[1]), kind), text)
-    return Expr(dtype, text.replace("{t}", scalar_type(kind)), operands)
+    return text.replace("{t}", scalar_type(kind))
 
 
 def checked(value: Expr, failed: Expr, problem: str) -> Expr:
@@ -82,9 +88,12 @@ def terms(root: Expr) -> list[Expr]:
     ordered: dict[Expr, None] = {}
     pending = [root]
     while pending:
-        missing = [operand for operand in pending[-1].operands if operand not in ordered]
-        if missing:
-            pending.extend(reversed(missing))
+        for operand in pending[-1].operands:
+            if operand not in ordered:
+                if operand.operands:
+                    pending.append(operand)
+                    break
+                ordered[operand] = None
         else:
             ordered[pending.pop()] = None
     return list(ordered)

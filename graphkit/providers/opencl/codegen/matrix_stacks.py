@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -30,8 +31,7 @@ class MatrixAxes:
     @classmethod
     def of(cls, rank: int, rows: Sequence[int], cols: Sequence[int]) -> MatrixAxes:
         """These rows and columns, with all other axes outer."""
-        outer = [axis for axis in range(rank) if axis not in rows and axis not in cols]
-        return cls(tuple(outer), tuple(rows), tuple(cols))
+        return _matrix_axes(rank, tuple(rows), tuple(cols))
 
     @classmethod
     def last_two(cls, rank: int) -> MatrixAxes:
@@ -56,12 +56,13 @@ class MatrixAxes:
     def describe(self, *views: View) -> tuple[tuple[int, ...], list[Storage | tuple[int, ...]]]:
         """The first view's shape, and each view's storage and layout. They share outer sizes."""
         sizes = views[0].shape
-        runs = merge_axes(views, self.outer)[::-1]
+        runs = merge_axes(views, self.outer)[::-1] if self.outer else []
         if len(runs) > MAX_OUTER_AXES:
             raise DeviceError(f"A tensor of shape {sizes} has too many axes for an OpenCL kernel.")
         spare = MAX_OUTER_AXES - len(runs)
-        groups = [*runs, *[()] * spare, self.rows, self.cols, self.outer]
-        shape = tuple([math.prod([sizes[axis] for axis in group]) for group in groups])
+        groups, size_of = [*runs, self.rows, self.cols, self.outer], sizes.__getitem__
+        *counts, rows, cols, matrices = [math.prod(map(size_of, group)) for group in groups]
+        shape = (*counts, *(1,) * spare, rows, cols, matrices)
         operands: list[Storage | tuple[int, ...]] = []
         for view in views:
             outer = [view.strides[run[-1]] for run in runs] + [0] * spare
@@ -70,6 +71,12 @@ class MatrixAxes:
             assert col_stride is not None
             operands += [view.storage, (*outer, row_stride, col_stride, view.offset)]
         return shape, operands
+
+
+@functools.lru_cache(maxsize=1024)
+def _matrix_axes(rank: int, rows: tuple[int, ...], cols: tuple[int, ...]) -> MatrixAxes:
+    outer = [axis for axis in range(rank) if axis not in rows and axis not in cols]
+    return MatrixAxes(tuple(outer), rows, cols)
 
 
 def blocks_in(total: int, size: int) -> int:

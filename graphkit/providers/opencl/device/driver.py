@@ -212,16 +212,19 @@ class Device:
             return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(array))
 
     def filled(
-        self, nbytes: int, fill: Callable[[Array], None], background: Background
+        self, nbytes: int, fills: Iterable[Callable[[Array], None]], background: Background
     ) -> cl.Buffer:
-        """A buffer of bytes that `fill` writes, perhaps only by the end of the background work."""
+        """A buffer of bytes that `fills` write, perhaps only by the end of the background work."""
         if not self.shares_memory or nbytes < _SMALLEST_BACKGROUND_BYTES:
             self.check_size(nbytes)
             with self.doing(f"allocate {nbytes:,} bytes"):
-                fill(memory := np.empty(nbytes, np.uint8))
+                memory = np.empty(nbytes, np.uint8)
+                for fill in fills:
+                    fill(memory)
             return self.upload(memory)
         buffer = self.allocate(nbytes)
-        background(partial(fill, cast("Array", buffer.hostbuf)))
+        for fill in fills:
+            background(partial(fill, cast("Array", buffer.hostbuf)))
         return buffer
 
     def share(self, array: Array) -> cl.Buffer:

@@ -25,6 +25,8 @@ Background: TypeAlias = Callable[[Callable[[], None]], None]
 """Starts a job that may go on in another thread."""
 _Entry = TypeVar("_Entry")
 _ALIGNMENT = 128
+# One alone mostly waits for the interpreter's lock, and then leaves a core idle at the end.
+_FILLING_THREADS = 2
 
 
 def address_of(array: Array) -> int:
@@ -64,18 +66,18 @@ class WeightCache:
 
     @contextmanager
     def filling(self) -> Iterator[Background]:
-        """A thread that fills new entries. If any of that fails, no entry is trusted any more."""
+        """Threads that fill new entries. If any of that fails, no entry is trusted any more."""
         jobs: list[Future[None]] = []
 
         def start(job: Callable[[], None]) -> None:
             try:
-                jobs.append(thread.submit(job))
+                jobs.append(threads.submit(job))
             except RuntimeError:
                 # Executors refuse work once the main thread has ended.
                 job()
 
         try:
-            with ThreadPoolExecutor(1) as thread:
+            with ThreadPoolExecutor(_FILLING_THREADS) as threads:
                 yield start
         finally:
             if not all(job.done() and job.exception() is None for job in jobs):

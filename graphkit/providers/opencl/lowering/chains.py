@@ -5,7 +5,9 @@ The code depends on the operators and dtypes alone. Sizes, strides and scalars a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -14,6 +16,7 @@ from graphkit.providers.opencl.codegen.matrix_stacks import MatrixAxes
 from graphkit.providers.opencl.codegen.sources import STORED_TYPES, scalar_type
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.types import DType
 
 
 @attrs.frozen
@@ -45,22 +48,50 @@ def bind_chain(
     """
     shape, tensors = matrix.describe(*([out] if stores or not loads else []), *loads)
     args: list[Argument] = [shape, *(tensors if stores or loads else [])]
-    for term in terms(value):
+    ordered = terms(value)
+    for term in ordered:
         if term.number is not None:
             args.append(term.number)
         elif term.problem:
             args.append(ctx.error_flag(term.problem, term.culprit))
-    return Chain(chain_defines(value, stores), args, shape, out)
+    return Chain(_defines(_outline(ordered), stores), args, shape, out)
 
 
 def chain_defines(value: Expr, stores: bool = True) -> dict[str, str]:
     """CHAIN_PARAMETERS, CHAIN_BEGIN, and CHAIN_STORE or CHAIN_UPDATE."""
-    writer = _Writer()
+    return _defines(_outline(terms(value)), stores)
+
+
+class _Term(NamedTuple):
+    """All of an `Expr` that its code depends on. Operands are the positions of earlier terms."""
+
+    dtype: DType
+    text: str
+    operands: tuple[int, ...]
+    is_loaded: bool
+    is_number: bool
+    is_checked: bool
+
+
+def _outline(ordered: Sequence[Expr]) -> tuple[tuple[Any, ...], ...]:
+    position = {term: index for index, term in enumerate(ordered)}.__getitem__
+    return tuple(
+        [
+            (t.dtype, t.text, tuple(map(position, t.operands)), t.view is not None,
+             t.number is not None, bool(t.problem))
+            for t in ordered
+        ]
+    )  # fmt: skip
+
+
+@functools.lru_cache(maxsize=1024)
+def _defines(outline: tuple[tuple[Any, ...], ...], stores: bool) -> dict[str, str]:
+    writer, value = _Writer(), _Term(*outline[-1])
     if stores:
         target = writer.tensor("chain_out", STORED_TYPES[value.dtype])
-    for term in terms(value):
-        writer.add(term)
-    final = writer.names[value]
+    for term in outline:
+        writer.add(_Term(*term))
+    final = writer.names[-1]
     if stores:
         macro, last = "CHAIN_STORE", f"store_{STORED_TYPES[value.dtype]}({final}, {target});"
     else:
@@ -78,7 +109,7 @@ def chain_defines(value: Expr, stores: bool = True) -> dict[str, str]:
 
 class _Writer:
     def __init__(self) -> None:
-        self.names: dict[Expr, str] = {}
+        self.names: list[str] = []
         self.tensor_parameters: list[str] = []
         self.other_parameters: list[str] = []
         self.matrices: list[str] = []
@@ -93,19 +124,19 @@ class _Writer:
         address = f"ELEMENT({name}_matrix, {name}_layout, chain_row, chain_col)"
         return f"{address}, COL_STRIDE({name}_layout), chain_count"
 
-    def add(self, term: Expr) -> None:
-        name = self.names[term] = f"chain_{len(self.names)}"
+    def add(self, term: _Term) -> None:
+        self.names.append(name := f"chain_{len(self.names)}")
         vector = scalar_type(term.dtype) + "v"
         operands = [self.names[operand] for operand in term.operands]
-        if term.view is not None:
+        if term.is_loaded:
             stored = STORED_TYPES[term.dtype]
             text = f"load_{stored}({self.tensor(f'{name}_in', f'const {stored}')})"
-        elif term.number is not None:
+        elif term.is_number:
             self.other_parameters.append(f"{scalar_type(term.dtype)} {name}_in")
             text = f"({vector})({name}_in)"
         else:
             text = f"({term.text.format(*operands)})"
-        if term.problem:
+        if term.is_checked:
             self.other_parameters.append(f"__global int *{name}_flag, int {name}_offset")
             failed = f"any(CONVERT(int, {operands[1]}) != 0 && LANES < chain_count)"
             self.statements.append(f"if ({failed}) atomic_or({name}_flag + {name}_offset, 1);")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
@@ -244,13 +245,15 @@ class Context:
         """An array that will not change, which a CPU reads in place."""
         return self._uploaded(array, shared=True)
 
-    def filled(self, shape: Sequence[int], dtype: DType, fill: Callable[[Array], None]) -> View:
-        """A constant that `fill` writes in full, perhaps in another thread while kernels build."""
+    def filled(self, shape: Sequence[int], dtype: DType, *fills: Callable[[Array], None]) -> View:
+        """A constant that `fills` write between them, perhaps in threads while kernels build."""
+
+        def typed(fill: Callable[[Array], None]) -> Callable[[Array], None]:
+            return lambda memory: fill(memory.view(dtype).reshape(shape))
+
         view = self.empty(shape, dtype)
         view.storage.buffer = self._resources.device.filled(
-            view.storage.nbytes,
-            lambda memory: fill(memory.view(dtype).reshape(shape)),
-            self._background,
+            view.storage.nbytes, list(map(typed, fills)), self._background
         )
         return view
 
@@ -411,14 +414,24 @@ def failure(label: str, op_type: str, problem: str) -> RunError:
 def _encoded(args: Sequence[Argument]) -> list[Storage | bytes | Deferred]:
     encoded: list[Storage | bytes | Deferred] = []
     for arg in args:
-        if isinstance(arg, tuple):
-            encoded.append(defer(struct.pack, "8i", *arg, *[0] * (8 - len(arg))))
-        elif isinstance(arg, View):
-            encoded += [arg.storage, defer(struct.pack, "i", arg.offset)]
-        elif isinstance(arg, Storage | bytes):
+        if isinstance(arg, (Storage, bytes)):
             encoded.append(arg)
+        elif isinstance(arg, tuple):
+            encoded.append(defer(_int8, *arg))
+        elif isinstance(arg, int):
+            encoded.append(defer(_int, arg))
+        elif isinstance(arg, View):
+            encoded += [arg.storage, defer(_int, arg.offset)]
         elif isinstance(arg, np.generic | Deferred):
             encoded.append(defer(np.generic.tobytes, arg))
         else:
-            encoded.append(defer(struct.pack, "i" if isinstance(arg, int) else "f", arg))
+            encoded.append(defer(struct.pack, "f", arg))
     return encoded
+
+
+_int = struct.Struct("i").pack
+
+
+@functools.lru_cache(maxsize=1024)
+def _int8(*numbers: int) -> bytes:
+    return struct.pack("8i", *numbers, *[0] * (8 - len(numbers)))

@@ -14,7 +14,7 @@ from graphkit.types import DType, Tensor, TensorType
 
 def shape_of(value: Outlet | View) -> tuple[int, ...]:
     """The sizes of a tensor."""
-    return cast("tuple[int, ...]", value.shape)
+    return value.shape  # type: ignore[return-value]  # `cast` is a call, and this is made often
 
 
 def dtype_of(outlet: Outlet) -> DType:
@@ -39,7 +39,7 @@ def output_of(node: Node, index: int = 0) -> Outlet:
 
 def given_inputs(node: Node) -> list[Outlet]:
     """The inputs that are not omitted."""
-    return [outlet for outlet in node.inputs if outlet is not None]
+    return node.reads
 
 
 def given_outputs(node: Node) -> list[Outlet]:

@@ -33,6 +33,7 @@ from graphkit.providers.opencl.ops.elementwise import (
 )
 from graphkit.types.tracing import defer
 
+_LARGE_TABLE = 1 << 22
 _CPU_SCATTER_COLUMNS = 256
 # One work-item may have to apply an update from every row, and a GPU's kernels must end soon.
 _GPU_SCATTER_ROWS = 1 << 14
@@ -135,9 +136,20 @@ def _supports(node: Node, target: Target) -> bool:
     return max(ranks) <= MAX_OUTER_AXES + 2 and node.attrs.get("reduction", "none") in _COMBINERS
 
 
+def _table(ctx: Context, outlet: Outlet) -> View:
+    """A large constant that is another's transpose, as a tied embedding is, is read as it lies."""
+    tensor = tensor_of(outlet)
+    if tensor is None or len(tensor.shape) != 2 or tensor.size < _LARGE_TABLE:
+        return ctx.view(outlet)
+    array = tensor.numpy()
+    if array.flags.c_contiguous or not array.flags.f_contiguous:
+        return ctx.view(outlet)
+    return ctx.once("transposed table", [tensor], lambda: ctx.shared(array.T).swapped())
+
+
 @lowers("Gather")
 def _lower_gather(ctx: Context, node: Node) -> None:
-    data, outlet = ctx.view(input_of(node)), output_of(node)
+    data, outlet = _table(ctx, input_of(node)), output_of(node)
     axis = node.attrs.get("axis", 0) % data.rank
     size, rank = data.shape[axis], len(shape_of(outlet))
     known = tensor_of(input_of(node, 1))

@@ -6,6 +6,7 @@ kernels_cl/matmul/narrow.cl describes the layouts.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 
 import attrs
 import numpy as np
@@ -40,6 +41,7 @@ _HALF_BITS: DType = np.dtype(np.uint16)
 _WORD: DType = np.dtype(np.uint32)
 _BFLOAT16 = as_dtype("bfloat16")
 _SLAB_BYTES = 1 << 22
+_SHARED_FROM_BYTES = 1 << 24
 # Smaller weights stay in the caches, where their size costs nothing.
 _FEWEST_TO_HALVE = 1 << 16
 
@@ -135,15 +137,16 @@ def pack_matrices(ctx: Context, matrices: Sequence[Array]) -> Panels:
     is_half = dtype in (FLOAT16, _BFLOAT16) and first.size > 0
     parts = [each.view(_HALF_BITS) for each in matrices] if is_half else matrices
 
-    def fill(panels: Array) -> None:
-        start = 0
+    def fill(panels: Array, start: int) -> None:
         for part in parts:
             _place(panels, part, start)
             start += part.shape[-1]
 
     cols = sum(part.shape[-1] for part in parts)
     stored = _HALF_BITS if is_half else computed_dtype(dtype)
-    view = _filled(ctx, (*first.shape[:-1], cols), stored, fill)
+    # Threads share a large matrix, such as a language model's last, which nothing else overlaps.
+    shares = 1 + (sum(part.nbytes for part in parts) > _SHARED_FROM_BYTES)
+    view = _filled(ctx, (*first.shape[:-1], cols), stored, fill, shares)
     return Panels(view, "matmul/cpu_halves.cl", widening(dtype)) if is_half else Panels(view)
 
 
@@ -166,10 +169,9 @@ def _pack_levels(ctx: Context, parts: Sequence[Narrow]) -> Panels:
     blocks, head = blocks_in(first.shape[first.transposed], block), 1 + (zero is None)
     lines = block * first.bits // 32
 
-    def fill(panels: Array) -> None:
+    def fill(panels: Array, start: int) -> None:
         # [blocks, panels, lines in a block, columns in a panel]
         panels = panels.reshape(len(panels), blocks, head + lines, -1).swapaxes(0, 1)
-        start = 0
         for part in parts:
             words = words_of(part, blocks * lines)
             cols, side = words.shape[-1], part.block[not part.transposed]
@@ -217,26 +219,40 @@ def joined(fields: Array, bits: int, lines: int) -> Array:
 
 def pack_words(ctx: Context, shape: Sequence[int], words: Callable[[], Array]) -> View:
     """Panels of a matrix of 32-bit words, which another thread may make."""
-    return _filled(ctx, shape, INT32, lambda panels: _place(panels, words().view(INT32), 0))
+    return _filled(
+        ctx, shape, INT32, lambda panels, start: _place(panels, words().view(INT32), start)
+    )
 
 
 def _filled(
-    ctx: Context, shape: Sequence[int], dtype: DType, fill: Callable[[Array], None]
+    ctx: Context,
+    shape: Sequence[int],
+    dtype: DType,
+    fill: Callable[[Array, int], None],
+    shares: int = 1,
 ) -> View:
-    """Panels for matrices of this shape. The columns that `fill` leaves are zeros."""
+    """Panels for matrices of this shape. The columns that `fill` leaves are zeros.
+
+    It is given each share of the panels, and the place in them of column 0, which may be negative.
+    """
     *batch, lines, cols = shape
     width = panel_width(ctx.target)
 
-    def fill_all(panels: Array) -> None:
-        panels[..., cols // width :, :, :] = 0
-        fill(panels)
+    count = blocks_in(cols, width)
 
-    return ctx.filled((*batch, blocks_in(cols, width), lines, width), dtype, fill_all)
+    def fill_share(share: int, panels: Array) -> None:
+        first, end = (count * each // shares for each in (share, share + 1))
+        panels[..., cols // width : end, :, :] = 0
+        fill(panels[..., first:end, :, :], -first * width)
+
+    fills = [partial(fill_share, share) for share in range(shares)]
+    return ctx.filled((*batch, count, lines, width), dtype, *fills)
 
 
 def _place(panels: Array, matrix: Array, start: int) -> None:
-    """Write a matrix into panels, from column `start` on. A mapped file then leaves memory."""
-    width, cols, done = panels.shape[-1], matrix.shape[-1], 0
+    """Write what fits of a matrix into panels, at column `start`. A mapped file leaves memory."""
+    width, done = panels.shape[-1], max(-start, 0)
+    cols = min(matrix.shape[-1], panels.shape[-3] * width - start)
     most = max(_SLAB_BYTES // max(matrix[..., :width].nbytes, 1), 1)
     is_by_column = matrix.strides[-1] == max(matrix.strides)
     while done < cols:
@@ -244,7 +260,9 @@ def _place(panels: Array, matrix: Array, start: int) -> None:
         each = min(width - lane, cols - done)
         count = min((cols - done) // width, most) if each == width else 1
         slab = matrix[..., done : done + count * each]
-        split = slab.reshape(*slab.shape[:-1], count, each).swapaxes(-2, -3)
+        # Picking every second number is quicker along whole rows than along a panel's.
+        whole = slab if is_by_column or slab.strides[-1] == slab.itemsize else slab.copy()
+        split = whole.reshape(*slab.shape[:-1], count, each).swapaxes(-2, -3)
         panels[..., panel : panel + count, :, lane : lane + each] = split
         done += count * each
         if is_by_column:
