@@ -36,6 +36,7 @@ class FeedChecker:
     def __init__(self) -> None:
         self._sizes: dict[str, tuple[int, str]] = {}
         self._expressions: list[str] = []
+        self._agreed: set[tuple[object, ...]] = set()
 
     def check(self, name: str, type_: ValueType | None, value: Any, agree: bool = True) -> Value:
         """The value as kernels want it; FeedError if it is not of the input's type."""
@@ -85,7 +86,8 @@ class FeedChecker:
                 f"Input {name!r} must have dtype {type_.dtype} ({type_}), but has dtype {dtype}. "
                 f"Convert it with .astype({type_.dtype.name!r})."
             )
-        if type_.shape is None or type_.shape == shape:
+        # A decoder is fed a cache of the same shape for each layer.
+        if type_.shape is None or type_.shape == shape or (type_.shape, shape) in self._agreed:
             return
         if shapes_conflict(type_.shape, shape):
             raise FeedError(
@@ -105,6 +107,8 @@ class FeedChecker:
                     )
         if self._expressions:
             self._check_expressions()
+        if agree:
+            self._agreed.add((type_.shape, shape))
 
     def _check_expressions(self) -> None:
         """Check each dimension such as "P + S", once the feeds so far give sizes to its names."""

@@ -55,6 +55,8 @@ def test_weights_and_scratch_are_allocated_once(model, monkeypatch):
 
     monkeypatch.setattr(driver.Device, "allocate", counting(driver.Device.allocate, int))
     monkeypatch.setattr(driver.Device, "upload", counting(driver.Device.upload, lambda a: a.nbytes))
+    bare = driver.host_buffer
+    monkeypatch.setattr(driver, "host_buffer", lambda size: allocated.append(size) or bare(size))
     result = session.run(tokens(2, 3))["y"]
     assert max(allocated) == result.nbytes
 

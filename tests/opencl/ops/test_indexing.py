@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -159,3 +161,19 @@ def test_an_index_out_of_range_names_its_node_and_spares_the_session(index):
     with pytest.raises(gk.RunError, match=r"lookup.*out of range"):
         session.run([np.array([0, index])])
     np.testing.assert_array_equal(*session.run([np.array([4, -5])]).values(), table[[4, 0]])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_tied_embedding_is_not_copied(axis, monkeypatch):
+    use_kernels(monkeypatch, "cpu")
+    g, weights, ids = gk.Graph(), sample((1024, 4099)), np.array([[5, -1, 1000]])
+    g.output(g.initializer("w", weights).T.gather(g.input("ids", "int64[1,S]"), axis), "y")
+    gk.Session(gk.Model(g), providers=["opencl"]).run(ids)
+    session = gk.Session(gk.Model(g), providers=["opencl"])
+    tracemalloc.start()
+    try:
+        rows, (_, peak) = session.run(ids)["y"], tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(rows, weights.T.take(ids, axis))
+    assert peak < weights.nbytes / 4

@@ -11,11 +11,10 @@ import numpy as np
 
 from graphkit.errors import FeedError
 from graphkit.providers.base import DeviceArray, to_host
+from graphkit.providers.opencl.device.memory import AnyBuffer
 from graphkit.types import Array, DType, TensorType
 
 if TYPE_CHECKING:
-    from pyopencl import Buffer
-
     from graphkit.providers.opencl.device.driver import Device
 
 
@@ -23,7 +22,7 @@ class OpenCLArray(DeviceArray):
     """A row-major tensor at the start of a buffer that nothing else writes."""
 
     def __init__(
-        self, device: Device, buffer: Buffer, shape: tuple[int, ...], dtype: DType
+        self, device: Device, buffer: AnyBuffer, shape: tuple[int, ...], dtype: DType
     ) -> None:
         self.device = device
         self.buffer = buffer
@@ -47,7 +46,7 @@ class OpenCLArray(DeviceArray):
         memory = self.device.host_memory(self.buffer)
         if memory is None or memory.nbytes != math.prod(self.shape) * self.dtype.itemsize:
             return self.numpy()
-        return memory.view(self.dtype).reshape(self.shape)
+        return np.ndarray(self.shape, self.dtype, memory)
 
     def copy_from(self, source: Array | DeviceArray) -> None:
         self._check_matches(source)
@@ -75,7 +74,7 @@ class OpenCLArray(DeviceArray):
 class Room:
     """A buffer with `capacity` rows for each head of a cache, which are each written only once."""
 
-    def __init__(self, buffer: Buffer, capacity: int, written: int) -> None:
+    def __init__(self, buffer: AnyBuffer, capacity: int, written: int) -> None:
         self.buffer, self.capacity = buffer, capacity
         self._written: int | None = written
         self._lock = threading.Lock()
@@ -101,7 +100,7 @@ class GrowingArray(OpenCLArray):
         self.room: Room | None = room
 
     @cached_property
-    def buffer(self) -> Buffer:  # type: ignore[override]
+    def buffer(self) -> AnyBuffer:  # type: ignore[override]
         """The array moves to a dense buffer of its own for whatever reads or writes it as such."""
         buffer = self._dense().buffer
         vars(self).update(buffer=buffer, room=None)

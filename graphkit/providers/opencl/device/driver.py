@@ -24,13 +24,22 @@ from graphkit.providers.opencl.codegen.sources import KernelSource, read_file
 from graphkit.providers.opencl.codegen.targets import Capabilities, Target
 from graphkit.providers.opencl.device.compiler import build_program, new_kernel
 from graphkit.providers.opencl.device.discovery import FORK_MESSAGE
-from graphkit.providers.opencl.device.memory import Background, address_of, aligned_bytes
+from graphkit.providers.opencl.device.memory import (
+    AnyBuffer,
+    Background,
+    HostBuffer,
+    address_of,
+    aligned_bytes,
+    host_buffer,
+)
 from graphkit.types import Array
 
 _SMALLEST_SHARED_BYTES = 1 << 14
 _SMALLEST_BACKGROUND_BYTES = 1 << 18
 _MANY_LAUNCHES = 16
 _SPARE_POOL_BYTES = 1 << 24
+# A larger feed or result gets the driver's buffer and its checks, which then cost next to nothing.
+_LARGEST_BARE_BYTES = 1 << 20
 _APPLE_TICK_NS = Fraction(125, 3)
 
 
@@ -251,38 +260,50 @@ class Device:
                 f"which is {self.max_allocation:,} bytes."
             )
 
-    def host_memory(self, buffer: cl.Buffer) -> Array | None:
+    def host_memory(self, buffer: AnyBuffer) -> Array | None:
         """The very bytes of a buffer from `allocate` or `upload`, if the host can reach them."""
         return cast("Array", buffer.hostbuf) if self.shares_memory else None
 
-    def address(self, buffer: cl.Buffer) -> int:
+    def handle(self, buffer: AnyBuffer) -> cl.Buffer:
+        """A buffer as the driver's calls take it."""
+        if not isinstance(buffer, HostBuffer):
+            return buffer
+        if buffer.handle is None:
+            memory, access = buffer.hostbuf, cl.mem_flags.READ_WRITE
+            buffer.handle = self.share(memory) if buffer.is_fed else self._wrap(memory, access)
+        return buffer.handle
+
+    def address(self, buffer: AnyBuffer) -> int:
         """Where a buffer is, on a device that shares the host's memory."""
+        if isinstance(buffer, HostBuffer):
+            return buffer.address
         return address_of(cast("Array", buffer.hostbuf))
 
-    def read(self, buffer: cl.Buffer, out: Array) -> None:
+    def read(self, buffer: AnyBuffer, out: Array) -> None:
         """Fill a contiguous array from the start of a buffer that no queued work writes."""
         with self.doing("read a buffer"):
             memory = self.host_memory(buffer)
             if memory is not None:
-                out[...] = memory[: out.nbytes].view(out.dtype).reshape(out.shape)
+                out[...] = np.ndarray(out.shape, out.dtype, memory)
             elif out.size:
-                cl.enqueue_copy(self.queue, out, buffer)
+                cl.enqueue_copy(self.queue, out, self.handle(buffer))
 
-    def write(self, buffer: cl.Buffer, source: Array | cl.Buffer, nbytes: int) -> None:
+    def write(self, buffer: AnyBuffer, source: Array | AnyBuffer, nbytes: int) -> None:
         """Overwrite the start of a buffer, from a contiguous array or another buffer."""
         with self.doing("write a buffer"):
             if nbytes and not isinstance(source, np.ndarray):
-                cl.enqueue_copy(self.queue, buffer, source, byte_count=nbytes).wait()
+                ends = self.handle(buffer), self.handle(source)
+                cl.enqueue_copy(self.queue, *ends, byte_count=nbytes).wait()
             elif nbytes:
-                cl.enqueue_copy(self.queue, buffer, source)
+                cl.enqueue_copy(self.queue, self.handle(buffer), source)
 
-    def gathered(self, source: cl.Buffer, count: int, nbytes: int, pitch: int) -> cl.Buffer:
+    def gathered(self, source: AnyBuffer, count: int, nbytes: int, pitch: int) -> cl.Buffer:
         """A new buffer with `count` runs of bytes, which start `pitch` bytes apart in another."""
         buffer = self.allocate(count * nbytes)
         if count * nbytes:
             with self.doing("copy a buffer"):
                 cl.enqueue_copy(
-                    self.queue, buffer, source, src_origin=(0, 0), dst_origin=(0, 0),
+                    self.queue, buffer, self.handle(source), src_origin=(0, 0), dst_origin=(0, 0),
                     region=(nbytes, count), src_pitches=(pitch,), dst_pitches=(nbytes,),
                 ).wait()  # fmt: skip
         return buffer
@@ -323,9 +344,12 @@ class RunBuffers:
         self._device = device
         self._pool = MemoryPool(ImmediateAllocator(device.queue))
         self._most_in_use = 0
+        self._runs_tables = device.runs_tables
 
-    def allocate(self, nbytes: int) -> cl.Buffer:
+    def allocate(self, nbytes: int) -> AnyBuffer:
         """A buffer with undefined contents, which returns here when it is garbage."""
+        if self._runs_tables and 0 < nbytes <= _LARGEST_BARE_BYTES:
+            return host_buffer(nbytes)
         if self._device.shares_memory:
             return self._device.allocate(nbytes)
         self._device.check_size(nbytes)
@@ -336,8 +360,14 @@ class RunBuffers:
             pool.free_held()
         return cast("cl.Buffer", pool.allocate(max(nbytes, 1)))
 
-    def fed(self, array: Array, is_written: bool = False) -> cl.Buffer:
+    def fed(self, array: Array, is_written: bool = False) -> AnyBuffer:
         """A buffer for an array that stays as it is until the run ends."""
+        if self._runs_tables and 0 < array.nbytes <= _LARGEST_BARE_BYTES:
+            if not is_written and (flags := array.flags).c_contiguous and flags.aligned:
+                return HostBuffer(array, address_of(array), is_fed=True)
+            copy = host_buffer(array.nbytes)
+            np.ndarray(array.shape, array.dtype, copy.hostbuf)[...] = array
+            return copy
         if self._device.shares_memory:
             return self._device.upload(array) if is_written else self._device.share(array)
         buffer = self.allocate(array.nbytes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -31,14 +32,37 @@ _FILLING_THREADS = 2
 
 def address_of(array: Array) -> int:
     """Where an array's first element is."""
-    return array.ctypes.data
+    try:
+        # Three times as quick as numpy's own way, and a run asks for each feed and result.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # it is read-only, empty or strided
+        return array.ctypes.data
+
+
+class HostBuffer:
+    """Host memory in place of a buffer, for a table of steps, which needs only its address."""
+
+    __slots__ = ("address", "handle", "hostbuf", "is_fed")
+
+    def __init__(self, hostbuf: Array, address: int, is_fed: bool = False) -> None:
+        self.hostbuf, self.address, self.is_fed = hostbuf, address, is_fed
+        self.handle: Buffer | None = None
+        """The driver's own buffer, once something has needed one."""
+
+
+AnyBuffer: TypeAlias = "Buffer | HostBuffer"
+
+
+def host_buffer(nbytes: int) -> HostBuffer:
+    """New host memory that suits any vector."""
+    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    start = -(address := address_of(memory)) % _ALIGNMENT
+    return HostBuffer(memory[start : start + nbytes], address + start)
 
 
 def aligned_bytes(nbytes: int) -> Array:
-    """New host memory that suits any vector."""
-    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    start = -address_of(memory) % _ALIGNMENT
-    return memory[start : start + nbytes]
+    """The bytes of a new `host_buffer`."""
+    return host_buffer(nbytes).hostbuf
 
 
 @attrs.frozen

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphkit.errors import RunError
 from graphkit.ir import Graph
-from graphkit.providers.base import Resizable, RunContext, Value
+from graphkit.providers.base import Resizable, RunContext, Value, is_on_device
 from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
 from graphkit.providers.opencl.device.arrays import GrowingArray, OpenCLArray, Room
@@ -111,8 +111,7 @@ class GrowingCaches(Resizable):
     ) -> tuple[int, ...]:
         """Add a layer's new values to `present` and their memory to `given`; return its state."""
         device, dtype, rows = self._device, layer.dtype, shapes[0][2]
-        past = [given[index] for index in layer.past]
-        if not isinstance(past[0], OpenCLArray):
+        if not is_on_device(given[layer.past[0]]):
             # A cache that comes from the host goes back there, and is handed over as it lies.
             for shape in shapes:
                 buffer = self._arena.run_buffers.allocate(_size(shape, rows) * dtype.itemsize)
@@ -120,6 +119,7 @@ class GrowingCaches(Resizable):
             given += present[-2:]
             return (0,) * CACHE_STATE_SIZE
 
+        past = [given[index] for index in layer.past]
         kept, rooms = past[0].shape[2], _rooms_of(past, device)
         for index, value, room in zip(layer.past, past, rooms, strict=False):
             given[index] = OpenCLArray(device, room.buffer, value.shape, value.dtype)
@@ -142,9 +142,9 @@ class GrowingCaches(Resizable):
 
     def _was_stopped(self, states: OpenCLArray, present: Sequence[OpenCLArray]) -> bool:
         """Whether a kernel declined to write over the past. Such a cache is copied next time."""
-        rooms = [value.room if type(value) is GrowingArray else None for value in present]
-        if not any(rooms) or not any(layer.may_overwrite for layer in self._layers):
+        if GrowingArray not in map(type, present) or not any(x.may_overwrite for x in self._layers):
             return False
+        rooms = [value.room if type(value) is GrowingArray else None for value in present]
         table: Array = states.numpy().reshape(-1, CACHE_STATE_SIZE)
         ragged = np.flatnonzero(table[:, _IS_RAGGED])
         for layer in ragged:

@@ -6,10 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkit.providers.opencl.codegen.views import Storage
+from graphkit.providers.opencl.device.memory import AnyBuffer
 from graphkit.types.tracing import Deferred, fingerprint, is_traced
 
 if TYPE_CHECKING:
-    from pyopencl import Buffer, Kernel
+    from pyopencl import Kernel
 
 
 class Call(NamedTuple):
@@ -25,7 +26,7 @@ class Call(NamedTuple):
 class RunValues(NamedTuple):
     """What may differ from run to run. The scratch buffers are the first of the arena's."""
 
-    own: Sequence[Buffer]
+    own: Sequence[AnyBuffer]
     scratch_count: int
     traced: Sequence[Any]
 

@@ -19,7 +19,7 @@ from graphkit.providers.base import Recorder, Resizable, RunContext, Value, to_h
 from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import Storage, View
 from graphkit.providers.opencl.device.arrays import OpenCLArray
-from graphkit.providers.opencl.device.memory import Arena
+from graphkit.providers.opencl.device.memory import AnyBuffer, Arena
 from graphkit.providers.opencl.lowering.calls import Call, Places, RunValues
 from graphkit.providers.opencl.lowering.context import Context, Launch, failure
 from graphkit.providers.opencl.lowering.queueing import QueuedLaunches
@@ -29,7 +29,7 @@ from graphkit.types import Array, DType
 from graphkit.types.tracing import Kept, Replay, keep
 
 if TYPE_CHECKING:
-    from pyopencl import Buffer, CommandQueue, Event
+    from pyopencl import CommandQueue, Event
 
     from graphkit.providers.opencl.device.driver import Device
 
@@ -142,7 +142,7 @@ class CompiledRegion(Resizable):
         shaped = zip(self._results, self._sizes.results, strict=True)
         return [self._result(result, shape, buffers) for result, shape in shaped]
 
-    def _own_buffers(self, inputs: Sequence[Value], recorder: Recorder | None) -> list[Buffer]:
+    def _own_buffers(self, inputs: Sequence[Value], recorder: Recorder | None) -> list[AnyBuffer]:
         run_buffers, sizes = self._arena.run_buffers, self._sizes
         own = list(map(run_buffers.allocate if self._reuse else self._device.allocate, sizes.fresh))
         for index in self._read:
@@ -157,23 +157,24 @@ class CompiledRegion(Resizable):
 
     def _fed(
         self, value: Value, dtype: DType, shape: tuple[int, ...], recorder: Recorder | None
-    ) -> Buffer:
-        start = time.perf_counter_ns()
-        is_here = isinstance(value, OpenCLArray) and value.device is self._device
-        if not is_here:
-            value = np.asarray(to_host(value))
+    ) -> AnyBuffer:
+        start = 0 if recorder is None else time.perf_counter_ns()
+        is_here = False
+        if type(value) is not np.ndarray:
+            is_here = isinstance(value, OpenCLArray) and value.device is self._device
+            value = value if is_here else np.asarray(to_host(value))
         if value.dtype != dtype or value.shape != shape:
             raise RunError(
                 f"OpenCL kernels for {dtype} {shape} were given "
                 f"{value.dtype} {value.shape}: a value does not have its declared type."
             )
-        buffer: Buffer = value.buffer if is_here else self._arena.run_buffers.fed(value)
+        buffer: AnyBuffer = value.buffer if is_here else self._arena.run_buffers.fed(value)
         if recorder is not None and not is_here:
             elapsed = time.perf_counter_ns() - start
             recorder.record("transfer", "to device", start, elapsed, bytes=value.nbytes)
         return buffer
 
-    def _execute(self, own: list[Buffer], context: RunContext) -> None:
+    def _execute(self, own: list[AnyBuffer], context: RunContext) -> None:
         with self._arena.lock:
             try:
                 if events := self._enqueue(self._device.queue, own, context):
@@ -183,7 +184,7 @@ class CompiledRegion(Resizable):
                 self._device.synchronize()
                 raise
 
-    def _execute_timed(self, own: list[Buffer], context: RunContext, recorder: Recorder) -> None:
+    def _execute_timed(self, own: list[AnyBuffer], context: RunContext, recorder: Recorder) -> None:
         # Two queues keep no order between them, so other runs wait until this one has finished.
         with self._arena.lock, self._device.timed_queue() as queue:
             events = self._enqueue(queue, own, context)
@@ -193,18 +194,21 @@ class CompiledRegion(Resizable):
         for (name, details), (start, elapsed) in zip(self._descriptions, times, strict=True):
             recorder.record("kernel", name, start, elapsed, **details)
 
-    def _enqueue(self, queue: CommandQueue, own: list[Buffer], context: RunContext) -> list[Event]:
+    def _enqueue(
+        self, queue: CommandQueue, own: list[AnyBuffer], context: RunContext
+    ) -> list[Event]:
         self._arena.reserve(self._sizes.scratch)
         values = RunValues(own, len(self._sizes.scratch), self._sizes.arguments)
         return [event for part in self._parts for event in part.run(queue, values, context)]
 
-    def _read_integers(self, buffer: Buffer, count: int) -> list[int]:
-        numbers = np.empty(count, np.int32)
-        self._device.read(buffer, numbers)
-        return [int(number) for number in numbers]
+    def _read_integers(self, buffer: AnyBuffer, count: int) -> list[int]:
+        array = np.empty(count, np.int32)
+        self._device.read(buffer, array)
+        numbers: list[int] = array.tolist()
+        return numbers
 
     def _result(
-        self, result: Result, shape: tuple[int, ...], buffers: dict[Storage, Buffer]
+        self, result: Result, shape: tuple[int, ...], buffers: dict[Storage, AnyBuffer]
     ) -> OpenCLArray:
         if result.shape is not None:
             most = math.prod(shape)

@@ -84,7 +84,8 @@ class QueuedLaunches:
         arena, enqueue, set_bytes = self._arena, self._device.enqueue, self._device.set_bytes
         is_repeat, arena.latest_region = arena.latest_region is self._identity, None
         steps = self._repeat_steps if is_repeat else self._steps
-        table: list[Any] = [*values.own, *arena.buffers[: values.scratch_count], *values.traced]
+        own = map(self._device.handle, values.own)
+        table: list[Any] = [*own, *arena.buffers[: values.scratch_count], *values.traced]
         events: list[Event] = []
         for first in range(0, len(steps), _FLUSH_EVERY):
             if first > _BATCH and first % _BATCH == 0:

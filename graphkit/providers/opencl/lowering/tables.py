@@ -104,7 +104,11 @@ def _table(calls: Sequence[Call], numbers: dict[Storage, int]) -> bytes | Deferr
         )
     lengths = [sum(map(len, present_value(step))) // _INT_BYTES for step in steps]
     offsets = itertools.accumulate(lengths[:-1], initial=len(steps))
-    return defer(_joined, struct.pack(f"{len(steps)}i", *offsets), *itertools.chain(*steps))
+    parts = [struct.pack(f"{len(steps)}i", *offsets), *itertools.chain(*steps)]
+    runs = itertools.groupby(parts, type)
+    return defer(
+        _joined, *[x for kind, run in runs for x in ([_joined(*run)] if kind is bytes else run)]
+    )
 
 
 def _joined(*parts: bytes) -> bytes:

@@ -9,6 +9,7 @@ import graphkit as gk
 from graphkit.providers.opencl.ops.products import panels
 from tests.opencl.ops.products.narrow_cases import NarrowCases
 from tests.opencl.support import (
+    Cases,
     assert_close,
     launches,
     run_under_oclgrind,
@@ -172,3 +173,15 @@ def test_new_numbers_of_rows_need_no_new_plan(tmp_path):
         np.testing.assert_equal(results, cases.session().run(feeds))
         plans.append(made)
     assert plans == [1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("exact", [ml_dtypes.bfloat16, np.float32])
+def test_threads_share_the_packing_of_large_weights(family, exact, monkeypatch):
+    monkeypatch.setattr(panels, "_SHARED_FROM_BYTES", 0)
+    cases = Cases()
+    x = cases.random(3, 700)
+    for seed, columns in enumerate((131, 7, 260)):
+        weights = sample((700, columns), seed=seed).astype(exact).astype(np.float32)
+        cases.add((x @ weights).transpose())  # these three are packed side by side
+        cases.add(cases.op.Gemm(x, weights.T.copy(), transB=1))
+    cases.check()
