@@ -15,6 +15,14 @@
     UNROLL for (int at = 0; at < (int)(count); at += 64) PREFETCH((__global const char *)(p) + at)
 #define FETCH_STREAM(p, count) FETCH_BYTES((__global const char *)(p) + STREAM_LEAD, count)
 
+// For levels (see matmul/narrow.cl): moves `words` past the head that a block may start with.
+#define PASS_HEAD(head, words, block)               \
+    if (STARTS_HEAD(block)) {                       \
+        head = words;                               \
+        FETCH_STREAM(head, HEAD_LINES * PANEL * 4); \
+        words += HEAD_LINES * VECTORS;              \
+    }
+
 // Where the next fetch is, and how many bytes on the one after it will be.
 typedef struct {
     __global const char *next;

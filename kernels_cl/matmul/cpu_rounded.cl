@@ -22,13 +22,13 @@ OUT_OF_LINE void SHARED(round_row)(__global int *rounded, __global const float *
 // Adds one group's products to SIDE_BY_SIDE vectors of each row.
 INLINE void SHARED(group)(
     floatv *sums, __global const int *rounded, int rows, __global const uintv *head,
-    __global const uintv *words, float zero)
+    int block, __global const uintv *words, float zero)
 {
     intv levels[SIDE_BY_SIDE][GROUP_QUADS];
     floatv scales[SIDE_BY_SIDE], offsets[SIDE_BY_SIDE];
     UNROLL for (int j = 0; j < SIDE_BY_SIDE; j++) {
-        scales[j] = BLOCK_SCALES(head + j);
-        offsets[j] = -BLOCK_ZEROS(head + j, VECTORS, zero) * scales[j];
+        scales[j] = BLOCK_SCALES(head + j, block);
+        offsets[j] = -BLOCK_ZEROS(head + j, block, VECTORS, zero) * scales[j];
         UNROLL for (int n = 0; n < GROUP_QUADS; n++)
             levels[j][n] = QUAD_OF(words[n / BYTE_TERMS * VECTORS + j], n % BYTE_TERMS);
     }
@@ -55,10 +55,11 @@ OUT_OF_LINE void SHARED(lone_row)(
     floatv sums[VECTORS];
     EACH_VECTOR(j) sums[j] = FLOATS(0);
     __global const uintv *head = words;
+    int block = -1;
     NO_UNROLL for (int k = 0, stop = 0; k < depth; k += GROUP_TERMS, rounded += GROUP_WORDS) {
         if (k == stop) {
-            FETCH_STREAM(head = words, HEAD_LINES * PANEL * 4);
-            words += HEAD_LINES * VECTORS;
+            block++;
+            PASS_HEAD(head, words, block);
             stop += block_terms;
         }
         intv brief[VECTORS];
@@ -72,9 +73,9 @@ OUT_OF_LINE void SHARED(lone_row)(
         const floatv scale = FLOATS(as_float(rounded[GROUP_QUADS]));
         const floatv total = FLOATS(as_float(rounded[GROUP_QUADS + 1]));
         EACH_VECTOR(j) {
-            const floatv offset = -BLOCK_ZEROS(head + j, VECTORS, zero) * total;
+            const floatv offset = -BLOCK_ZEROS(head + j, block, VECTORS, zero) * total;
             sums[j] = MULADD(MULADD(CONVERT(float, brief_total(brief[j])), scale, offset),
-                             BLOCK_SCALES(head + j), sums[j]);
+                             BLOCK_SCALES(head + j, block), sums[j]);
         }
     }
     EACH_VECTOR(j) row[j] = sums[j];
@@ -85,14 +86,13 @@ OUT_OF_LINE void SHARED(band)(
     __global const uintv *words, int block_terms, float zero)
 {
     NO_UNROLL for (int i = 0; i < rows; i++) EACH_VECTOR(j) sums[i][j] = FLOATS(0);
-    for (int k = 0; k < depth;) {
-        __global const uintv *head = words;
-        FETCH_STREAM(head, HEAD_LINES * PANEL * 4);
-        words += HEAD_LINES * VECTORS;
+    __global const uintv *head = words;
+    for (int k = 0, block = 0; k < depth; block++) {
+        PASS_HEAD(head, words, block);
         for (const int stop = k + min(block_terms, depth - k); k < stop; k += GROUP_TERMS) {
             FETCH_STREAM(words, GROUP_LINES * PANEL * 4);
             NO_UNROLL for (int j = 0; j < VECTORS; j += SIDE_BY_SIDE)
-                SHARED(group)(sums[0] + j, rounded, rows, head + j, words + j, zero);
+                SHARED(group)(sums[0] + j, rounded, rows, head + j, block, words + j, zero);
             words += GROUP_LINES * VECTORS;
             rounded += group_stride;
         }

@@ -26,11 +26,11 @@
 
 #if defined(BITS)
 INLINE floatv OWN(level)(__global const uintv *right, uint term, uint block_terms, float zero) {
-    const uint block = term / block_terms, within = term - block * block_terms;
-    __global const uintv *head = RIGHT_LINE(block * BLOCK_LINES(block_terms));
-    const uintv word = head[BLOCK_LINES(within) * (PANEL / 4)] >> (within % WORD_TERMS * BITS);
-    const floatv zeros = RAISED(BLOCK_ZEROS(head, PANEL / 4, zero));
-    return centred_level(word, 0, BITS, zeros) * BLOCK_SCALES(head);
+    const uint block = term / block_terms;
+    __global const uintv *head = RIGHT_LINE(HEAD_LINE(block, block_terms));
+    const uintv word = *RIGHT_LINE(TERM_LINE(block, term)) >> (term % WORD_TERMS * BITS);
+    const floatv zeros = RAISED(BLOCK_ZEROS(head, block, PANEL / 4, zero));
+    return centred_level(word, 0, BITS, zeros) * BLOCK_SCALES(head, block);
 }
 #define RIGHT_TERM(term) OWN(level)(right, term, block_terms, zero)
 #elif defined(FROM_BITS)

@@ -20,15 +20,15 @@ __kernel GROUP_OF(GROUP) void KERNEL(
 #ifdef BITS
     for (int first = slice * WORD_TERMS; first < depth; first += SLICES * WORD_TERMS) {
         const uint number = (uint)first / block_terms;
-        __global const uintv *head = RIGHT_LINE(number * BLOCK_LINES(block_terms));
-        const uintv word = head[BLOCK_LINES(first - number * block_terms) * ACROSS];
-        const floatv zeros = RAISED(BLOCK_ZEROS(head, ACROSS, zero));
+        __global const uintv *head = RIGHT_LINE(HEAD_LINE(number, block_terms));
+        const uintv word = *RIGHT_LINE(TERM_LINE(number, first));
+        const floatv zeros = RAISED(BLOCK_ZEROS(head, number, ACROSS, zero));
         floatv part = 0;
         UNROLL for (int n = 0; n < WORD_TERMS; n++) {
             const float term = first + n < depth ? a_row[(first + n) * stride] : 0;
             part = MULADD(FLOATS(term), centred_level(word, n, BITS, zeros), part);
         }
-        sum = MULADD(part, BLOCK_SCALES(head), sum);
+        sum = MULADD(part, BLOCK_SCALES(head, number), sum);
     }
 #else
     for (int k = slice; k < depth; k += SLICES)

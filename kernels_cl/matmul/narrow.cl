@@ -2,16 +2,24 @@
 //
 // With 16-bit floats, each term has a line. With levels of BITS bits, a line has 32-bit words, and
 // each word holds WORD_TERMS terms of its column, the first in the lowest bits. The terms come in
-// blocks, which start with a line of scales and, if HAS_ZEROS, a line of zero points. Otherwise
-// one zero point serves them all.
+// blocks, each after a head: a line of scales and, if HAS_ZEROS, a line of zero points. Otherwise
+// one zero point serves them all. Where those fit 16-bit floats exactly, HEAD_BLOCKS is 2 and a head
+// serves two blocks, the first from the low half of each word.
 
 #define WORD_TERMS (32 / BITS)
 #define HEAD_LINES (1 + HAS_ZEROS)
-#define BLOCK_LINES(block) (HEAD_LINES + (block) / WORD_TERMS)
+#define STARTS_HEAD(block) ((block) % HEAD_BLOCKS == 0)
+// The line of a block's head, and that of one of its terms, which count from the panel's first.
+#define HEAD_LINE(block, terms) \
+    ((long)((block) / HEAD_BLOCKS) * (HEAD_LINES + HEAD_BLOCKS * ((terms) / WORD_TERMS)))
+#define TERM_LINE(block, term) (((block) / HEAD_BLOCKS + 1) * HEAD_LINES + (term) / WORD_TERMS)
 
-// `head` points to a vector in a block's first line, and lines are `pitch` vectors apart.
-#define BLOCK_SCALES(head) REINTERPRET(float, *(head))
-#define BLOCK_ZEROS(head, pitch, zero) (HAS_ZEROS ? REINTERPRET(float, (head)[pitch]) : FLOATS(zero))
+// `head` points to a vector in a head's first line, and lines are `pitch` vectors apart.
+#define BLOCK_SCALES(head, block)                       \
+    (HEAD_BLOCKS == 1 ? REINTERPRET(float, *(head))     \
+                      : HEAD_FROM_BITS(CONVERT(ushort, *(head) >> (uint)(block) % 2 * 16)))
+#define BLOCK_ZEROS(head, block, pitch, zero) \
+    (HAS_ZEROS ? BLOCK_SCALES((head) + (pitch), block) : FLOATS(zero))
 
 // A level at the top of the mantissa of 2^bits adds itself to that number, so it needs no
 // conversion. The zero point is raised to match.

@@ -40,12 +40,12 @@ class NarrowCases(Cases):
         super().__init__(opset={"": 25, "com.microsoft": 1})
         self.rng = np.random.default_rng(0)
 
-    def n_bits(self, a, width, bits=4, block=32, zeros=None, level=0, bias=False):
-        """A MatMulNBits, and a function that gives its result."""
+    def n_bits(self, a, width, bits=4, block=32, zeros=None, level=0, bias=False, exact=None):
+        """A MatMulNBits, and a function that gives its result. Its scales fit the dtype `exact`."""
         depth, dtype = a.shape[-1], a.dtype
         grid = (width, math.ceil(depth / block))
         levels = self.rng.integers(0, 1 << bits, (*grid, block))
-        scales = self.rng.uniform(-1, 1, grid).astype(dtype)
+        scales = self.rng.uniform(-1, 1, grid).astype(exact or dtype).astype(dtype)
         points, stored = np.full(grid, 1 << bits - 1), None
         if zeros == "packed":
             stored = packed(points := self.rng.integers(0, 1 << bits, grid), bits)
@@ -127,8 +127,8 @@ class NarrowCases(Cases):
 if __name__ == "__main__":
     cases, is_cpu = NarrowCases(), os.environ["GRAPHKIT_OPENCL_KERNELS"] != "gpu"
     for rows in (1, 3):
-        cases.add_n_bits((rows, 37), 35, zeros="packed", block=16)
-        cases.add_n_bits((rows, 37), 35, level=4, rounds=is_cpu)
+        cases.add_n_bits((rows, 37), 35, zeros="packed", block=16, exact=ml_dtypes.bfloat16)
+        cases.add_n_bits((rows, 37), 35, level=4, rounds=is_cpu, exact=ml_dtypes.bfloat16)
         cases.add_integers((rows, 70), 5, "uint8", "int8")
         cases.add_product((rows,), cases.halves((31, 35), np.float16))
     cases.add_lookup(cases.dequantized((31, 35), "int4", 1, 8, zeros=True), 0)

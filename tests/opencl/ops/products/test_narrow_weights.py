@@ -26,6 +26,9 @@ def test_every_form_of_narrow_weights(name, monkeypatch):
     for rows in ((1,), (2, 70)):
         cases.add_n_bits((*rows, 300), 70, block=16, zeros="packed")
         cases.add_n_bits((*rows, 300), 70, block=128, zeros="float", level=3)
+        cases.add_n_bits((*rows, 300), 70, block=16, zeros="packed", exact=ml_dtypes.bfloat16)
+        cases.add_n_bits((*rows, 64), 9, zeros="float", exact=ml_dtypes.bfloat16)
+        cases.add_n_bits((*rows, 128), 9, zeros="packed", dtype=np.float16)
         cases.add_n_bits((*rows, 37), 5, bits=2, block=16, zeros="packed")
         cases.add_n_bits((*rows, 291), 33, bits=8, level=4)
         cases.add_product(rows, cases.dequantized((301, 67), "int4", 0, 32, zeros=True))
@@ -53,7 +56,7 @@ def test_level_four_rounds_the_left_operand_to_bytes(name, monkeypatch):
     use_kernels(monkeypatch, name)
     cases = NarrowCases()
     for rows in ((1,), (2, 70)):
-        cases.add_n_bits((*rows, 96), 600, rounds=True, level=4)
+        cases.add_n_bits((*rows, 96), 600, rounds=True, level=4, exact=ml_dtypes.bfloat16)
         cases.add_n_bits((*rows, 150), 70, rounds=True, level=4, block=64, zeros="packed", bits=2)
     # Every product has the same sign and the largest size.
     ones, scales = np.ones((2, 32), np.float32), np.ones((1, 1), np.float32)

@@ -31,7 +31,7 @@ from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL
-from graphkit.types import FLOAT32, Array, DType, Tensor, as_dtype
+from graphkit.types import FLOAT32, Array, DType, Tensor, as_dtype, is_float
 from graphkit.types.memory import release_pages
 
 ROUNDED_GROUP = 32
@@ -167,26 +167,49 @@ def _pack_levels(ctx: Context, parts: Sequence[Narrow]) -> Panels:
     block, zeros = _block_terms(first), {_only_zero(part) for part in parts}
     zero = zeros.pop() if len(zeros) == 1 else None
     blocks, head = blocks_in(first.shape[first.transposed], block), 1 + (zero is None)
-    lines = block * first.bits // 32
+    half = _half_for_heads(parts) if blocks > 1 else None
+    each = 1 if half is None else 2
+    heads, lines = blocks_in(blocks, each), each * block * first.bits // 32
 
     def fill(panels: Array, start: int) -> None:
-        # [blocks, panels, lines in a block, columns in a panel]
-        panels = panels.reshape(len(panels), blocks, head + lines, -1).swapaxes(0, 1)
+        # [heads, panels, a head's lines and its blocks', columns in a panel]
+        panels = panels.reshape(len(panels), heads, head + lines, -1).swapaxes(0, 1)
         for part in parts:
-            words = words_of(part, blocks * lines)
+            words = words_of(part, heads * lines)
             cols, side = words.shape[-1], part.block[not part.transposed]
-            _place(panels[:, :, head:], words.reshape(blocks, lines, cols), start)
+            _place(panels[:, :, head:], words.reshape(heads, lines, cols), start)
             for line, stored in enumerate(part.parameters()[:head]):
-                grid = _as_constant(part, stored)
+                grid = _head_words(_as_constant(part, stored), half)
                 grid = grid if side == 1 else grid.repeat(side, axis=1)[:, :cols]
-                _place(panels[:, :, line : line + 1], grid.view(_WORD)[:, None], start)
+                _place(panels[:, :, line : line + 1], grid[:, None], start)
             start += cols
 
     cols = sum(part.shape[not part.transposed] for part in parts)
-    view = _filled(ctx, (blocks * (head + lines), cols), _WORD, fill)
-    macros = {"BITS": first.bits, "HAS_ZEROS": zero is None}
+    view = _filled(ctx, (heads * (head + lines), cols), _WORD, fill)
+    macros = {"BITS": first.bits, "HAS_ZEROS": zero is None, "HEAD_BLOCKS": each}
+    reading = {"HEAD_FROM_BITS": widening(_BFLOAT16 if half is None else half)["FROM_BITS"]}
     may_round = first.may_round_input and first.bits < 8 and block % ROUNDED_GROUP == 0
-    return Panels(view, "matmul/cpu_levels.cl", macros, block, zero or 0.0, may_round)
+    return Panels(view, "matmul/cpu_levels.cl", macros | reading, block, zero or 0.0, may_round)
+
+
+def _half_for_heads(parts: Sequence[Narrow]) -> DType | None:
+    """A 16-bit float that holds every scale and zero point exactly. Both hold any byte."""
+    given = [each for part in parts for each in (part.scales, part.zeros)]
+    floats = [each for each in given if isinstance(each, Tensor) and is_float(each.dtype)]
+    if all(each.dtype == FLOAT16 for each in floats):
+        return FLOAT16
+    fits = (_fits_bfloat16(np.atleast_2d(np.asarray(each, FLOAT32))) for each in floats)
+    return _BFLOAT16 if all(fits) else None
+
+
+def _head_words(grid: Array, half: DType | None) -> Array:
+    """Float32 [blocks, columns] as words, with two blocks to a word if they fit `half`."""
+    if half is None:
+        return grid.view(_WORD)
+    bits = grid.astype(FLOAT16).view(_HALF_BITS) if half == FLOAT16 else _high_halves(grid)
+    if grid.strides[0] == grid.itemsize and len(grid) % 2 == 0:
+        return np.ascontiguousarray(bits.T, "<u2").view("<u4").T
+    return joined(bits, 16, blocks_in(len(grid), 2))
 
 
 def _only_zero(narrow: Narrow) -> float | None:
@@ -209,7 +232,7 @@ def words_of(narrow: Narrow, lines: int) -> Array:
 
 
 def joined(fields: Array, bits: int, lines: int) -> Array:
-    """Unsigned bytes of `bits` bits, with each column's joined into words, and zeros to end it."""
+    """Unsigned fields of `bits` bits, with each column's joined into words, then zeros."""
     words, terms = np.zeros((lines, fields.shape[1]), _WORD), 32 // bits
     for place in range(terms):
         some = fields[place::terms]
