@@ -16,6 +16,24 @@ INLINE floatv nearest_small(floatv x) {
     return shifted - 12582912.0f;
 }
 
+// Each lane's entry in an aligned table of 256.
+INLINE ucharv looked_up(__global const uchar *table, ucharv places) {
+#if W == 16 && defined(__AVX512F__) && __clang_major__ >= 7
+    typedef int Words __attribute__((vector_size(64)));
+    __global const Words *words = (__global const Words *)table;
+    const intv at = CONVERT(int, places);
+    const Words word = __builtin_astype(at >> 2, Words);
+    const intv low = as_int16(__builtin_ia32_vpermi2vard512(words[0], word, words[1]));
+    const intv high = as_int16(__builtin_ia32_vpermi2vard512(words[2], word, words[3]));
+    return CONVERT(uchar, (at < 128 ? low : high) >> (at & 3) * 8);
+#else
+    const union { ucharv whole; uchar lane[W]; } at = {places};
+#define ENTRY(n) table[at.lane[n]]
+    return (ucharv)(EACH_LANE(ENTRY));
+#undef ENTRY
+#endif
+}
+
 // exp(x) for |x| <= ln(2) / 2.
 INLINE floatv exp_near_zero(floatv x) {
     floatv sum = MULADD(x, FLOATS(0.00138146167f), FLOATS(0.00836871502f));

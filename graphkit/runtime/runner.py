@@ -100,6 +100,7 @@ class Runner:
             s: constant_fact(t) for s, t in program.defaults.items() if s not in overridden
         }
         ops = self.planner.fold_constants(needed, constants)
+        ops = self.planner.move_levels(ops, constants, wanted)
         arithmetic = shape_arithmetic(ops, constants, self.planner.can_fold)
         tensors = {slot: constants[slot].tensor for slot in wanted if slot in constants}
         return Schedule(

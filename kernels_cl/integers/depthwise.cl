@@ -93,7 +93,7 @@ __kernel GROUP_OF(GROUP) void KERNEL(
             if (IS_PLAIN && IS_WHOLE_VECTORS) {
                 SLIDE(REQUANTIZE(sum, channels, row, column, W, 0); PLAIN_STORE(sum, row, column))
             } else {
-                SLIDE(FINISH_SUM(sum, channels, row, column, count))
+                SLIDE(FINISH_SUM(sum, channels, row, 0, column, count))
             }
         }
     }

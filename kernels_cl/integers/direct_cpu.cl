@@ -90,9 +90,10 @@ __kernel GROUP_OF(1) void KERNEL(
     const int group_panels = (group_channels + 2 * W - 1) / (2 * W);
     const long panel_size = 2L * sizes.s4 * sizes.s5 * sizes.s6 * sizes.s7;
     int offsets[TALLEST + ROWS + W];
-    CHAIN_BEGIN(0);
     FOR_EACH_ITEM(item, BLOCK_COUNT(tiling)) {
         const Block block = block_at(item, tiling, product_shape);
+        const int first = block.outer * group_channels;
+        CHAIN_BEGIN(interleaves ? block.outer : 0);
         __global const int *image = x + (x_offset + block.outer * steps.s7);
         SHARED(locate)(offsets, block.first_row, block.end_row - block.first_row, sizes.lo, steps.lo);
         for (int col = block.first_col; col < block.end_col; col += 2 * W) {
@@ -102,7 +103,7 @@ __kernel GROUP_OF(1) void KERNEL(
             int columns[2];
             Channels channels[2];
             UNROLL for (int j = 0; j < 2; j++) {
-                columns[j] = block.outer * group_channels + min(col + j * W, group_channels - lanes);
+                columns[j] = first + min(col + j * W, group_channels - lanes);
                 channels[j] = CHANNELS_AT(columns[j]);
             }
             int row = block.first_row;
@@ -116,7 +117,7 @@ __kernel GROUP_OF(1) void KERNEL(
                 NO_UNROLL for (int j = 0; j < vectors; j++)
                     NO_UNROLL for (int i = 0; i < min(ROWS, block.end_row - row); i++) {
                         intv sum = sums[j][i];
-                        FINISH_SUM(sum, both[j], row + i, j ? columns[1] : columns[0], lanes);
+                        FINISH_SUM(sum, both[j], row + i, first, j ? columns[1] : columns[0], lanes);
                     }
             }
         }

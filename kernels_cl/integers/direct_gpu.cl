@@ -40,11 +40,11 @@ INLINE intv OWN(terms)(__global const int *window, int first, int4 runs, int4 st
 #define LEFT_TERMS(first) OWN(terms)(window, first, sizes.hi, steps.hi, multipliers, shifts)
 
 #define BEGIN_RESULTS(group) \
-    const int first_column = group * COL_COUNT(product_shape); CHAIN_BEGIN(0)
+    const int first_column = group * COL_COUNT(product_shape); CHAIN_BEGIN(interleaves ? group : 0)
 
 #define STORE_RESULT(sum, pixel, channel, count)                          \
     do {                                                                  \
         const Channels channels = CHANNELS_AT(first_column + channel);    \
         sum += channels.start;                                            \
-        FINISH_SUM(sum, channels, pixel, first_column + channel, count);  \
+        FINISH_SUM(sum, channels, pixel, first_column, first_column + channel, count); \
     } while (0)

@@ -12,7 +12,7 @@
         int x_flip, float lowest, float highest, int y_zero, __global const uchar *residual,      \
         int residual_offset, int residual_step, int residual_flip, float residual_zero,           \
         float own_gain, float residual_gain, float lowest_sum, float highest_sum,                 \
-        __global uchar *y, int y_offset, int y_step
+        __global uchar *y, int y_offset, int y_step, int interleaves
 
 #define X_ZERO (x_zero[x_zero_offset] ^ x_flip)
 
@@ -58,8 +58,9 @@ INLINE floatv raised_level(floatv steps, float lowest, float highest) {
 #define PLAIN_STORE(levels, row, column) \
     store_uchar(CONVERT(uchar, levels), y + (y_offset + (long)(row) * y_step + (column)), 1, W)
 
-#define FINISH_SUM(sum, channels, row, column, count)                                      \
+// With `interleaves` the chain has a matrix for each group, whose first column is `first`.
+#define FINISH_SUM(sum, channels, row, first, column, count)                                \
     do {                                                                                   \
         if (REQUANTIZES) REQUANTIZE(sum, channels, row, column, count, residual_step >= 0); \
-        CHAIN_STORE(sum, row, column, count);                                              \
+        CHAIN_STORE(sum, row, (column) - (interleaves ? first : 0), count);                     \
     } while (0)

@@ -13,6 +13,7 @@ from graphkit.providers.base import Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.planning import op_facts
+from graphkit.runtime.planning.moved_levels import with_moved_levels
 from graphkit.runtime.planning.packed_products import PackedProducts
 from graphkit.runtime.planning.partition import Group, partition
 from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, Step, compile_region
@@ -82,6 +83,13 @@ class Planner:
                     continue
             remaining.append(op)
         return remaining
+
+    def move_levels(
+        self, ops: list[Op], constants: dict[Slot, Fact], wanted: Sequence[Slot]
+    ) -> list[Op]:
+        """`with_moved_levels`, unless the user may expect to see the model's own nodes."""
+        may_change = self.optimize and self.providers.are_built_in and not self.providers.pins
+        return with_moved_levels(ops, constants, wanted) if may_change else ops
 
     def may_trace(self, stage: Stage) -> bool:
         """Whether sizes may be left open. Users' providers and operators see concrete shapes."""

@@ -9,10 +9,10 @@ import re
 import attrs
 import numpy as np
 
-from graphkit.ir import Node
+from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.sources import FLOAT64, computed_dtype, scalar_type
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.types import DType
+from graphkit.types import Array, DType
 from graphkit.types.tracing import Deferred, defer
 
 _LITERAL = re.compile(r"#(-?[\d.]+(?:e[-+]?\d+)?)")
@@ -23,6 +23,7 @@ class Expr:
     """A value for each element: loaded from `view`, the argument `number`, or `text` of operands.
 
     With a `problem`, it is its first operand, and the run fails where its second is true.
+    With a `table`, it is the byte there at its operand's place.
     """
 
     dtype: DType
@@ -32,6 +33,18 @@ class Expr:
     number: np.generic | Deferred | None = None
     problem: str = ""
     culprit: Node | None = None
+    table: View | None = None
+    of_byte: ByteFunction | None = None
+    """How the value follows from one tensor of bytes, if nothing else varies."""
+
+
+@attrs.frozen(eq=False)
+class ByteFunction:
+    """A value for each of the 256 bit patterns that `source`, which is `outlet`, can have."""
+
+    outlet: Outlet
+    source: Expr
+    values: Array
 
 
 def load(view: View) -> Expr:

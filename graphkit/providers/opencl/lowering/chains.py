@@ -52,6 +52,8 @@ def bind_chain(
     for term in ordered:
         if term.number is not None:
             args.append(term.number)
+        elif term.table is not None:
+            args.append(term.table.storage)
         elif term.problem:
             args.append(ctx.error_flag(term.problem, term.culprit))
     return Chain(_defines(_outline(ordered), stores), args, shape, out)
@@ -71,6 +73,7 @@ class _Term(NamedTuple):
     is_loaded: bool
     is_number: bool
     is_checked: bool
+    is_lookup: bool
 
 
 def _outline(ordered: Sequence[Expr]) -> tuple[tuple[Any, ...], ...]:
@@ -78,7 +81,7 @@ def _outline(ordered: Sequence[Expr]) -> tuple[tuple[Any, ...], ...]:
     return tuple(
         [
             (t.dtype, t.text, tuple(map(position, t.operands)), t.view is not None,
-             t.number is not None, bool(t.problem))
+             t.number is not None, bool(t.problem), t.table is not None)
             for t in ordered
         ]
     )  # fmt: skip
@@ -134,6 +137,10 @@ class _Writer:
         elif term.is_number:
             self.other_parameters.append(f"{scalar_type(term.dtype)} {name}_in")
             text = f"({vector})({name}_in)"
+        elif term.is_lookup:
+            self.other_parameters.append(f"__global const uchar *{name}_table")
+            found = f"looked_up({name}_table, REINTERPRET(uchar, {operands[0]}))"
+            text = f"REINTERPRET({scalar_type(term.dtype)}, {found})"
         else:
             text = f"({term.text.format(*operands)})"
         if term.is_checked:

@@ -11,6 +11,7 @@ from graphkit.providers.opencl.codegen.expressions import Expr, load, scalar, te
 from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply, cast
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.levels import levels_of
+from graphkit.providers.opencl.lowering.lookups import tabulated
 from graphkit.providers.opencl.lowering.nodes import (
     dtype_of,
     given_inputs,
@@ -59,7 +60,12 @@ def node_expression(ctx: Context, node: Node, known: dict[Outlet, Expr]) -> Expr
     """An elementwise node's result. Its operands are taken from `known`, or are added to it."""
     if levels := levels_of(node):
         x = known.get(input_of(node)) or operand(ctx, input_of(node))
-        return levels.quantized(x) if node.op_type == "QuantizeLinear" else levels.dequantized(x)
+        value = levels.quantized(x) if node.op_type == "QuantizeLinear" else levels.dequantized(x)
+        return tabulated(ctx, node, {input_of(node): x}, value)
+    return tabulated(ctx, node, known, _formula(ctx, node, known))
+
+
+def _formula(ctx: Context, node: Node, known: dict[Outlet, Expr]) -> Expr:
     for index, outlet in enumerate(operands_of(node)):
         if outlet not in known:
             known[outlet] = operand(ctx, outlet, is_exponent=(node.op_type, index) == ("Pow", 1))

@@ -84,6 +84,18 @@ class IntegerCases(Cases):
         y = floats + self.dequantized(self.quantized(y, 0.125, -7, "int8"), 0.125, -7)
         return self.quantized(y.relu(), 0.5, 3, x.dtype)
 
+    def wrapped(self, floats, scale=0.25, zero=101, dtype="uint8"):
+        """What a quantiser puts after a node."""
+        return self.dequantized(self.quantized(floats, scale, zero, dtype), scale, zero)
+
+    def swish(self, floats):
+        return floats * self.wrapped(floats.sigmoid(), 1 / 256, -128, "int8")
+
+    def shuffled(self, floats, groups):
+        batch, channels, *sizes = floats.shape
+        split = self.wrapped(floats.reshape([batch, groups, channels // groups, *sizes]))
+        return self.wrapped(split.transpose(0, 2, 1, 3, 4)).reshape(floats.shape)
+
     def session(self):
         return gk.Session(self.model, providers=["opencl"])
 
@@ -102,5 +114,10 @@ if __name__ == "__main__":
     cases.add_sums(cases.image((1, 3, 3, 4), channels_last=False), (5, 3, 3, 3), pads=[1] * 4)
     cases.add_sums(cases.image((1, 6, 9), "int8"), (6, 3, 2), zeros=100, fed=True, dilations=[2])
     cases.add_sums(cases.image((1, 5, 4, 5)), (5, 1, 3, 2), zeros=100, pads=[2] * 4, strides=[2, 2])
+    grouped = cases.group(cases.dequantized(cases.image((1, 8, 2, 3))), (6, 4, 1, 1))
+    active = cases.wrapped(cases.swish(cases.wrapped(grouped)))
+    cases.add(cases.quantized(active.sigmoid(), 1 / 256, 0))
+    grouped = cases.group(cases.dequantized(cases.image((1, 8, 2, 3))), (6, 4, 1, 1))
+    cases.add(cases.quantized(cases.shuffled(cases.wrapped(grouped), 2)))
     cases.check()
     print(gk.devices()[0].platform)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphkit as gk
+from graphkit.providers.opencl.lowering.context import Context
 from tests.opencl.ops.integers.cases import IntegerCases
 from tests.opencl.support import kernels_run, run_under_oclgrind, use_kernels
 from tests.runtime.test_open_plans import Counted
@@ -79,6 +80,40 @@ def test_onnx_runtimes_operators_on_bytes_join_the_convolution():
     first, *others = operators_launched(cases)
     assert {"QLinearConv", "Add", "Mul"} < set(first)
     assert len(others) == 2
+
+
+@pytest.mark.parametrize("kernels", ["avx512", "avx2"])
+def test_a_quantised_activation_is_a_table(kernels, monkeypatch):
+    use_kernels(monkeypatch, kernels)
+    cases, tables, shared = IntegerCases(), set(), Context.shared
+    monkeypatch.setattr(Context, "shared", lambda ctx, a: tables.add(a.tobytes()) or shared(ctx, a))
+    for dtype in ("int8", "uint8"):
+        x = cases.dequantized(cases.feed(np.arange(259).astype(dtype)), 0.03)
+        cases.add(cases.quantized(cases.swish(x).tanh() * 3, 0.02, 5, dtype))
+    # Two tensors of bytes have no table.
+    a, b = (cases.dequantized(cases.image((3, 5, 7))) for _ in range(2))
+    cases.add(cases.quantized(a.relu() - b))
+    cases.check()
+    assert len(operators_launched(cases)) == 3
+    results = list(cases.session().run(cases.feeds).values())
+    assert {each[:256].tobytes() for each in results[:2]} <= tables
+
+
+def test_moves_between_convolutions_stay_in_bytes():
+    cases = IntegerCases()
+    x = cases.dequantized(cases.image((2, 8, 6, 6)))
+    left = cases.shuffled(cases.wrapped(cases.group(x, (36, 4, 1, 1))), 2)
+    right = cases.wrapped(cases.group(x, (16, 8, 1, 1)), 0.125, 9)
+    both = cases.wrapped(cases.wrapped(left).concat(right, axis=1))
+    pooled = cases.op.MaxPool(both, kernel_shape=[2, 2], strides=[2, 2])
+    cases.add(cases.quantized(pooled.transpose(0, 2, 3, 1)))
+    cases.check()
+    assert operators_launched(cases)[:4] == [
+        ["Conv", "QuantizeLinear", "Reshape", "Transpose", "Reshape"],
+        ["Conv", "QuantizeLinear", "DequantizeLinear", "QuantizeLinear"],
+        ["Concat"],
+        ["MaxPool"],
+    ]
 
 
 def test_new_image_sizes_need_no_new_plan(tmp_path):

@@ -8,7 +8,7 @@ import attrs
 
 from graphkit.ir import Node, Outlet
 from graphkit.ops import array_argument
-from graphkit.providers.opencl.codegen.expressions import result
+from graphkit.providers.opencl.codegen.expressions import Expr, result
 from graphkit.providers.opencl.codegen.formulas import apply
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.chains import Chain, chain_defines
@@ -91,7 +91,7 @@ def finish_of(ctx: Context, node: Node, filters: Filters) -> Finish:
     output, bounds = _take_clamp(ctx, output)
     table = scales_and_shifts(ctx, channels, dtype, bias, norm)
     shuffle = [] if filters.is_depthwise else shuffle_after(ctx, output, filters.groups)
-    chain = _interleaving_chain(ctx, shuffle) if shuffle else image_chain(ctx, output, rank)
+    chain = interleaving_chain(ctx, shuffle) if shuffle else image_chain(ctx, output, rank)
     return Finish(table, chain, residual, bounds, interleaves=bool(shuffle))
 
 
@@ -132,10 +132,11 @@ def _take_clamp(ctx: Context, value: Outlet) -> tuple[Outlet, tuple[float, float
     return clamp.outputs[0], (float(low.item()), float(high.item()))
 
 
-def _interleaving_chain(ctx: Context, shuffle: list[Node]) -> Chain:
+def interleaving_chain(ctx: Context, shuffle: list[Node], value: Expr | None = None) -> Chain:
+    """Take a channel shuffle, as a chain with a matrix for each group."""
     for node in shuffle:
         ctx.take(node)
     _, transposed, shuffled = (node.outputs[0] for node in shuffle)
     rank = len(shape_of(shuffled))
     groups_inside = ctx.output(shuffled, channels_last(rank)).regrouped(shape_of(transposed))
-    return epilogue(ctx, groups_inside, rows=(0, *range(3, rank + 1)), cols=(1,))
+    return epilogue(ctx, groups_inside, rows=(0, *range(3, rank + 1)), cols=(1,), value=value)

@@ -17,8 +17,10 @@ from graphkit.providers.opencl.lowering.chains import Chain, chain_defines
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.levels import Levels, dequantizer_of, levels_of
 from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of
+from graphkit.providers.opencl.ops.conv.finishing import interleaving_chain
 from graphkit.providers.opencl.ops.conv.geometry import pixel_axes
 from graphkit.providers.opencl.ops.conv.images import image_chain
+from graphkit.providers.opencl.ops.conv.shuffles import shuffle_after
 from graphkit.providers.opencl.ops.integers.operands import UINT8, ConstantFilters, Image
 from graphkit.types import FLOAT32, Array, Tensor
 
@@ -57,12 +59,14 @@ class Finish:
     chain: Chain
     rounding: Rounding | None = None
     residual: _Residual | None = None
+    interleaves: bool = False
+    """Whether the chain has a matrix for each group, which shuffles the channels."""
 
     @property
     def defines(self) -> dict[str, object]:
         """The macros that the kernels need."""
         out = self.chain.out
-        is_plain = self.rounding is not None and out.strides[1] == 1
+        is_plain = self.rounding is not None and not self.interleaves and out.strides[1] == 1
         is_plain &= self.chain.defines == chain_defines(cast(result(INT32), out.dtype))
         return {
             "REQUANTIZES": self.rounding is not None,
@@ -83,7 +87,7 @@ class Finish:
             flip = 0 if other.dtype == UINT8 else 128
             args += [residual.view, _pixel_step(residual.view), flip, float(other.zero + flip)]
             args += [first.levels.scale / scale, other.scale / scale, *residual.total.bounds]
-        return [*args, out, _pixel_step(out)]
+        return [*args, out, _pixel_step(out), self.interleaves]
 
 
 def _pixel_step(image: View) -> int:
@@ -134,11 +138,12 @@ def finish_by_rounding(
     scales: tuple[float, Tensor],
     bias: Tensor | None,
     rounding: Rounding,
-    takes_residual: bool,
+    is_direct: bool,
 ) -> Finish:
     """Scale the sums by the input's and the weights' scales, and round them.
 
-    A bias of integers is added before scaling, and one of floats after.
+    A bias of integers is added before scaling, and one of floats after. Only the direct kernels
+    add a residual or shuffle channels.
     """
 
     def make() -> View:
@@ -152,9 +157,11 @@ def finish_by_rounding(
     table = ctx.once(key, [*filters.tensors, scales[1], *filter(None, [bias])], make)
     for node in rounding.nodes:
         ctx.take(node)
-    residual = _take_residual(ctx, rounding) if takes_residual else None
+    residual = _take_residual(ctx, rounding) if is_direct else None
     last = rounding if residual is None else residual.total
     value = cast(result(INT32), last.levels.dtype)
+    if is_direct and (shuffle := shuffle_after(ctx, last.outlet, filters.groups)):
+        return Finish(table, interleaving_chain(ctx, shuffle, value), rounding, residual, True)
     chain = image_chain(ctx, last.outlet, len(shape_of(last.outlet)), value)
     return Finish(table, chain, rounding, residual)
 
