@@ -53,7 +53,7 @@
 #define EACH_LANE_16(f) EACH_LANE_8(f), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
 #define EACH_LANE(f) CAT(EACH_LANE_, W)(f)
 #define LANE_NUMBER(lane) lane
-#define LANES ((intv)(EACH_LANE(LANE_NUMBER)))
+#define LANES ((CAT(int, W))(EACH_LANE(LANE_NUMBER)))
 
 // load_T and store_T move the first `count` lanes, `stride` elements apart. A load repeats its
 // last element in the remaining lanes.
@@ -100,13 +100,46 @@
     }
 #endif
 
+// Where a CPU has masks, they move the start of a vector of 32-bit lanes in one instruction.
+#if defined(FAMILY_CPU) && defined(__clang__) && W == 16 && defined(__AVX512F__)
+#define IS_MASKED(type, stride) (sizeof(type) == 4 && stride == 1)
+#define MASKED_LOAD(p, count, rest) __builtin_ia32_loadups512_mask(p, rest, (1 << (count)) - 1)
+#define MASKED_STORE(v, p, count) __builtin_ia32_storeups512_mask(p, v, (1 << (count)) - 1)
+#elif defined(FAMILY_CPU) && defined(__clang__) && W == 8 && defined(__AVX2__)
+#define IS_MASKED(type, stride) (sizeof(type) == 4 && stride == 1)
+#define MASKED_LOAD(p, count, rest) \
+    (LANES < (count) ? (float8)__builtin_ia32_maskloadps256((const void *)p, LANES < (count)) : rest)
+#define MASKED_STORE(v, p, count) __builtin_ia32_maskstoreps256((void *)p, LANES < (count), v)
+#endif
+#ifdef IS_MASKED
+// Only types of four bytes get as far as the casts, but all must compile.
+#define RETURN_IF_MASKED_LOAD(type, p, stride, count)                           \
+    if (IS_MASKED(type, stride)) {                                              \
+        union { type##v own; CAT(float, W) bits; } lanes;                       \
+        lanes.own = p[count - 1];                                               \
+        lanes.bits = MASKED_LOAD((const float *)(size_t)p, count, lanes.bits);  \
+        return lanes.own;                                                       \
+    }
+#define RETURN_IF_MASKED_STORE(type, v, p, stride, count)                       \
+    if (IS_MASKED(type, stride)) {                                              \
+        const union { type##v own; CAT(float, W) bits; } lanes = {v};           \
+        MASKED_STORE(lanes.bits, (float *)(size_t)p, count);                    \
+        return;                                                                 \
+    }
+#else
+#define RETURN_IF_MASKED_LOAD(type, p, stride, count)
+#define RETURN_IF_MASKED_STORE(type, v, p, stride, count)
+#endif
+
 #define DEFINE_VECTOR(type)                                                                 \
     typedef CAT(type, W) type##v;                                                           \
     OUT_OF_LINE type##v gather_##type(__global const type *p, int stride, int count) {      \
+        RETURN_IF_MASKED_LOAD(type, p, stride, count)                                       \
         const int last = (count - 1) * stride;                                              \
         return (type##v)(EACH_LANE(STRIDED_LANE));                                          \
     }                                                                                       \
     OUT_OF_LINE void scatter_##type(type##v v, __global type *p, int stride, int count) {   \
+        RETURN_IF_MASKED_STORE(type, v, p, stride, count)                                   \
         SCATTER(type, v, p, stride, count);                                                 \
     }                                                                                       \
     INLINE type##v load_##type(__global const type *p, int stride, int count) {             \

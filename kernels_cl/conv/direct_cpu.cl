@@ -3,61 +3,30 @@
 // Weights are packed as [group][panel][tap][input channel][PANEL]. A work-item takes a run of pixel
 // tiles through a block of panels that fits in the cache. Padding is read from `zeros`.
 #include "conv/window.cl"
+#include "conv/tile.cl"
 #include "conv/finish.cl"
 
 #define PANEL (VECTORS * W)
 #define FOR_EACH_SUM(i, j) \
     UNROLL for (int j = 0; j < VECTORS; j++) UNROLL for (int i = 0; i < ROWS; i++)
+#define ADD_PRODUCTS()                                                          \
+    do {                                                                        \
+        UNROLL for (int i = 0; i < ROWS; i++) {                                 \
+            const X_VECTOR value = sources[i][k];                               \
+            UNROLL for (int j = 0; j < VECTORS; j++)                            \
+                if (j < vectors) sums[i][j] = MULADD(value, weight[j], sums[i][j]); \
+        }                                                                       \
+        k++;                                                                    \
+        weight += VECTORS;                                                      \
+    } while (0)
 
-typedef struct {
-    int4 corners[ROWS];  // where each pixel's window starts
-    int offsets[ROWS];   // the same in elements
-    int rows[ROWS];      // in the result
-    int4 overhang;       // nonzero on the axes where a window meets padding
-} OWN(Tile);
-
-// Describes `count` pixels from `position`, and gives the position that follows them.
-// A short tile repeats its last pixel.
-INLINE int4 OWN(locate)(OWN(Tile) *tile, const Window *window, int4 position, int count) {
-    const int4 last_corner = window->input - (window->taps - 1) * window->dilation - 1;
-    const int4 step = (int4)(window->stride.x, 0, 0, 0);
-    int4 overhang = 0;
-    int i = 0;
-    NO_UNROLL while (i < count) {
-        int4 corner = position * window->stride - window->pad;
-        int offset = window_offset(corner, window->input_step);
-        int row = window_offset(position, window->row_step);
-        const int on_line = min(count - i, window->output.x - position.x);
-        overhang |= corner < 0;
-        NO_UNROLL for (const int end = i + on_line; i < end; i++) {
-            tile->corners[i] = corner;
-            tile->offsets[i] = offset;
-            tile->rows[i] = row;
-            corner += step;
-            offset += step.x * window->input_step.x;
-            row += window->row_step.x;
-        }
-        overhang |= corner - step > last_corner;
-        position.x += on_line - 1;
-        position = window_next(position, window->output);
-    }
-    NO_UNROLL for (; i < ROWS; i++) {
-        tile->corners[i] = tile->corners[count - 1];
-        tile->offsets[i] = tile->offsets[count - 1];
-        tile->rows[i] = tile->rows[count - 1];
-    }
-    tile->overhang = overhang;
-    return position;
-}
-
-INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], const OWN(Tile) *tile,
+// Sums the first `vectors` (a constant) of a panel. Meanwhile it fetches the weights at `ahead`.
+INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], int vectors, const Tile *tile,
                             const Window *window, __global const X_TYPE *x,
                             __global const X_VECTOR *weight, __global const X_TYPE *zeros,
-                            int channels) {
+                            int channels, bool is_interior, bool joins_taps,
+                            __global const char *ahead, long ahead_step) {
     const int4 tap_step = window->dilation * window->input_step;
-    const bool is_interior = !(tile->overhang.x | tile->overhang.y | tile->overhang.z);
-    // Taps that adjoin in memory are read as one run, which matters when channels are few.
-    const bool joins_taps = !tile->overhang.x && tap_step.x == channels;
     const int runs_per_line = joins_taps ? 1 : window->taps.x;
     const long run_length = joins_taps ? window->taps.x * channels : channels;
 
@@ -66,21 +35,20 @@ INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], const OWN(Tile) *tile,
         __global const X_TYPE *start =
             x + (tap_x * tap_step.x + tap_y * tap_step.y + tap_z * tap_step.z);
         __global const X_TYPE *sources[ROWS];
-        UNROLL for (int i = 0; i < ROWS; i++) sources[i] = start + tile->offsets[i];
+        UNROLL for (int i = 0; i < ROWS; i++) sources[i] = start + ((int *)&tile->offsets)[i];
         if (!is_interior) {
-            const int4 shift = (int4)(tap_x, tap_y, tap_z, 0) * window->dilation;
-            bool is_inside[ROWS];
-            NO_UNROLL for (int i = 0; i < ROWS; i++)
-                is_inside[i] = window_is_inside(tile->corners[i] + shift, window->input);
-            UNROLL for (int i = 0; i < ROWS; i++) sources[i] = is_inside[i] ? sources[i] : zeros;
+            const long is_inside = as_long(convert_char8(TAP_IS_INSIDE(tile, window, x, tap_x) &
+                                                         TAP_IS_INSIDE(tile, window, y, tap_y) &
+                                                         TAP_IS_INSIDE(tile, window, z, tap_z)));
+            UNROLL for (int i = 0; i < ROWS; i++)
+                sources[i] = is_inside >> 8 * i & 1 ? sources[i] : zeros;
         }
-        _Pragma("unroll 2") for (long k = 0; k < run_length; k++, weight += VECTORS) {
-            UNROLL for (int i = 0; i < ROWS; i++) {
-                const X_VECTOR value = sources[i][k];
-                UNROLL for (int j = 0; j < VECTORS; j++)
-                    sums[i][j] = MULADD(value, weight[j], sums[i][j]);
-            }
+        long k = 0;
+        NO_UNROLL for (; k + 2 <= run_length; ahead += ahead_step) {
+            PREFETCH(ahead);
+            UNROLL for (int twice = 0; twice < 2; twice++) ADD_PRODUCTS();
         }
+        if (k < run_length) ADD_PRODUCTS();
         if (++tap_x < runs_per_line) continue;
         tap_x = 0;
         if (++tap_y < window->taps.y) continue;
@@ -96,10 +64,16 @@ INLINE void OWN(store)(X_VECTOR sums[ROWS][VECTORS], const int *rows, __global X
     UNROLL for (int i = 0; i < ROWS; i++) targets[i] = y + rows[i] * row_step;
     const int whole_vectors = step == 1 ? count / W : 0;
     FOR_EACH_SUM(i, j) if (j < whole_vectors) VSTORE(sums[i][j], targets[i] + j * W);
-    if (whole_vectors == VECTORS) return;
+    if (whole_vectors * W == count) return;
     X_TYPE lanes[ROWS][PANEL];
     FOR_EACH_SUM(i, j) VSTORE(sums[i][j], lanes[i] + j * W);
-    NO_UNROLL for (long lane = whole_vectors * W; lane < count; lane++)
+    if (step == 1) {
+        const int first = whole_vectors * W;
+        NO_UNROLL for (int i = 0; i < ROWS; i++)
+            X_STORE(VLOAD(lanes[i] + first), y + rows[i] * row_step + first, 1, count - first);
+        return;
+    }
+    NO_UNROLL for (long lane = 0; lane < count; lane++)
         UNROLL for (int i = 0; i < ROWS; i++) targets[i][lane * step] = lanes[i][lane];
 }
 
@@ -118,15 +92,27 @@ __kernel GROUP_OF(1) void KERNEL(
     const int first_pixel = get_global_id(0) * pixels_per_item;
     const int end_pixel = first_pixel + min(pixels_per_item, window.output.w - first_pixel);
     int4 position = window_unravel(first_pixel, window.output);
+    const int first_group = first_panel / panels_per_group;
+    const int first_channel = first_panel % panels_per_group * PANEL;
+    const long ahead_step = 2 * VECTORS * sizeof(X_VECTOR) / ((window.output.w + ROWS - 1) / ROWS);
+    const long ahead_size = panel_size / (2 * VECTORS) * ahead_step;
     y += y_offset + first_row * y_steps.s0;
 
     for (int pixel = first_pixel; pixel < end_pixel; pixel += ROWS) {
         const int row_count = min(ROWS, end_pixel - pixel);
-        OWN(Tile) tile;
-        position = OWN(locate)(&tile, &window, position, row_count);
+        Tile tile;
+        locate_tile(&tile, &window, &position, row_count);
+        const bool fits_across = holds_in_all(IS_UNPADDED(&tile, &window, x));
+        const bool is_interior = fits_across && holds_in_all(IS_UNPADDED(&tile, &window, y) &
+                                                             IS_UNPADDED(&tile, &window, z));
+        // Taps that adjoin in memory are read as one run, which matters when channels are few.
+        const bool joins_taps =
+            fits_across && window.dilation.x * window.input_step.x == in_channels;
+        // Each tile fetches its part of the next block of panels, which comes from main memory.
+        __global const char *ahead = (__global const char *)(weights + end_panel * panel_size) +
+                                     pixel / ROWS * (end_panel - first_panel) * ahead_size;
 
-        int group = first_panel / panels_per_group;
-        int channel = first_panel % panels_per_group * PANEL;
+        int group = first_group, channel = first_channel;
         for (int panel = first_panel; panel < end_panel; panel++) {
             const int column = group * out_channels + channel;
             const int count = min(PANEL, out_channels - channel);
@@ -137,8 +123,13 @@ __kernel GROUP_OF(1) void KERNEL(
 
             X_VECTOR sums[ROWS][VECTORS];
             FOR_EACH_SUM(i, j) sums[i][j] = 0;
-            OWN(accumulate)(sums, &tile, &window, x + (x_offset + group * in_channels),
-                            weights + panel * panel_size, zeros, in_channels);
+#define ACCUMULATE(vectors)                                                              \
+    OWN(accumulate)(sums, vectors, &tile, &window, x + (x_offset + group * in_channels), \
+                    weights + panel * panel_size, zeros, in_channels, is_interior,       \
+                    joins_taps, ahead, ahead_step)
+            if (VECTORS > 1 && count <= PANEL / 2) ACCUMULATE(VECTORS / 2);
+            else ACCUMULATE(VECTORS);
+            ahead += ahead_size;
 
             // Whole vectors of the residual are loaded, which must not run off its end.
             const long last_addend = addend - residual + tile.rows[ROWS - 1] * residual_step;

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from graphkit.providers.opencl.codegen.expressions import Expr, terms
+from graphkit.providers.opencl.codegen.expressions import Expr, result, terms
 from graphkit.providers.opencl.codegen.matrix_stacks import MatrixAxes
-from graphkit.providers.opencl.codegen.sources import STORED_TYPES, scalar_type
+from graphkit.providers.opencl.codegen.sources import STORED_TYPES, computed_dtype, scalar_type
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.types import DType
@@ -27,6 +27,16 @@ class Chain:
     args: list[Argument]
     shape: tuple[int, ...]
     out: View
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it stores values as they are."""
+        return self.defines == _plain_defines(computed_dtype(self.out.dtype))
+
+
+@functools.cache
+def _plain_defines(dtype: DType) -> dict[str, str]:
+    return chain_defines(result(dtype))
 
 
 def loads_of(value: Expr) -> list[View]:

@@ -1,23 +1,38 @@
-"""Launches of the kernel that depthwise convolution and pooling share."""
+"""Launches of the kernels that depthwise convolution and pooling share."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
-from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
+import numpy as np
+
+from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
-from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.chains import Chain
 from graphkit.providers.opencl.lowering.context import Argument, Context
+from graphkit.providers.opencl.ops.conv.filters import Filters, constants
+from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
 from graphkit.providers.opencl.ops.reducer import Reducer
+from graphkit.types import DType
 
 Mode = Literal["DEPTHWISE", "MAXIMUM", "AVERAGE", "NORM"]
 
-_CPU_VECTORS = 4
-_ITEMS_PER_CORE = 16
+_ITEMS_PER_CORE = 8
+_MOST_TAPS = 1024
+
+
+def convolve_depthwise(
+    ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish
+) -> None:
+    """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
+    width = round_up(filters.groups, ctx.target.width)
+    weights = filters.side_by_side().panels(ctx, sweep.taps, width)
+    parameters = [weights.storage, *finish.parameters]
+    reduce_windows(ctx, x, sweep, finish.chain, "DEPTHWISE", parameters)
 
 
 def reduce_windows(
@@ -29,28 +44,29 @@ def reduce_windows(
     parameters: Sequence[Argument] = (0.0,),
 ) -> None:
     """Reduce each channel's windows. `parameters` are those that the kernel has in this mode."""
-    channels = x.shape[1]
-    vectors = _CPU_VECTORS if ctx.target.family == "cpu" else 1
-    pixels_per_item, channels_per_item = _item_size(ctx.target, sweep.pixel_count, channels)
-    items = blocks_in(sweep.pixel_count, pixels_per_item) * blocks_in(channels, channels_per_item)
-    source = kernel_source(
-        "conv/channelwise.cl",
-        MODE=mode,
-        START=Reducer.extreme(x.dtype, largest=True).identity if mode == "MAXIMUM" else 0,
-        BLOCK=vectors,
-        **type_defines("X", x.dtype),
-        **chain.defines,
-    )
-    arguments: list[Argument] = [x, *sweep.arguments(x.strides), sweep.first_row]
-    sizes = [channels, channels_per_item, pixels_per_item, items]
-    ctx.launch_items(source, [*arguments, *sizes, *parameters, *chain.args], items)
+    target, channels, pixels = ctx.target, x.shape[1], sweep.pixel_count
+    start = Reducer.extreme(x.dtype, largest=True).identity if mode == "MAXIMUM" else 0
+    defines = {"MODE": mode, "START": start, **type_defines("X", x.dtype), **chain.defines}
+    args: list[Argument] = [x, *sweep.arguments(x.strides), sweep.first_row, channels]
+    is_cpu, wanted_items = target.family == "cpu", _ITEMS_PER_CORE * target.compute_units
+    if is_cpu and channels >= target.width and sweep.tap_count <= _MOST_TAPS:
+        rows, pair = 8 if target.registers >= 32 else 6, 2 * target.width
+        tiles = blocks_in(pixels, rows)
+        run = rows * blocks_in(tiles, 4 * wanted_items)
+        span = pair * blocks_in(channels, pair * blocks_in(wanted_items, tiles))
+        padding = constants(ctx, channels, x.dtype, _lowest(x.dtype) if mode == "MAXIMUM" else 0)
+        files = "conv/channelwise.cl", "conv/channelwise_cpu.cl"
+        source = kernel_source(
+            *files, ROWS=rows, IS_PLAIN=chain.is_plain, MOST_TAPS=_MOST_TAPS, **defines
+        )
+        args += [span, run, padding.storage, *parameters, *chain.args]
+        ctx.launch(source, args, (blocks_in(pixels, run), blocks_in(channels, span)))
+        return
+    run = blocks_in(pixels, 2 * wanted_items) if is_cpu else 1
+    items = blocks_in(pixels, run) * blocks_in(channels, target.width)
+    source = kernel_source("conv/channelwise.cl", "conv/channelwise_pixels.cl", **defines)
+    ctx.launch_items(source, [*args, run, items, *parameters, *chain.args], items)
 
 
-def _item_size(target: Target, pixels: int, channels: int) -> tuple[int, int]:
-    """How many pixels and channels one work-item takes."""
-    if target.family == "gpu":
-        return 1, target.width
-    wanted_items = _ITEMS_PER_CORE * target.compute_units
-    block = _CPU_VECTORS * target.width
-    spans = blocks_in(wanted_items, pixels)
-    return blocks_in(pixels, wanted_items), block * blocks_in(channels, spans * block)
+def _lowest(dtype: DType) -> float:
+    return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min

@@ -10,7 +10,7 @@ from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.lowering.registry import lowers
-from graphkit.providers.opencl.ops.conv.depthwise import convolve_depthwise
+from graphkit.providers.opencl.ops.conv.channelwise import convolve_depthwise
 from graphkit.providers.opencl.ops.conv.direct import convolve_directly
 from graphkit.providers.opencl.ops.conv.filters import Filters
 from graphkit.providers.opencl.ops.conv.finishing import Finish, finish_of

@@ -7,11 +7,11 @@ from graphkit.providers.opencl.codegen.sources import kernel_source, type_define
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
-from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
+from graphkit.providers.opencl.ops.conv.filters import Filters, constants
 from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep, int4
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
-from graphkit.types.tracing import greatest
+from graphkit.types.tracing import for_each_shape, greatest
 
 # Pixels and vectors of output channels. Each pixel needs a pointer register as well, and narrow
 # panels waste less on networks with few channels, so these differ from the matmul's tiles.
@@ -42,7 +42,7 @@ def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish
     tiles = blocks_in(sweep.pixel_count, rows)
     wanted_items = _ITEMS_PER_CORE * ctx.target.compute_units
     blocks = greatest(
-        blocks_in(weights.storage.nbytes, _CACHED_WEIGHT_BYTES), blocks_in(wanted_items // 4, tiles)
+        _blocks_of(weights.storage.nbytes, x.size), blocks_in(wanted_items // 4, tiles)
     )
     panels_per_item = blocks_in(panels, blocks)
     pixels_per_item = rows * blocks_in(tiles, wanted_items)
@@ -54,7 +54,7 @@ def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish
         **type_defines("X", x.dtype),
         **finish.chain.defines,
     )
-    padding = zeros(ctx, sweep.windows[-1].kernel * filters.in_channels, x.dtype)
+    padding = constants(ctx, sweep.windows[-1].kernel * filters.in_channels, x.dtype)
     arguments: list[Argument] = [x, weights.storage, padding.storage, *sweep.arguments(x.strides)]
     arguments.append(sweep.first_row)
     sizes = [filters.in_channels, filters.out_channels, panels, panels_per_item, pixels_per_item]
@@ -65,6 +65,13 @@ def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish
         finish.interleaves,
     ]
     ctx.launch(source, [*arguments, *sizes, *out, *finish.args], grid)
+
+
+@for_each_shape
+def _blocks_of(weight_bytes: int, image_size: int) -> int:
+    """A small image stays in the cache, and then short blocks let the next be fetched in time."""
+    is_small = 4 * image_size <= min(weight_bytes, 2 * _CACHED_WEIGHT_BYTES)
+    return blocks_in(weight_bytes, _CACHED_WEIGHT_BYTES // (8 if is_small else 1))
 
 
 def _launch_on_gpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish: Finish) -> None:

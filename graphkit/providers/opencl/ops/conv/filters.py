@@ -15,10 +15,10 @@ from graphkit.providers.opencl.ops.elementwise import copy, fill, reshape
 from graphkit.types import Array, DType
 
 
-def zeros(ctx: Context, count: int, dtype: DType) -> View:
-    """At least `count` zeros, which kernels read in place of padding."""
+def constants(ctx: Context, count: int, dtype: DType, value: float = 0) -> View:
+    """At least `count` times a value, which kernels read in place of padding."""
     size = 1 << max(count, 4096).bit_length()
-    return ctx.packed(("zeros", size, dtype), [], lambda: np.zeros(size, dtype))
+    return ctx.packed(("padding", size, dtype, value), [], lambda: np.full(size, value, dtype))
 
 
 @attrs.frozen

@@ -11,7 +11,7 @@ from graphkit.ops import array_argument
 from graphkit.providers.opencl.codegen.expressions import Expr, result
 from graphkit.providers.opencl.codegen.formulas import apply
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.providers.opencl.lowering.chains import Chain, chain_defines
+from graphkit.providers.opencl.lowering.chains import Chain
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.ops.conv.filters import Filters
@@ -58,7 +58,7 @@ class Finish:
     @property
     def is_plain(self) -> bool:
         """Whether the chain stores values as they are."""
-        return self.chain.defines == chain_defines(result(self.table.dtype))
+        return self.chain.is_plain and self.chain.out.dtype == self.table.dtype
 
     def plain_steps(self, out_channels: int) -> tuple[int, ...]:
         """The result's strides for a row, a channel and a group, then the residual's room."""

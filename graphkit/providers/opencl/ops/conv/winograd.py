@@ -14,7 +14,7 @@ from graphkit.providers.opencl.codegen.sources import kernel_source, type_define
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.conv.direct import register_tile
-from graphkit.providers.opencl.ops.conv.filters import Filters, zeros
+from graphkit.providers.opencl.ops.conv.filters import Filters, constants
 from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
 from graphkit.types import BOOL, FLOAT32, Array
@@ -105,7 +105,7 @@ def convolve_by_winograd(
     blocks = blocks_in(patches.pixel_count, rows)
     points = ctx.empty((blocks, channels, _POINTS, rows), FLOAT32).storage
     is_uneven = ctx.empty((blocks * rows,), BOOL).storage
-    image: list[Argument] = [x, zeros(ctx, channels, FLOAT32).storage]
+    image: list[Argument] = [x, constants(ctx, channels, FLOAT32).storage]
     image += [*patches.arguments(x.strides), *(w.output_size for w in sweep.windows), channels]
     limits = {"MOST_CONTRAST": _MOST_CONTRAST, "LARGEST_PEAK": _LARGEST_PEAK}
     ctx.launch_items(
