@@ -21,12 +21,6 @@ from graphkit.providers.opencl.ops.elementwise import copy, fill, prepare_copy, 
 from graphkit.types.tracing import fingerprint, present_value
 
 
-@lowers("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-def _lower_reshape(ctx: Context, node: Node) -> None:
-    outlet = output_of(node)
-    ctx.bind(outlet, reshape(ctx, ctx.view(input_of(node)), shape_of(outlet)))
-
-
 @lowers("BitCast")
 def _lower_bit_cast(ctx: Context, node: Node) -> None:
     outlet = output_of(node)
