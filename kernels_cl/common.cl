@@ -56,7 +56,7 @@
 #define LANES ((CAT(int, W))(EACH_LANE(LANE_NUMBER)))
 
 // load_T and store_T move the first `count` lanes, `stride` elements apart. A load repeats its
-// last element in the remaining lanes.
+// last element in the remaining lanes. store_start_T suits hot loops whose vectors are partial.
 #define STRIDED_LANE(lane) p[lane < count ? lane * stride : last]
 #ifdef FAMILY_CPU
 #define IS_WHOLE(type, p, stride, count) (stride == 1 && count == W)
@@ -74,7 +74,8 @@
 #endif
 #define SCATTER(type, v, p, stride, count)                      \
     const union { type##v whole; type lane[W]; } parts = {v};   \
-    NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i]
+    if (count == W) UNROLL for (long i = 0; i < W; i++) p[i * stride] = parts.lane[i]; \
+    else NO_UNROLL for (int i = 0; i < count; i++) p[i * stride] = parts.lane[i]
 #else
 // A GPU moves a vector in one instruction only through an aligned pointer to it.
 #define IS_WHOLE(type, p, stride, count) \
@@ -149,6 +150,10 @@
     INLINE void store_##type(type##v v, __global type *p, int stride, int count) {          \
         if (IS_WHOLE(type, p, stride, count)) WHOLE_STORE(type, v, p);                      \
         else scatter_##type(v, p, stride, count);                                           \
+    }                                                                                       \
+    INLINE void store_start_##type(type##v v, __global type *p, int count) {                \
+        RETURN_IF_MASKED_STORE(type, v, p, 1, count)                                        \
+        scatter_##type(v, p, 1, count);                                                     \
     }                                                                                       \
     DEFINE_PADDED(type)
 

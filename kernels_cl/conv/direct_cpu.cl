@@ -62,18 +62,22 @@ INLINE void OWN(store)(X_VECTOR sums[ROWS][VECTORS], const int *rows, __global X
                        int row_step, int step, int count) {
     __global X_TYPE *targets[ROWS];
     UNROLL for (int i = 0; i < ROWS; i++) targets[i] = y + rows[i] * row_step;
-    const int whole_vectors = step == 1 ? count / W : 0;
-    FOR_EACH_SUM(i, j) if (j < whole_vectors) VSTORE(sums[i][j], targets[i] + j * W);
-    if (whole_vectors * W == count) return;
-    X_TYPE lanes[ROWS][PANEL];
-    FOR_EACH_SUM(i, j) VSTORE(sums[i][j], lanes[i] + j * W);
-    if (step == 1) {
-        const int first = whole_vectors * W;
-        NO_UNROLL for (int i = 0; i < ROWS; i++)
-            X_STORE(VLOAD(lanes[i] + first), y + rows[i] * row_step + first, 1, count - first);
+    if (step == 1 && count == PANEL) {
+        FOR_EACH_SUM(i, j) VSTORE(sums[i][j], targets[i] + j * W);
         return;
     }
-    NO_UNROLL for (long lane = 0; lane < count; lane++)
+#ifdef IS_MASKED
+    if (IS_MASKED(X_TYPE, step)) {
+        FOR_EACH_SUM(i, j) if (j * W < count)
+            CAT(store_start_, X_TYPE)(sums[i][j], targets[i] + j * W, min(W, count - j * W));
+        return;
+    }
+#endif
+    const int whole_vectors = step == 1 ? count / W : 0;
+    FOR_EACH_SUM(i, j) if (j < whole_vectors) VSTORE(sums[i][j], targets[i] + j * W);
+    X_TYPE lanes[ROWS][PANEL];
+    FOR_EACH_SUM(i, j) VSTORE(sums[i][j], lanes[i] + j * W);
+    NO_UNROLL for (long lane = whole_vectors * W; lane < count; lane++)
         UNROLL for (int i = 0; i < ROWS; i++) targets[i][lane * step] = lanes[i][lane];
 }
 
@@ -96,6 +100,7 @@ __kernel GROUP_OF(1) void KERNEL(
     const int first_channel = first_panel % panels_per_group * PANEL;
     const long ahead_step = 2 * VECTORS * sizeof(X_VECTOR) / ((window.output.w + ROWS - 1) / ROWS);
     const long ahead_size = panel_size / (2 * VECTORS) * ahead_step;
+    const bool is_large = (long)window.output.w * panel_count * PANEL > 1 << 17;
     y += y_offset + first_row * y_steps.s0;
 
     for (int pixel = first_pixel; pixel < end_pixel; pixel += ROWS) {
@@ -120,6 +125,11 @@ __kernel GROUP_OF(1) void KERNEL(
             if (residual_step >= 0)
                 UNROLL for (int i = 0; i < ROWS; i++)
                     PREFETCH(addend + tile.rows[i] * residual_step);
+            __global X_TYPE *target = y + (channel * y_steps.s1 + group * y_steps.s2);
+            if (is_large)
+                UNROLL for (int i = 0; i < ROWS; i++)
+                    UNROLL for (int line = 0; line < PANEL; line += 16)
+                        PREFETCH(target + tile.rows[i] * y_steps.s0 + line);
 
             X_VECTOR sums[ROWS][VECTORS];
             FOR_EACH_SUM(i, j) sums[i][j] = 0;
@@ -139,8 +149,7 @@ __kernel GROUP_OF(1) void KERNEL(
                     FOR_EACH_SUM(i, j)
                         sums[i][j] += VLOAD(addend + tile.rows[i] * residual_step + j * W);
                 FOR_EACH_SUM(i, j) CLAMP(sums[i][j]);
-                OWN(store)(sums, tile.rows, y + (channel * y_steps.s1 + group * y_steps.s2),
-                           y_steps.s0, y_steps.s1, count);
+                OWN(store)(sums, tile.rows, target, y_steps.s0, y_steps.s1, count);
             } else {
                 X_VECTOR spilled[VECTORS][ROWS];
                 FOR_EACH_SUM(i, j) spilled[j][i] = sums[i][j];
