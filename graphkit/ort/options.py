@@ -94,7 +94,7 @@ class SessionOptions:
     inter_op_num_threads: int = 0
     intra_op_num_threads: int = 0
     use_deterministic_compute: bool = False
-    """Always honoured: no kernel's result depends on the order in which threads finish."""
+    """Turns `math_shortcuts` off. No result depends on the order in which threads finish."""
     use_per_session_threads: bool = True
     _entries: dict[str, str] = attrs.field(factory=dict, init=False)
     _dimensions: dict[str, int] = attrs.field(factory=dict, init=False)
@@ -165,6 +165,7 @@ class SessionOptions:
             profile=self.enable_profiling,
             profile_prefix=self.profile_file_prefix,
             log_id=self.logid,
+            math_shortcuts=not self.use_deterministic_compute,
             verbosity=_verbosity(self.log_severity_level),
             **others,
         )

@@ -8,6 +8,8 @@ import os
 PLANS_PER_STAGE = 32
 TRACES_WITHOUT_REUSE = 12
 """A stage that has made this many more open plans than it has reused makes no more."""
+RUNS_BEFORE_MOVING = 50
+"""After this many runs, a small stage of many nodes moves from numpy to OpenCL."""
 SCHEDULES_PER_GRAPH = 32
 FAILURES_PER_PLAN = 4
 """After this many regions have failed on the device, the host gets the rest of the plan too."""

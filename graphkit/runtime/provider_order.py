@@ -81,6 +81,11 @@ class ProviderOrder:
         """The device of the OpenCL provider, once it has started and while it may run nodes."""
         return self._opencl.device if self._opencl and OPENCL in self.names else None
 
+    @property
+    def may_move_work(self) -> bool:
+        """Whether work that began on numpy may go on with OpenCL, which rounds differently."""
+        return self.may_add_opencl and not self._wants_opencl and self.options.math_shortcuts
+
     def for_work(self, is_worth_a_device: bool) -> list[Provider]:
         """The providers to offer some work to."""
         if self.may_add_opencl and (is_worth_a_device or self._wants_opencl):

@@ -80,6 +80,8 @@ class Runner:
     def _run_plan(self, stage: Stage, values: dict[Slot, Value], context: RunContext) -> None:
         """Run a stage. If OpenCL fails in a region, a plan with that on the host takes over."""
         barred: frozenset[Op] = frozenset()
+        if stage.awaits_device:
+            stage.count(context)
         for failures in itertools.count(1):
             try:
                 return self._plan_for(stage, values, context, barred).run(values, context)

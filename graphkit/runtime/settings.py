@@ -33,7 +33,11 @@ class SessionOptions:
     pin: Mapping[str, str | Provider] = attrs.Factory(dict)
     """The provider for some nodes, by label."""
     math_shortcuts: bool = True
-    """Let OpenCL rearrange formulas into quicker ones that can round worse, such as Winograd's."""
+    """Allow what is quicker but changes rounding.
+
+    OpenCL may then rearrange formulas, as Winograd's method does, and a small model that runs
+    often moves from numpy to OpenCL.
+    """
 
 
 @attrs.define(kw_only=True, eq=False)

@@ -28,6 +28,7 @@ from graphkit.types.tracing import active_trace, fingerprint, keep, present_valu
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
 MIN_DEVICE_FLOPS = 20_000_000
 _FLOPS_IN_A_BRANCH = 500
+_NODES_THAT_REPAY_A_LAUNCH = 20
 _Done = dict[Hashable, list[Fact]]
 
 
@@ -117,8 +118,7 @@ class Planner:
                 traced.add(slot, fact)
         ops = needed_ops(self._specialize(stage, facts, traced), stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
-        offered_to = self.providers.for_work(on_device or _repays_compiling(ops, facts))
-        groups = partition(maker, offered_to, self.providers.pins, barred) if ops else []
+        groups = self._share_out(stage, maker, on_device or _repays_compiling(ops, facts), barred)
         placement = {op.origin: PLANNED for op in stage.ops}
         placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
         steps = _compile(maker, groups, {*stage.inputs, *stage.outputs}, barred)
@@ -130,6 +130,22 @@ class Planner:
         read = [*stage.outputs, *(slot for step in steps for slot in step.inputs)]
         known |= {slot: traced.arrays[slot] for slot in read if slot in traced.arrays}
         return Plan(steps, list(known), keep(list(known.values())), placement, barred)
+
+    def _share_out(
+        self, stage: Stage, maker: RegionMaker, is_large: bool, barred: frozenset[Op]
+    ) -> list[Group]:
+        """The ops by provider. Small work goes to a device once numpy has run it very often."""
+        providers, size = self.providers, len(maker.ops)
+        if not is_large and size >= _NODES_THAT_REPAY_A_LAUNCH and providers.may_move_work:
+            if stage.runs < limits.RUNS_BEFORE_MOVING:
+                stage.awaits_device = True
+            else:
+                groups = partition(maker, providers.for_work(True), providers.pins, barred)
+                if size >= _NODES_THAT_REPAY_A_LAUNCH * len(groups):
+                    return groups
+        return (
+            partition(maker, providers.for_work(is_large), providers.pins, barred) if size else []
+        )
 
     def _specialize(self, stage: Stage, facts: dict[Slot, Fact], traced: TracedValues) -> list[Op]:
         """Add every value's concrete fact, and return the ops that planning does not compute."""

@@ -40,6 +40,18 @@ class Stage:
     open_plans: OpenPlans = attrs.Factory(OpenPlans)
     parts: Sequence[Stage] = ()
     """What runs in its place once it has been split."""
+    awaits_device: bool = False
+    """Whether a plan keeps to the host only until the stage has run more often."""
+    runs: int = 0
+    _latest_run: object = None
+
+    def count(self, run: object) -> None:
+        """Count a run of the session, once even in a loop. Forget the plans when they are due."""
+        if run is not self._latest_run:
+            self._latest_run, self.runs = run, self.runs + 1
+        if self.runs >= limits.RUNS_BEFORE_MOVING:
+            self.awaits_device, self._latest_run = False, None
+            self.plans, self.open_plans = RecentCache(limits.PLANS_PER_STAGE), OpenPlans()
 
     def split_after(self, operator: OpSchema) -> None:
         """End a stage after each node of an operator whose rule turns out to leave sizes open."""
