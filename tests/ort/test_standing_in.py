@@ -167,3 +167,9 @@ def test_install_stands_in_for_every_import():
         [sys.executable, "-W", "error", "-c", script], capture_output=True, text=True
     )
     assert done.stdout.split() == ["graphkit.ort", "3"], done.stderr
+
+
+def test_every_exception_can_be_imported():
+    members = vars(their_errors).items()
+    names = {n for n, each in members if isinstance(each, type) and issubclass(each, Exception)}
+    assert names <= set(our_errors.__all__)

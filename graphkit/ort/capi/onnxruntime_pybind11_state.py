@@ -3,15 +3,19 @@
 from graphkit.errors import GraphkitError
 
 __all__ = [
+    "DeviceReset",
     "EPFail",
     "EngineError",
     "Fail",
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "ModelLoadCanceled",
     "ModelLoaded",
+    "ModelRequiresCompilation",
     "NoModel",
     "NoSuchFile",
+    "NotFound",
     "NotImplemented",
     "RuntimeException",
 ]
@@ -58,4 +62,20 @@ class ModelLoaded(GraphkitError):
 
 
 class NoModel(GraphkitError):
+    """Never raised; it is here for programs that list it."""
+
+
+class DeviceReset(GraphkitError):
+    """Never raised; it is here for programs that list it."""
+
+
+class ModelLoadCanceled(GraphkitError):
+    """Never raised; it is here for programs that list it."""
+
+
+class ModelRequiresCompilation(GraphkitError):
+    """Never raised; it is here for programs that list it."""
+
+
+class NotFound(GraphkitError):
     """Never raised; it is here for programs that list it."""
