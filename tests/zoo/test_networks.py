@@ -35,13 +35,13 @@ def loaded(name):
     return gk.load(path), feeds
 
 
-@pytest.mark.parametrize("providers", [["numpy"], None], ids=["numpy", "default"])
+@pytest.mark.parametrize("providers", [["numpy"], ["opencl", "numpy"]], ids=["numpy", "opencl"])
 @pytest.mark.parametrize("name", FUSED + PLAIN)
 def test_runs(name, providers):
     model, feeds = loaded(name)
     session = model.into_session(providers=providers)
     assert_close(session.run(feeds), expected(name), tolerance(name))
-    assert ("opencl" in placed_on(session)) == (providers is None)
+    assert ("opencl" in placed_on(session)) == ("opencl" in providers)
 
 
 @pytest.mark.parametrize("name", FUSED + PLAIN)

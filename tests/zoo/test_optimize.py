@@ -9,9 +9,9 @@ from tests.support import assert_close, run_onnxruntime
 
 PEERS_NODES = {
     "distilbert": 259, "distilbert-legacy": 367, "dinov2": 426, "mobilenet": 100,
-    "swin-legacy": 551, "mobilevit-legacy": 365, "mobilevit": 332, "smollm": 2576,
-    "smollm-fused": 339, "minilm-fused": 46, "minilm-resaved": 182, "mobilenet-resaved": 65,
-    "silero": 88, "forest": 1, "boosting": 1, "svc": 2, "tfidf": 6,
+    "swin-legacy": 551, "mobilevit-legacy": 365, "mobilevit": 332, "mobilevit-320": 332,
+    "smollm": 2576, "smollm-fused": 339, "minilm-fused": 46, "minilm-resaved": 182,
+    "mobilenet-resaved": 65, "silero": 88, "forest": 1, "boosting": 1, "svc": 2, "tfidf": 6,
 }  # fmt: skip
 """The fewer of those that onnxslim 0.1.99 and onnxsim 0.8.1 leave, subgraphs included."""
 
