@@ -160,13 +160,13 @@ def _table(node: Node) -> bool:
     if levels is None or cast is None or scaling is None or node.attrs.get("axis", 0):
         return False
     factor = _other(scaling, cast.outputs[0])
-    lookup, shapes = factor.producer, [()]
+    lookup, shape = factor.producer, tuple[int, ...]()
     if lookup and lookup.is_op("Gather") and not lookup.attrs.get("axis", 0):
         if lookup.inputs[1] is not node.inputs[1]:
             return False
-        factor, shapes = lookup.inputs[0], [(len(levels), *[1] * (levels.ndim - 1))]
+        factor, shape = lookup.inputs[0], (len(levels), *[1] * (levels.ndim - 1))
     scales = factor.value
-    if scales is None or scales.shape not in shapes or not is_float(scales.dtype):
+    if scales is None or scales.shape != shape or not is_float(scales.dtype):
         return False
     table = _constant(node.inputs[0], (levels * scales).astype(scales.dtype))
     patch = Patch(scaling)
@@ -251,14 +251,17 @@ def _unrounded(patch: Patch, levels: Outlet, quantizer: Node) -> Outlet:
     node = levels.producer
     assert node is not None
     if node is not quantizer:
-        x = _unrounded(patch, node.inputs[0], quantizer)
-        return patch.add(node.op_type, x, *node.inputs[1:], **node.attrs.stored)
-    x, source = node.inputs[0], node.inputs[0].producer
+        inner = _unrounded(patch, node.inputs[0], quantizer)
+        return patch.add(node.op_type, inner, *node.inputs[1:], **node.attrs.stored)
+    x: Outlet = node.inputs[0]
+    source = x.producer
     is_plain = node.is_op("DynamicQuantizeLinear") or node.doc == ROUNDS_ONLY
     if is_plain or source is None or source.is_op("Clip", *MOVING_OPS):
         return x
     # Its range may be all that is left of a Relu or a Clip.
-    low, high = _limits(node) or ()
+    limits = _limits(node)
+    assert limits is not None
+    low, high = limits
     if node.graph.opset < 11:
         return patch.add("Clip", x, min=float(low), max=float(high))
     return patch.add("Clip", x, low, high)

@@ -59,7 +59,7 @@ def place(main: Graph, layers: Sequence[Layer], kept: set[Node]) -> Placement:
 
 def activated(node: Node, kept: set[Node]) -> Outlet:
     """A node's result, after a Relu or Clip that an integer kernel can take in."""
-    result = node.outputs[0]
+    result: Outlet = node.outputs[0]
     reader = sole_reader(result, "Relu") or sole_reader(result, "Clip")
     if reader is None or reader in kept or node.is_op(*MOVING_OPS):
         return result

@@ -84,9 +84,10 @@ class Speller:
             by_channel = [-1] + [1] * (len(layer.tensor.shape) - 2)
             scales = self.storage.constant(stored, "scales", stored.scales.reshape(by_channel))
             if (bias := node.input(2)) is not None:
-                is_fixed = bias.value is not None
-                shaped = bias.value.reshape(by_channel) if is_fixed else None
-                patch.follow("Add", shaped if is_fixed else patch.add("Reshape", bias, by_channel))
+                if (fixed := bias.value) is None:
+                    patch.follow("Add", patch.add("Reshape", bias, by_channel))
+                else:
+                    patch.follow("Add", fixed.reshape(by_channel))
             op_type, operands = "ConvInteger", [stored.levels, x_zero, UNSIGNED_ZERO]
         else:
             stored = self._bytes(layer)
@@ -185,6 +186,7 @@ class Speller:
             return stored
         scales = np.maximum(stored.scales, needed if stored.scales.ndim else needed.max())
         levels = stored.levels.value
+        assert levels is not None
         is_last = layer.kind is Kind.PRODUCT and (layer.stored, layer.axis) not in self.tied
         ratios = np.reshape(
             stored.scales / scales, [-1] + [1] * (0 if is_last else levels.ndim - 1)
