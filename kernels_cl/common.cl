@@ -20,6 +20,12 @@
 #else
 #define OUT_OF_LINE INLINE
 #endif
+// For a kernel that memory bounds and that has many instances: it compiles a third sooner.
+#if defined(FAMILY_CPU) && defined(__clang__)
+#define COMPACT __attribute__((minsize))
+#else
+#define COMPACT
+#endif
 #define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
 
 // Several kernels share a program, so a kernel's helpers carry its name.

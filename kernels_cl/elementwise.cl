@@ -1,6 +1,6 @@
 // Evaluates a chain of elementwise operators. Copies and fills are chains too.
 
-__kernel GROUP_OF(GROUP) void KERNEL(int8 tiling CHAIN_PARAMETERS) {
+__kernel COMPACT GROUP_OF(GROUP) void KERNEL(int8 tiling CHAIN_PARAMETERS) {
     FOR_EACH_ITEM(item, BLOCK_COUNT(tiling)) {
         const Block block = block_at(item, tiling, chain_shape);
         CHAIN_BEGIN(block.outer);

@@ -9,17 +9,18 @@
 #define PANEL (VECTORS * W)
 #define FOR_EACH_SUM(i, j) \
     UNROLL for (int j = 0; j < VECTORS; j++) UNROLL for (int i = 0; i < ROWS; i++)
-#define ADD_PRODUCTS()                                                          \
-    do {                                                                        \
-        UNROLL for (int i = 0; i < ROWS; i++) {                                 \
-            const X_VECTOR value = sources[i][k];                               \
-            UNROLL for (int j = 0; j < VECTORS; j++)                            \
+#define ADD_PRODUCTS()                                                              \
+    do {                                                                            \
+        UNROLL for (int i = 0; i < ROWS; i++) {                                     \
+            const X_VECTOR value = sources[i][k];                                   \
+            UNROLL for (int j = 0; j < VECTORS; j++)                                \
                 if (j < vectors) sums[i][j] = MULADD(value, weight[j], sums[i][j]); \
-        }                                                                       \
-        k++;                                                                    \
-        weight += VECTORS;                                                      \
+        }                                                                           \
+        k++;                                                                        \
+        weight += VECTORS;                                                          \
     } while (0)
 
+#if IS_FIRST_OF_KIND
 // Sums the first `vectors` (a constant) of a panel. Meanwhile it fetches the weights at `ahead`.
 INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], int vectors, const Tile *tile,
                             const Window *window, __global const X_TYPE *x,
@@ -81,94 +82,137 @@ INLINE void OWN(store)(X_VECTOR sums[ROWS][VECTORS], const int *rows, __global X
         UNROLL for (int i = 0; i < ROWS; i++) targets[i][lane * step] = lanes[i][lane];
 }
 
-// Under IS_PLAIN the chain only stores, so the kernel may do that itself, straight from registers.
-// `y_steps` holds the result's strides for a row, a channel and a group, then the residual's size.
+// A work-item's arguments, and how far it has got.
+typedef struct {
+    Window window;
+    __global const X_TYPE *x, *zeros, *scales, *residual;
+    __global const X_VECTOR *weights;
+    __global X_TYPE *y;
+    int8 y_steps;  // strides of a row, a channel and a group; the residual's size; whether to store
+    int first_row, in_channels, out_channels, shift_offset, residual_offset, residual_step;
+    X_TYPE lowest, highest;
+    int pixel, end_pixel, first_panel, end_panel;
+
+    Tile tile;
+    int4 position;
+    __global const char *ahead;
+    long ahead_step;
+    int panel, group, channel, first_group, first_channel, row_count, count;
+    bool is_interior, joins_taps;
+} SHARED(Job);
+
+INLINE void OWN(start_tile)(SHARED(Job) *job, long panel_size) {
+    const Window *window = &job->window;
+    if (job->row_count == 0) {
+        const int panels_per_group = (job->out_channels + PANEL - 1) / PANEL;
+        job->position = window_unravel(job->pixel, window->output);
+        job->first_group = job->first_panel / panels_per_group;
+        job->first_channel = job->first_panel % panels_per_group * PANEL;
+        // Each tile fetches its part of the next block of panels, which comes from main memory.
+        job->ahead_step = 2 * PANEL * sizeof(X_TYPE) / ((window->output.w + ROWS - 1) / ROWS);
+        const long steps = (job->end_panel - job->first_panel) * panel_size / (2 * VECTORS);
+        job->ahead = (__global const char *)(job->weights + job->end_panel * panel_size) +
+                     job->pixel / ROWS * steps * job->ahead_step;
+    }
+    job->row_count = min(ROWS, job->end_pixel - job->pixel);
+    job->pixel += job->row_count;
+    locate_tile(&job->tile, window, &job->position, job->row_count);
+    const bool fits_across = holds_in_all(IS_UNPADDED(&job->tile, window, x));
+    job->is_interior = fits_across && holds_in_all(IS_UNPADDED(&job->tile, window, y) &
+                                                   IS_UNPADDED(&job->tile, window, z));
+    // Taps that adjoin in memory are read as one run, which matters when channels are few.
+    job->joins_taps = fits_across && window->dilation.x * window->input_step.x == job->in_channels;
+    job->panel = job->first_panel;
+    job->group = job->first_group;
+    job->channel = job->first_channel;
+}
+
+// Goes on until it has `results` for the chain, and gives false at the end. Where the chain would
+// only store them, it does so itself, straight from registers.
+OUT_OF_LINE bool SHARED(convolve)(SHARED(Job) *restrict job, X_VECTOR results[VECTORS][ROWS]) {
+    const long panel_size = (long)job->window.taps.w * job->in_channels * VECTORS;
+    const bool is_large = (long)job->window.output.w * job->out_channels > 1 << 17;
+    const int *rows = job->tile.rows;
+    const int8 y_steps = job->y_steps;
+    __global const X_TYPE *scales = job->scales, *residual = job->residual;
+    const int shift_offset = job->shift_offset, residual_offset = job->residual_offset;
+    const int residual_step = job->residual_step;
+    const X_TYPE lowest = job->lowest, highest = job->highest;
+    NO_UNROLL while (true) {
+        if (job->row_count == 0 || ++job->panel == job->end_panel) {
+            if (job->pixel == job->end_pixel) return false;
+            OWN(start_tile)(job, panel_size);
+        } else if ((job->channel += PANEL) >= job->out_channels) {
+            job->channel = 0;
+            job->group++;
+        }
+        const int column = job->group * job->out_channels + job->channel;
+        const int count = job->count = min(PANEL, job->out_channels - job->channel);
+        __global const X_TYPE *addend = RESIDUAL_AT(job->first_row, column);
+        if (residual_step >= 0)
+            UNROLL for (int i = 0; i < ROWS; i++) PREFETCH(addend + rows[i] * residual_step);
+        __global X_TYPE *target = job->y + (job->channel * y_steps.s1 + job->group * y_steps.s2);
+        if (is_large)
+            UNROLL for (int i = 0; i < ROWS; i++)
+                UNROLL for (int line = 0; line < PANEL; line += 16)
+                    PREFETCH(target + rows[i] * y_steps.s0 + line);
+
+        X_VECTOR sums[ROWS][VECTORS];
+        FOR_EACH_SUM(i, j) sums[i][j] = 0;
+#define ACCUMULATE(vectors)                                                                    \
+    OWN(accumulate)(sums, vectors, &job->tile, &job->window,                                   \
+                    job->x + job->group * job->in_channels,                                    \
+                    job->weights + job->panel * panel_size, job->zeros, job->in_channels,      \
+                    job->is_interior, job->joins_taps, job->ahead, job->ahead_step)
+        if (VECTORS > 1 && count <= PANEL / 2) ACCUMULATE(VECTORS / 2);
+        else ACCUMULATE(VECTORS);
+        job->ahead += panel_size / (2 * VECTORS) * job->ahead_step;
+
+        // Whole vectors of the residual are loaded, which must not run off its end.
+        const long last_addend = addend - residual + rows[ROWS - 1] * residual_step;
+        if (residual_step >= 0 && last_addend + PANEL > y_steps.s3) {
+            FOR_EACH_SUM(i, j) results[j][i] = sums[i][j];
+            NO_UNROLL for (int first = 0; first < count; first += W)
+                NO_UNROLL for (int i = 0; i < job->row_count; i++)
+                    FINISH(results[first / W][i], job->first_row + rows[i], column + first,
+                           min(W, count - first));
+            return true;
+        }
+        FOR_EACH_SUM(i, j) sums[i][j] = SCALED(sums[i][j], column + j * W);
+        if (residual_step >= 0)
+            FOR_EACH_SUM(i, j) sums[i][j] += VLOAD(addend + rows[i] * residual_step + j * W);
+        FOR_EACH_SUM(i, j) CLAMP(sums[i][j]);
+        if (!y_steps.s4) {
+            FOR_EACH_SUM(i, j) results[j][i] = sums[i][j];
+            return true;
+        }
+        OWN(store)(sums, rows, target, y_steps.s0, y_steps.s1, count);
+    }
+}
+#endif
+
 __kernel GROUP_OF(1) void KERNEL(
     __global const X_TYPE *x, int x_offset, __global const X_VECTOR *weights,
     __global const X_TYPE *zeros, WINDOW_PARAMETERS, int first_row, int in_channels,
     int out_channels, int panel_count, int panels_per_item, int pixels_per_item, __global X_TYPE *y,
     int y_offset, int8 y_steps, int interleaves, FINISH_PARAMETERS CHAIN_PARAMETERS) {
-    const Window window = WINDOW_ARGUMENTS;
-    const int panels_per_group = (out_channels + PANEL - 1) / PANEL;
-    const long panel_size = (long)window.taps.w * in_channels * VECTORS;
-    const int first_panel = get_global_id(1) * panels_per_item;
-    const int end_panel = min(first_panel + panels_per_item, panel_count);
     const int first_pixel = get_global_id(0) * pixels_per_item;
-    const int end_pixel = first_pixel + min(pixels_per_item, window.output.w - first_pixel);
-    int4 position = window_unravel(first_pixel, window.output);
-    const int first_group = first_panel / panels_per_group;
-    const int first_channel = first_panel % panels_per_group * PANEL;
-    const long ahead_step = 2 * VECTORS * sizeof(X_VECTOR) / ((window.output.w + ROWS - 1) / ROWS);
-    const long ahead_size = panel_size / (2 * VECTORS) * ahead_step;
-    const bool is_large = (long)window.output.w * panel_count * PANEL > 1 << 17;
-    y += y_offset + first_row * y_steps.s0;
-
-    for (int pixel = first_pixel; pixel < end_pixel; pixel += ROWS) {
-        const int row_count = min(ROWS, end_pixel - pixel);
-        Tile tile;
-        locate_tile(&tile, &window, &position, row_count);
-        const bool fits_across = holds_in_all(IS_UNPADDED(&tile, &window, x));
-        const bool is_interior = fits_across && holds_in_all(IS_UNPADDED(&tile, &window, y) &
-                                                             IS_UNPADDED(&tile, &window, z));
-        // Taps that adjoin in memory are read as one run, which matters when channels are few.
-        const bool joins_taps =
-            fits_across && window.dilation.x * window.input_step.x == in_channels;
-        // Each tile fetches its part of the next block of panels, which comes from main memory.
-        __global const char *ahead = (__global const char *)(weights + end_panel * panel_size) +
-                                     pixel / ROWS * (end_panel - first_panel) * ahead_size;
-
-        int group = first_group, channel = first_channel;
-        for (int panel = first_panel; panel < end_panel; panel++) {
-            const int column = group * out_channels + channel;
-            const int count = min(PANEL, out_channels - channel);
-            __global const X_TYPE *addend = RESIDUAL_AT(first_row, column);
-            if (residual_step >= 0)
-                UNROLL for (int i = 0; i < ROWS; i++)
-                    PREFETCH(addend + tile.rows[i] * residual_step);
-            __global X_TYPE *target = y + (channel * y_steps.s1 + group * y_steps.s2);
-            if (is_large)
-                UNROLL for (int i = 0; i < ROWS; i++)
-                    UNROLL for (int line = 0; line < PANEL; line += 16)
-                        PREFETCH(target + tile.rows[i] * y_steps.s0 + line);
-
-            X_VECTOR sums[ROWS][VECTORS];
-            FOR_EACH_SUM(i, j) sums[i][j] = 0;
-#define ACCUMULATE(vectors)                                                              \
-    OWN(accumulate)(sums, vectors, &tile, &window, x + (x_offset + group * in_channels), \
-                    weights + panel * panel_size, zeros, in_channels, is_interior,       \
-                    joins_taps, ahead, ahead_step)
-            if (VECTORS > 1 && count <= PANEL / 2) ACCUMULATE(VECTORS / 2);
-            else ACCUMULATE(VECTORS);
-            ahead += ahead_size;
-
-            // Whole vectors of the residual are loaded, which must not run off its end.
-            const long last_addend = addend - residual + tile.rows[ROWS - 1] * residual_step;
-            if (IS_PLAIN && (residual_step < 0 || last_addend + PANEL <= y_steps.s3)) {
-                FOR_EACH_SUM(i, j) sums[i][j] = SCALED(sums[i][j], column + j * W);
-                if (residual_step >= 0)
-                    FOR_EACH_SUM(i, j)
-                        sums[i][j] += VLOAD(addend + tile.rows[i] * residual_step + j * W);
-                FOR_EACH_SUM(i, j) CLAMP(sums[i][j]);
-                OWN(store)(sums, tile.rows, target, y_steps.s0, y_steps.s1, count);
-            } else {
-                X_VECTOR spilled[VECTORS][ROWS];
-                FOR_EACH_SUM(i, j) spilled[j][i] = sums[i][j];
-                CHAIN_BEGIN(interleaves ? group : 0);
-                NO_UNROLL for (int first = 0; first < count; first += W) {
-                    const int lanes = min(W, count - first);
-                    NO_UNROLL for (int i = 0; i < row_count; i++) {
-                        const int row = first_row + tile.rows[i];
-                        X_VECTOR value = spilled[first / W][i];
-                        FINISH(value, row, column + first, lanes);
-                        CHAIN_STORE(value, row, (interleaves ? channel : column) + first, lanes);
-                    }
-                }
-            }
-            channel += PANEL;
-            if (channel >= out_channels) {
-                channel = 0;
-                group++;
-            }
-        }
+    const int first_panel = get_global_id(1) * panels_per_item;
+    SHARED(Job) job = {
+        WINDOW_ARGUMENTS, x + x_offset, zeros, scales, residual, weights,
+        y + (y_offset + first_row * y_steps.s0), y_steps,
+        first_row, in_channels, out_channels, shift_offset, residual_offset, residual_step,
+        lowest, highest,
+        first_pixel, first_pixel + min(pixels_per_item, window_sizes.s7 - first_pixel),
+        first_panel, min(first_panel + panels_per_item, panel_count)};
+    X_VECTOR results[VECTORS][ROWS];
+    NO_UNROLL while (SHARED(convolve)(&job, results)) {
+        const int column = job.channel + (interleaves ? 0 : job.group * out_channels);
+        const int count = job.count, row_count = job.row_count;
+        CHAIN_BEGIN(interleaves ? job.group : 0);
+        NO_UNROLL for (int first = 0; first < count; first += W)
+            NO_UNROLL for (int i = 0; i < row_count; i++)
+                CHAIN_STORE(results[first / W][i], first_row + job.tile.rows[i], column + first,
+                            min(W, count - first));
     }
 }

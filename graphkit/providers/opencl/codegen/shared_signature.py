@@ -43,6 +43,7 @@ def as_function(text: str, headers: str) -> str | None:
         *[each if each.startswith("#") else f"{each};" for each in scalars],
         "char end; } OWN(Scalars);",
         *[f"#define {query}(axis) {answer}" for query, answer in _ANSWERS.items()],
+        "COMPACT" if "COMPACT" in signature[0] else "",
         "OUT_OF_LINE void KERNEL(const size_t *given_grid,",
         "__global void *const *given_buffers, __global const void *given_scalars) {",
         *map(_initialized, parameters),

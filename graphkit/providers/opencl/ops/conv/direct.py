@@ -50,7 +50,6 @@ def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish
         "conv/direct_cpu.cl",
         ROWS=rows,
         VECTORS=vectors,
-        IS_PLAIN=finish.is_plain,
         **type_defines("X", x.dtype),
         **finish.chain.defines,
     )
@@ -61,7 +60,7 @@ def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish
     grid = (blocks_in(sweep.pixel_count, pixels_per_item), blocks_in(panels, panels_per_item))
     out: list[Argument] = [
         finish.chain.out,
-        finish.plain_steps(filters.out_channels),
+        (*finish.plain_steps(filters.out_channels), int(finish.is_plain)),
         finish.interleaves,
     ]
     ctx.launch(source, [*arguments, *sizes, *out, *finish.args], grid)
