@@ -52,6 +52,12 @@ def test_set_batch(name, batch):
     assert_by_sample(model, path, feeds, 3 if batch == "N" else batch)
 
 
+@pytest.mark.parametrize("name", ["minilm-fused", "minilm-resaved", "mobilenet-qoperator"])
+def test_set_batch_through_onnx_runtimes_operators(name):
+    path, feeds = zoo.model(name)
+    assert_by_sample(gk.load(path).set_batch(1).set_batch("N"), path, feeds, 3)
+
+
 def with_features(name):
     """A MobileViT that also gives its last feature map, since pooling hides a misplaced pixel."""
     model = gk.load(zoo.model(name)[0])
@@ -70,3 +76,12 @@ def test_learned_positions_of_the_old_size_are_named():
     model = gk.load(zoo.model("dinov2")[0])
     with pytest.raises(gk.GraphError, match="has the old size"):
         model.resize_inputs({"pixel_values": [1, 3, 280, 280]})
+
+
+def test_a_streaming_models_state_follows_the_batch():
+    path, feeds = zoo.model("silero")
+    model = gk.load(path).set_batch(1).set_batch("N")
+    random = np.random.default_rng(0)
+    feeds["input"] = random.uniform(-0.3, 0.3, (3, 576)).astype(np.float32)
+    feeds["state"] = random.standard_normal((2, 3, 128), np.float32)
+    assert_close(run_onnxruntime(model, feeds), run_onnxruntime(path, feeds))

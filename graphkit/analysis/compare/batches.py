@@ -17,7 +17,8 @@ from graphkit.analysis.feeds.generation import complete_feeds
 from graphkit.analysis.feeds.shapes import sized_copy
 from graphkit.errors import FeedError, RunError, warn
 from graphkit.ir import Module
-from graphkit.types import Array
+from graphkit.passes.conversions.shapes import set_input_shapes
+from graphkit.types import Array, Dim
 
 _Feeds = Mapping[str, Any]
 
@@ -33,6 +34,9 @@ def compare_batches(
     change = _Rebatching.between(before, after, batch)
     if change is None:
         return compare(before, after, sets, backend=backend)
+    if change.old == 1 and (joined := _joined_shapes(before, after, batch, change)):
+        set_input_shapes(before := before.copy(), joined)
+        change = _Rebatching.between(before, after, batch) or change
     # A loop gives a batch axis to an output that had none, even at the old size.
     has_new_axes = _ranks(before) != _ranks(after)
     if isinstance(batch, str) and not has_new_axes:
@@ -52,6 +56,23 @@ def compare_batches(
             if not report.ok:
                 return report
     return report
+
+
+def _joined_shapes(
+    before: Module, after: Module, batch: int | str, change: _Rebatching
+) -> dict[str, list[Dim]]:
+    """For one sample, the shapes of the inputs that had an unnamed axis where the batch now is."""
+    shapes = {value.name: value.shape or () for value in after.graph.inputs}
+    pairs = {
+        value.name: list(zip(value.shape or (), shapes.get(value.name, ()), strict=False))
+        for value in before.graph.inputs
+        if value.name not in change.axes
+    }
+    return {
+        name: [1 if pair == (None, batch) else pair[0] for pair in each]
+        for name, each in pairs.items()
+        if (None, batch) in each
+    }
 
 
 def _ranks(module: Module) -> list[int]:

@@ -131,6 +131,20 @@ def test_a_batch_that_was_only_renamed_is_repaired_under_its_own_name(shape):
     assert_by_sample(parse(text), parse(text).set_batch("N"))
 
 
+def test_an_unnamed_axis_that_meets_the_batch_is_the_batch():
+    old = parse(
+        """g (float[1,3] x, float[2,?,3] state, float[5,?] table) => (y) <int64 first = {0}> {
+        h = Gather(state, first)
+        a = Add(x, h)
+        t = ReduceSum<keepdims = 0>(table)
+        y = Mul(a, t) }"""
+    )
+    model = old.copy().set_batch("N", verify=True)
+    shapes = [value.shape for value in (*model.graph.inputs, *model.graph.outputs)]
+    assert shapes == [("N", 3), (2, "N", 3), (5, None), ("N", 3)]
+    assert op_types(model) == op_types(old)
+
+
 @pytest.mark.parametrize("is_described", [True, False])
 def test_an_operator_of_onnx_runtime_stays(is_described, monkeypatch):
     if not is_described:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Container, Mapping
 from typing import Any
@@ -58,6 +59,9 @@ def change_batch(
     if old == batch:
         return
     (name,) = unused_names(module, "_batch", 1)
+    if old == 1 and (joining := _open_axes_that_meet(module, axes, name)):
+        assign_shapes(module, with_batch(joining, old))
+        axes = {**axes, **joining}
     trials = [{name: batch if isinstance(batch, int) else _TRIAL_SIZE * old}]
     # Where a loop around single nodes cannot be made to fit, one around them all can.
     for loops_all in (False, True):
@@ -79,6 +83,32 @@ def change_batch(
             raise RefusalError(f"{error}{hint}") from None
         finish(walk)
         return
+
+
+def _open_axes_that_meet(
+    module: Module, axes: Mapping[Outlet, int], name: str
+) -> dict[Outlet, int]:
+    """The unnamed axes of other inputs that a batch of 1 broadcasts to, as a state's may be."""
+    unnamed = [
+        (value, axis)
+        for value in module.graph.inputs
+        for axis, dim in enumerate(value.shape or ())
+        if dim is None and value not in axes
+    ]
+    if not unnamed:
+        return {}
+    names = dict(zip(unnamed, unused_names(module, "_other", len(unnamed)), strict=True))
+    with editing.attempt(*whole_model.roots(module)):
+        shapes = {
+            value: tuple(names.get((value, at), dim) for at, dim in enumerate(value.shape or ()))
+            for value, _ in unnamed
+        }
+        assign_shapes(module, shapes)
+        walk = BatchWalk(module, axes, 1, name)
+        with contextlib.suppress(RefusalError):
+            visit_all(walk, module.graph.nodes)
+        raise editing.UndoError
+    return dict(place for place, each in names.items() if each in walk.met)
 
 
 def _checked_batch(batch: Any) -> int | str:

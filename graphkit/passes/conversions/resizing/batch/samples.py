@@ -52,6 +52,8 @@ class SampleWalk(Walk[Samples]):
         super().__init__(module, shapes)
         self.batch, self.name = old, name
         self._numbers = itertools.count()
+        self.met: set[Dim] = set()
+        """The sizes of the axes that did not hold the samples, but had to line up with them."""
         for value, axis in axes.items():
             self.place(value, axis, Samples())
 
@@ -192,6 +194,8 @@ class SampleWalk(Walk[Samples]):
                 raise self.refusal(node, f"the shape of its input {value.name!r} is not known")
             return
         own, where = self.old_shape(value)[axis], self.where(value)
+        if where is None:
+            self.met.add(own)
         if where is not None:
             self._regroup(node, index, axis, size, samples)
         elif own == 1 and stretches:
