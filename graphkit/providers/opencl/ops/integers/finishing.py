@@ -148,7 +148,7 @@ def finish_by_rounding(
 
     def make() -> View:
         added, step = np.asarray(bias or 0), np.float32(rounding.levels.scale)
-        whole, real = (0, added) if added.dtype.kind == "f" else (added, np.float32(0))
+        whole, real = (0, added) if added.dtype.kind == "f" else (added, np.zeros((), FLOAT32))
         with np.errstate(all="ignore"):
             gains = np.float32(scales[0]) * scales[1].numpy().reshape(-1) / step
             return _table(ctx, filters.shape[0], [whole, filters.totals()], [gains, real / step])
@@ -185,7 +185,8 @@ def _take_residual(ctx: Context, rounding: Rounding) -> _Residual | None:
     if addition is None or not addition.is_op("Add", "Sum") or len(addition.inputs) != 2:
         return None
     source = dequantizer_of(input_of(addition, int(input_of(addition) is output_of(own))))
-    levels, total = source and levels_of(source), rounding_after(ctx, output_of(addition))
+    levels = None if source is None else levels_of(source)
+    total = rounding_after(ctx, output_of(addition))
     if source is None or levels is None or total is None or not is_usual(levels.scale):
         return None
     other = input_of(source)

@@ -85,8 +85,9 @@ class ConstantFilters:
 
     def totals(self) -> Array:
         """The sum of each output channel's centred levels."""
-        sums = self.levels.numpy().reshape(self.shape[0], -1).sum(axis=1, dtype=np.int64)
-        return sums - np.asarray(self.zeros or 0, np.int64).reshape(-1) * math.prod(self.shape[1:])
+        sums: Array = self.levels.numpy().reshape(self.shape[0], -1).sum(axis=1, dtype=np.int64)
+        sums -= np.asarray(self.zeros or 0, np.int64).reshape(-1) * math.prod(self.shape[1:])
+        return sums
 
     def lanes(self, ctx: Context) -> Lanes:
         """The quickest form in which no product or sum saturates."""

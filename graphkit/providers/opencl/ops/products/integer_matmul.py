@@ -156,7 +156,7 @@ def _of_quads(
 ) -> _Product:
     """sum((a - za) * (b - zb)) is sum(a * b) - za * sum(b) - zb * sum(a - za)."""
     b_zero = b_zero or scalar(0, INT32)
-    known = None if b_zero.number is None else int(b_zero.number.item())
+    known = int(b_zero.number.item()) if isinstance(b_zero.number, np.generic) else None
 
     def pack() -> _Quads:
         return _pack_quads(ctx, b.data.numpy().T if b.transposed else b.data.numpy(), known)
