@@ -58,7 +58,7 @@ def transposed_as_a_stack(k):
 def layer(
     heads=4, key_heads=2, depth=8, rotated=None, rotate=by_feature, interleaved=False,
     transpose=transposed, score=lambda scores, mask: scores * 0.3 + mask, hidden=LOWEST,
-    dtype=np.float32, opset=23,
+    dtype=np.float32, opset=23, casts=False,
 ):  # fmt: skip
     """It maps q, k, v, `angles`, `seen` and the past to y and the present."""
     g = gk.Graph(opset=opset)
@@ -79,6 +79,7 @@ def layer(
         g.input(f"past_{name}", dtype, ("B", key_heads, "P", depth)).concat(x, axis=2)
         for name, x in (("k", k), ("v", v))
     )
+    k = g.op("Cast", k, to=dtype) if casts else k
     keys, values = (x if heads == key_heads else repeated(x, heads // key_heads) for x in (k, v))
     mask = seen.where(np.zeros((), dtype), np.array(hidden, dtype))
     g.output(score(q @ transpose(keys), mask).softmax(-1) @ values, "y")

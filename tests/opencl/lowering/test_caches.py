@@ -19,7 +19,7 @@ class Spelled:
     caches = {"past_k": "present_k", "past_v": "present_v"}  # noqa: RUF012
 
     def __init__(self, is_optimized=False):
-        self.model = decoder.layer().optimize() if is_optimized else decoder.layer()
+        self.model = decoder.layer().optimize() if is_optimized else decoder.layer(casts=True)
 
     def feeds(self, length, past, seed):
         return decoder.step_feeds(self.model, 2, length, past, seed)

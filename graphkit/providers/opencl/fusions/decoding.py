@@ -81,14 +81,15 @@ class Step:
     def take_past(self) -> None:
         """Put the new keys and values after the past."""
         present = self.operands[1:]
-        k, v = map(appending, present)
+        casts = [cast for value in present if (cast := _idle_cast(value))]
+        k, v = (appending(input_of(c) if (c := _idle_cast(x)) else x) for x in present)
         if k is None or v is None or k is v:
             return
         parts = [[shape_of(part) for part in given_inputs(concat)] for concat in (k, v)]
         # Concat forgives an empty input its other sizes.
         fits = all(a[:2] + a[3:] == b[:2] + b[3:] for a, b in parts)
         new = {1: input_of(k, 1), 2: input_of(v, 1)}
-        if fits and parts[0][0][2] == parts[1][0][2] and self.take([k, v], new, present):
+        if fits and parts[0][0][2] == parts[1][0][2] and self.take([k, v, *casts], new, present):
             self.past = [input_of(k), input_of(v)]
 
     def take_rotation(self) -> None:
@@ -129,6 +130,12 @@ class Step:
                 attend(extension(ctx, new, cache, self._rotation and self._rotation(new[0])))
 
         return Fusion(self.nodes, emit, [output_of(self.nodes[-1]), *self.wanted])
+
+
+def _idle_cast(value: Outlet) -> Node | None:
+    """The Cast that gives a value the dtype that it had, which exporters leave for `.float()`."""
+    node = value.producer
+    return node if node and node.is_op("Cast") and input_of(node).dtype == value.dtype else None
 
 
 def _arguments(rotation: Node) -> list[object]:
