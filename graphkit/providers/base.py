@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
@@ -48,8 +49,13 @@ ARRAYS = (np.ndarray, DeviceArray)
 
 
 def is_on_device(value: Value) -> TypeGuard[DeviceArray]:
-    """Whether a value is a `DeviceArray`. Asking the abstract class about a host array is slow."""
-    return type(value) is not np.ndarray and isinstance(value, DeviceArray)
+    """Whether a value is a `DeviceArray`. Asking the abstract class each time is slow."""
+    return type(value) is not np.ndarray and _is_device_class(type(value))
+
+
+@functools.lru_cache(maxsize=64)
+def _is_device_class(kind: type) -> bool:
+    return issubclass(kind, DeviceArray)
 
 
 class Recorder(Protocol):

@@ -143,7 +143,10 @@ class Trace:
             return str(value)
         if kind is tuple or kind is list:
             items = "".join([f"{self.source_of(item)}," for item in value])
-            return f"({items})" if kind is tuple else f"[{items}]"
+            if kind is list:
+                return f"[{items}]"
+            # Layers repeat their shapes, and a replay then makes each only once.
+            return self._variable(f"({items})") if "v" in items else f"({items})"
         key = value if kind is bytes or kind is str else id(value)
         return self._objects.setdefault(key, (f"c{len(self._objects)}", value))[0]
 

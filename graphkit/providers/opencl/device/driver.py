@@ -35,7 +35,7 @@ from graphkit.providers.opencl.device.memory import (
 from graphkit.types import Array
 
 _SMALLEST_SHARED_BYTES = 1 << 14
-_SMALLEST_BACKGROUND_BYTES = 1 << 18
+_SMALLEST_BACKGROUND_BYTES = 1 << 15
 _MANY_LAUNCHES = 16
 _SPARE_POOL_BYTES = 1 << 24
 # A larger feed or result gets the driver's buffer and its checks, which then cost next to nothing.
@@ -233,7 +233,7 @@ class Device:
             return self.upload(memory)
         buffer = self.allocate(nbytes)
         for fill in fills:
-            background(partial(fill, cast("Array", buffer.hostbuf)))
+            background(partial(fill, cast("Array", buffer.hostbuf)), nbytes)
         return buffer
 
     def share(self, array: Array) -> cl.Buffer:

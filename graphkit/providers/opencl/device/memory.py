@@ -22,12 +22,14 @@ if TYPE_CHECKING:
 
     from graphkit.providers.opencl.device.driver import Device
 
-Background: TypeAlias = Callable[[Callable[[], None]], None]
-"""Starts a job that may go on in another thread."""
+Background: TypeAlias = Callable[[Callable[[], None], int], None]
+"""Takes a job that writes so many bytes, and that may go on in another thread."""
 _Entry = TypeVar("_Entry")
 _ALIGNMENT = 128
 # One alone mostly waits for the interpreter's lock, and then leaves a core idle at the end.
 _FILLING_THREADS = 2
+# A smaller job is mostly Python, so it would only hold up the planning. It waits until the end.
+_OVERLAPPED_FROM_BYTES = 1 << 20
 
 
 def address_of(array: Array) -> int:
@@ -92,6 +94,10 @@ class WeightCache:
     def filling(self) -> Iterator[Background]:
         """Threads that fill new entries. If any of that fails, no entry is trusted any more."""
         jobs: list[Future[None]] = []
+        small: list[Callable[[], None]] = []
+
+        def take(job: Callable[[], None], nbytes: int) -> None:
+            (small.append if nbytes < _OVERLAPPED_FROM_BYTES else start)(job)
 
         def start(job: Callable[[], None]) -> None:
             try:
@@ -102,9 +108,14 @@ class WeightCache:
 
         try:
             with ThreadPoolExecutor(_FILLING_THREADS) as threads:
-                yield start
+                try:
+                    yield take
+                finally:
+                    while small:
+                        start(small[-1])
+                        small.pop()
         finally:
-            if not all(job.done() and job.exception() is None for job in jobs):
+            if small or not all(job.done() and job.exception() is None for job in jobs):
                 self._top = _Level()
         for job in jobs:
             job.result()

@@ -51,6 +51,8 @@ class GrowingCaches(Resizable):
     _arena: Arena
     _region: CompiledRegion
     _layers: Sequence[_Layer]
+    _order: Sequence[int]
+    """For each output, its place among the present values and then the region's own results."""
     _shapes: Kept[list[list[_Shape]]]
     """Of each layer's present values."""
 
@@ -70,12 +72,13 @@ class GrowingCaches(Resizable):
             for cache in lowered.caches
         ]
         shapes = [[shape_of(value) for value in cache.present] for cache in lowered.caches]
-        return cls(device, arena, region, layers, keep(shapes))
+        made = dict.fromkeys([*(n for layer in layers for n in layer.present), *outputs.values()])
+        return cls(device, arena, region, layers, np.argsort(list(made)).tolist(), keep(shapes))
 
     def at(self, replay: Replay) -> GrowingCaches:
         shapes = Kept(self._shapes.at(replay))
         return GrowingCaches(
-            self._device, self._arena, self._region.at(replay), self._layers, shapes
+            self._device, self._arena, self._region.at(replay), self._layers, self._order, shapes
         )
 
     def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
@@ -89,17 +92,14 @@ class GrowingCaches(Resizable):
         buffer = self._arena.run_buffers.fed(np.array(numbers, INT32), is_written=True)
         states = OpenCLArray(self._device, buffer, (len(numbers),), INT32)
         try:
-            results = list(self._region.run([*given, states], context))
+            results = self._region.run([*given, states], context)
         except RunError:
             if self._was_stopped(states, present):
                 return []
             raise
         if self._was_stopped(states, present):
             return []
-        positions = [position for layer in self._layers for position in layer.present]
-        for position, value in sorted(zip(positions, present, strict=True)):
-            results.insert(position, value)
-        return results
+        return list(map([*present, *results].__getitem__, self._order))
 
     def _prepare(
         self,

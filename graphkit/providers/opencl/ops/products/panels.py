@@ -288,7 +288,7 @@ def _place(panels: Array, matrix: Array, start: int) -> None:
         split = whole.reshape(*slab.shape[:-1], count, each).swapaxes(-2, -3)
         panels[..., panel : panel + count, :, lane : lane + each] = split
         done += count * each
-        if is_by_column:
+        if is_by_column and done < cols:
             release_pages(slab)
     release_pages(matrix)
 
