@@ -114,8 +114,9 @@
 #define MASKED_STORE(v, p, count) __builtin_ia32_storeups512_mask(p, v, (1 << (count)) - 1)
 #elif defined(FAMILY_CPU) && defined(__clang__) && W == 8 && defined(__AVX2__)
 #define IS_MASKED(type, stride) (sizeof(type) == 4 && stride == 1)
-#define MASKED_LOAD(p, count, rest) \
-    (LANES < (count) ? (float8)__builtin_ia32_maskloadps256((const void *)p, LANES < (count)) : rest)
+#define MASKED_LOAD(p, count, rest)                                                              \
+    (LANES < (count) ? as_float8(__builtin_ia32_maskloadps256((const void *)p, LANES < (count))) \
+                     : rest)
 #define MASKED_STORE(v, p, count) __builtin_ia32_maskstoreps256((void *)p, LANES < (count), v)
 #endif
 #ifdef IS_MASKED
