@@ -106,7 +106,7 @@ def keep(value: _T) -> Kept[_T]:
 def fingerprint(value: Any) -> Hashable:
     """A key for a value that pins nothing. Values with one key are equal at every shape."""
     trace = active_trace()
-    return value if trace is None else _fingerprint(value, trace.memo)
+    return cast("Hashable", value if trace is None else _fingerprint(value, trace.memo))
 
 
 def _fingerprint(value: Any, memo: dict[Hashable, Any]) -> Any:

@@ -291,11 +291,11 @@ class Device:
     def write(self, buffer: AnyBuffer, source: Array | AnyBuffer, nbytes: int) -> None:
         """Overwrite the start of a buffer, from a contiguous array or another buffer."""
         with self.doing("write a buffer"):
-            if nbytes and not isinstance(source, np.ndarray):
+            if nbytes and isinstance(source, np.ndarray):
+                cl.enqueue_copy(self.queue, self.handle(buffer), source)
+            elif nbytes and not isinstance(source, np.ndarray):
                 ends = self.handle(buffer), self.handle(source)
                 cl.enqueue_copy(self.queue, *ends, byte_count=nbytes).wait()
-            elif nbytes:
-                cl.enqueue_copy(self.queue, self.handle(buffer), source)
 
     def gathered(self, source: AnyBuffer, count: int, nbytes: int, pitch: int) -> cl.Buffer:
         """A new buffer with `count` runs of bytes, which start `pitch` bytes apart in another."""

@@ -36,7 +36,7 @@ def address_of(array: Array) -> int:
     """Where an array's first element is."""
     try:
         # Three times as quick as numpy's own way, and a run asks for each feed and result.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(cast("Any", array)))
     except (TypeError, ValueError):  # it is read-only, empty or strided
         return array.ctypes.data
 

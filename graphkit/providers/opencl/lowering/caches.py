@@ -86,7 +86,9 @@ class GrowingCaches(Resizable):
 
     def _attempt(self, inputs: Sequence[Value], context: RunContext, may_grow: bool) -> list[Value]:
         """The results, or none if new rows turned out to belong among those of the past."""
-        given, present, numbers = list(inputs), [], []
+        given = list(inputs)
+        present: list[OpenCLArray] = []
+        numbers: list[int] = []
         for layer, shapes in zip(self._layers, self._shapes.value, strict=True):
             numbers += self._prepare(layer, shapes, given, present, may_grow)
         buffer = self._arena.run_buffers.fed(np.array(numbers, INT32), is_written=True)

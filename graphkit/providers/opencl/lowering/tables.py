@@ -45,7 +45,7 @@ class StepTable:
 
         storages = [arg for call in calls for arg in call.args if isinstance(arg, Storage)]
         constants = [s for s in dict.fromkeys(storages) if s.buffer is not None]
-        self._constants = [storage.buffer for storage in constants]  # which keeps them alive
+        self._constants = [s.buffer for s in constants if s.buffer is not None]  # kept alive
         self._first_changing = 1 + len(constants)
         self._addresses = np.zeros(self._first_changing + places.buffer_count, np.uint64)
         self._addresses[1 : self._first_changing] = list(map(device.address, self._constants))
