@@ -1,4 +1,3 @@
-import platform
 import subprocess
 from pathlib import Path
 
@@ -32,11 +31,12 @@ def test_the_largest_products_are_exact(kernels, monkeypatch):
 def test_the_probe_finds_the_processors_dot_products():
     info, device = open_device(None)
     listing = Path("/proc/cpuinfo")
-    if "Portable" not in info.platform or not listing.exists() or platform.machine() != "x86_64":
-        pytest.skip("needs PoCL on x86 Linux")
+    is_wide = "avx512" in info.name
+    if not listing.exists() or not (is_wide or "haswell" in info.name):
+        pytest.skip("needs Linux, and a PoCL that compiles for AVX2 or AVX-512")
     flags, found = listing.read_text().split(), device.capabilities
     assert bool(found.dot_widths & 8) == ("avx_vnni" in flags)
-    assert bool(found.dot_widths & 16) == ("avx512_vnni" in flags)
+    assert bool(found.dot_widths & 16) == (is_wide and "avx512_vnni" in flags)
 
 
 def dequantized_feed(cases, shape, dtype):
