@@ -28,7 +28,7 @@ def test_sums_over_any_axes_of_any_layout(family):
     cases.check()
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((300_001,), 0), ((80_000, 3), 0), ((2, 99_999), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((300_001,), 0), ((160_000, 3), 0), ((2, 199_999), 1)])
 def test_long_sums_are_shared_out_and_stay_accurate(family, shape, axis):
     cases = Agreement()
     x = sample(shape) + 100
