@@ -7,13 +7,13 @@
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 
 #define MOST_BUFFERS 64
-// The longest wait is about 0.1 ms.
+// The longest wait is about 0.3 ms.
 #if defined(__clang__) && defined(__x86_64__)
 #define PAUSE() __builtin_ia32_pause()
-#define MOST_PAUSES 6000
+#define MOST_PAUSES 16000
 #else
 #define PAUSE()
-#define MOST_PAUSES 300000
+#define MOST_PAUSES 800000
 #endif
 // PoCL ignores mem_fence, which is harmless only under the strict ordering of x86.
 #if defined(__clang__) && !defined(__x86_64__) && !defined(__SPIR__)

@@ -108,9 +108,11 @@ def tiling(shape: Sequence[int], block_rows: int, block_cols: int) -> tuple[int,
 def streaming_tiling(
     target: Target, shape: Sequence[int], crosswise: bool = False
 ) -> tuple[int, ...]:
-    """Blocks for a kernel bound by memory. `crosswise` says that it reads down the columns."""
+    """Blocks for a kernel bound by memory. `crosswise` says that memory runs down the columns."""
     if target.family == "gpu":
         return tiling(shape, 1, target.width)
     widest = max(_CPU_CROSSWISE_COLUMNS, target.width) if crosswise else _CPU_BLOCK_ELEMENTS
+    if crosswise and shape[-3] < _CPU_CROSSWISE_COLUMNS:  # then the rows share cache lines
+        widest = _CPU_BLOCK_ELEMENTS // _CPU_CROSSWISE_COLUMNS
     block_cols = max(1, min(shape[-2], widest))
     return tiling(shape, _CPU_BLOCK_ELEMENTS // block_cols, block_cols)

@@ -70,10 +70,10 @@ def _launch(ctx: Context, value: Expr, out: View, loads: list[View]) -> None:
             _launch(ctx, value, out.sliced(axis, index, 1), parts)
         return
     cols = runs.pop() if runs else []
-    if runs and _length(out, cols) < min(4, _length(out, runs[-1])):
+    if is_swapped := bool(runs) and _length(out, cols) < min(4, _length(out, runs[-1])):
         cols, runs[-1] = runs[-1], cols
     rows = _crosswise_run(loads, runs, cols)
-    crosswise = rows is not None
+    crosswise = is_swapped or rows is not None
     rows = rows or (runs[-1] if runs else [])
     outer = tuple(axis for run in runs if run is not rows for axis in run)
     chain = bind_chain(ctx, value, MatrixAxes(outer, tuple(rows), tuple(cols)), out, loads)
