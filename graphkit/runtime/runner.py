@@ -149,7 +149,9 @@ class Runner:
 
         plan = None
         if not barred and self.planner.may_trace(stage):
-            plan = stage.open_plans.make(signature, plan_for, log)
+            is_costly = len(stage.ops) >= limits.OPS_TRACED_AT_ONCE
+            expected = signature.likely_to_change(stage.inputs) if is_costly else ()
+            plan = stage.open_plans.make(signature, expected, plan_for, log)
         plan = plan or plan_for(signature.sizes)
         if log.verbosity:
             _log_plan(log, stage, inputs, plan)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import attrs
 import numpy as np
@@ -12,7 +12,8 @@ from graphkit.providers.base import ARRAYS, Value, is_on_device
 from graphkit.runtime import limits
 from graphkit.runtime.context import Log
 from graphkit.runtime.planning.plan import Plan
-from graphkit.types import Tensor, TensorType
+from graphkit.runtime.snapshots.program import Slot
+from graphkit.types import Dim, Tensor, TensorType
 from graphkit.types.tracing import Replay, Trace, is_traced
 
 
@@ -43,6 +44,17 @@ class Signature:
                 rest.append(array.tobytes())
             rest.append(array.shape)
         self.ranks, self.kind = tuple(ranks), (*ranks, *rest)
+
+    def likely_to_change(self, declared: Sequence[Slot]) -> list[int]:
+        """The positions of the sizes that the inputs' types leave open, and of structural ones."""
+        dims: list[Dim] = []
+        for slot, rank in zip(declared, self.ranks, strict=False):
+            shape = slot.fact.shape
+            dims += shape if shape is not None and len(shape) == rank else [None] * (rank or 0)
+        # A named size of 0 starts a series, as a decoder's prompt does, and is unlike what follows.
+        if any(isinstance(dim, str) and not n for dim, n in zip(dims, self.sizes, strict=False)):
+            return []
+        return [n for n in range(len(self.sizes)) if n >= len(dims) or not isinstance(dims[n], int)]
 
     def facts(self, sizes: Sequence[int]) -> tuple[list[Fact | None], list[Fact]]:
         """Of the inputs that are tensors and of the structural values, with these sizes."""
@@ -83,7 +95,7 @@ class _OpenPlan:
 
 
 class OpenPlans:
-    """A stage's plans over traced sizes. A size is left open once it has been seen to change."""
+    """A stage's plans over traced sizes. A size is left open if it is expected or seen to change."""
 
     def __init__(self) -> None:
         self._plans: list[_OpenPlan] = []
@@ -101,12 +113,16 @@ class OpenPlans:
         return None
 
     def make(
-        self, signature: Signature, plan_for: Callable[[Sequence[int]], Plan], log: Log
+        self,
+        signature: Signature,
+        expected: Iterable[int],
+        plan_for: Callable[[Sequence[int]], Plan],
+        log: Log,
     ) -> Plan | None:
-        """Plan with the sizes open that have changed so far, unless that cannot pay, or fails."""
+        """Plan with the `expected` and the changed sizes open, unless that cannot pay, or fails."""
         if self._credit <= 0 or len(self._seen) > limits.PLANS_PER_STAGE:
             return None
-        first, changed = self._seen.setdefault(signature.ranks, (signature.sizes, set()))
+        first, changed = self._seen.setdefault(signature.ranks, (signature.sizes, set(expected)))
         changed.update(n for n, size in enumerate(signature.sizes) if size != first[n])
         if not changed or not (trace := Trace(signature.sizes, changed)).serves_other_sizes:
             return None

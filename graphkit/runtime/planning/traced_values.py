@@ -72,7 +72,8 @@ class TracedValues:
             return None
         types = cast("list[TensorType]", [fact.type for fact in facts])
         sizes = [math.prod(cast("Any", t.shape)) * t.dtype.itemsize for t in types]
-        if budget < math.inf and sum(sizes) > budget:
+        # Either choice is right at any size, so the guard leaves room to grow.
+        if present_value(sum(sizes)) > budget or (budget < math.inf and sum(sizes) > 4 * budget):
             return None
         assert op.schema is not None
         computed = defer(_computed, bind_kernel(op.schema, op.attrs, len(facts)), *arguments)
