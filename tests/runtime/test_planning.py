@@ -25,7 +25,8 @@ def test_repeated_shape_arithmetic_is_done_once_and_only_where_it_is_the_same(mo
         assert [y.tolist() for y in results.values()] == [[rows, 3], [3], [rows, 3], [3], [rows, 3]]
         assert results["ints"].dtype == np.int32
         assert not np.shares_memory(results["y0"], results["y2"])
-        assert len(folded) == 5
+        # The second plan traces the rows, so only what follows from the columns is a constant.
+        assert len(folded) == (5 if rows == 2 else 2)
 
 
 def test_a_region_is_an_ordinary_graph():
