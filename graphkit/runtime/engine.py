@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -69,6 +70,7 @@ class Engine:
         self._placements: Mapping[int, Mapping[str, str]] = {}
         self._log = Log(self._options.log_id, "", self._options.verbosity)
         self._profiler = None
+        self._accepted: tuple[list[Any] | None, list[Slot]] = None, []
 
     def __getstate__(self) -> tuple[Snapshot, SessionOptions, ProviderList | None]:
         # Stored pickles hold this very triple.
@@ -208,7 +210,7 @@ class Engine:
         start = time.perf_counter_ns()
         if options is not None and not isinstance(options, RunOptions):
             raise FeedError(f"A run's options must be a gk.RunOptions, not {options!r}.")
-        fed = self._snapshot.check_feeds(feeds)
+        fed = self._checked(feeds)
         if needs_all_inputs:
             self._snapshot.require_inputs(fed, self._snapshot.program.inputs)
         context = SessionContext(self._profiler, self._log)
@@ -234,6 +236,23 @@ class Engine:
         if context.log.verbosity:
             context.log.say(1, f"Run took {elapsed / 1e6:.3f} ms.")
         return results
+
+    def _checked(self, feeds: Feeds) -> dict[Slot, Value]:
+        """The feeds by slot. Arrays just like the latest run's need no checking."""
+        if type(feeds) is not dict:
+            return self._snapshot.check_feeds(feeds)
+        kinds = [
+            (name, x.shape, x.dtype) if type(x) is np.ndarray and type(name) is str else None
+            for name, x in feeds.items()
+        ]
+        accepted, slots = self._accepted
+        if kinds == accepted:
+            return dict(zip(slots, feeds.values(), strict=True))
+        fed = self._snapshot.check_feeds(feeds)
+        is_plain = all(kind and not kind[2].hasobject for kind in kinds)
+        if is_plain and all(map(operator.is_, fed.values(), feeds.values())):
+            self._accepted = kinds, list(fed)
+        return fed
 
     def _execute(
         self,

@@ -95,7 +95,7 @@ class _OpenPlan:
 
 
 class OpenPlans:
-    """A stage's plans over traced sizes. A size is left open if it is expected or seen to change."""
+    """A stage's plans over traced sizes. Those expected or seen to change are left open."""
 
     def __init__(self) -> None:
         self._plans: list[_OpenPlan] = []

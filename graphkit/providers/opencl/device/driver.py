@@ -58,6 +58,22 @@ def list_devices() -> list[Device]:
     return found
 
 
+class _Action:
+    """A class, since every run enters one and `contextmanager` is slow."""
+
+    __slots__ = ("_action", "_device")
+
+    def __init__(self, device: str, action: str) -> None:
+        self._device, self._action = device, action
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, cl.Error | MemoryError):
+            raise DeviceError(f"{self._device} could not {self._action}: {error}") from error
+
+
 class Device:
     """One device's context, queue and built kernels, which all sessions in a process share."""
 
@@ -99,15 +115,11 @@ class Device:
         version = re.match(r"\d+", self.driver_version)
         return "Portable" in self.platform and version is not None and int(version[0]) < major
 
-    @contextmanager
-    def doing(self, action: str) -> Iterator[None]:
+    def doing(self, action: str) -> _Action:
         """Refuse to work after a fork, and turn the driver's failures into DeviceError."""
         if os.getpid() != self._process:
             raise DeviceError(FORK_MESSAGE)
-        try:
-            yield
-        except (cl.Error, MemoryError) as error:
-            raise DeviceError(f"{self.name} could not {action}: {error}") from error
+        return _Action(self.name, action)
 
     def start(self) -> None:
         """Make the context, and prove that the device can build and run a kernel."""
