@@ -84,3 +84,10 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
     by_folded_case = {candidate.lower(): candidate for candidate in candidates}
     nearest = difflib.get_close_matches(name.lower(), by_folded_case, n=1)
     return f" Did you mean {by_folded_case[nearest[0]]!r}?" if nearest else ""
+
+
+def first_few(items: Iterable[str], most: int, separator: str = ", ") -> str:
+    """A list for a message, such as "a, b and 3 more"."""
+    listed = list(items)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return separator.join(listed[:most]) + more

@@ -17,6 +17,7 @@ from graphkit.analysis.progress import Tasks
 from graphkit.analysis.quantization import Calibration, QuantizationReport, quantize
 from graphkit.analysis.summary import Summary, summarize
 from graphkit.analysis.viewing import Viewer, view
+from graphkit.edit.selection import Selection
 from graphkit.edit.weights import Weights, load_weights, save_weights
 from graphkit.formats.checkpoints import Checkpoint
 from graphkit.formats.python.source import module_to_python
@@ -32,7 +33,6 @@ from graphkit.passes.conversions import (
     to_float16,
     to_float32,
 )
-from graphkit.passes.conversions.float16.convert import Keep
 from graphkit.passes.conversions.freezing import freeze
 from graphkit.passes.conversions.quantization import Method, Mode, Settings, dequantize
 from graphkit.passes.conversions.standard import to_standard
@@ -303,7 +303,7 @@ class Model(Module):
     def to_float16(
         self,
         keep_io: bool = True,
-        keep: Keep = (),
+        keep: Selection = (),
         *,
         feeds: FeedSets | None = None,
         verify: Verify = False,
@@ -331,7 +331,7 @@ class Model(Module):
         self,
         mode: Mode = "dynamic",
         calibration: Calibration | None = None,
-        keep: Keep = (),
+        keep: Selection = (),
         verify: Verify = False,
         *,
         method: Method = "search",

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphkit.analysis.compare.comparison import compare
-from graphkit.analysis.compare.repeatable_runs import Side, live_nodes, prepare
+from graphkit.analysis.compare.repeatable_runs import Side, backend_pair, prepare_alone
 from graphkit.analysis.compare.verification import Proof, Verify, as_proof
 from graphkit.analysis.feeds.generation import FeedSets, complete_feeds, feed_sets
+from graphkit.edit.extraction import live_nodes
 from graphkit.errors import warn
 from graphkit.ir import Module, Outlet
 from graphkit.ir.doors.unchecked import guarded
@@ -29,7 +30,7 @@ def measure_ranges(
     sets = _completed(module, feeds) + _completed(module, proof.feeds)
     if not sets:
         return {}
-    side, _ = prepare(module, module, None, proof.backend)
+    side = prepare_alone(module, backend_pair(proof.backend)[0])
     values = [*module.graph.inputs, *(v for n in live_nodes(module.graph) for v in n.outputs)]
     found: dict[Outlet, Measured] = {}
     for one in sets:

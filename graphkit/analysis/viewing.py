@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from graphkit import formats
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values
 from graphkit.errors import GraphError
 from graphkit.ir import Module
 from graphkit.ir.doors import unchecked
@@ -92,7 +92,7 @@ def _with_types(module: Module) -> Module:
     copy = module.copy()
     with contextlib.suppress(GraphError):
         whole_model.settle(copy)
-    values = [value for graph in copy.graph.all_graphs() for value in defined_values(graph)]
+    values = all_values(copy.graph)
     for value, type_ in [(value, value.type) for value in values if value.initializer is None]:
         unchecked.set_declared(value, type_)
     whole_model.trust_declarations(copy)

@@ -18,6 +18,7 @@ from graphkit.errors import suggest
 from graphkit.formats.external.staging import write_whole
 from graphkit.types import STRING, Array, shape_of
 
+SUFFIXES = (".npy", ".npz", ".pb")
 _NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK")
 
 

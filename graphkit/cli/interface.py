@@ -13,8 +13,6 @@ import graphkit as gk
 from graphkit.cli import arrays, options
 from graphkit.ir.doors import unchecked
 
-_ARRAY_SUFFIXES = (".npy", ".npz", ".pb")
-
 
 def _parse_renames(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
     names = {}
@@ -58,7 +56,7 @@ like = click.option(
 
 def frozen_paths(texts: Sequence[str]) -> list[str]:
     """The --freeze arguments that name files."""
-    return [text for text in texts if text.lower().endswith(_ARRAY_SUFFIXES)]
+    return [text for text in texts if text.lower().endswith(arrays.SUFFIXES)]
 
 
 def read_frozen(model: gk.Model, texts: Sequence[str]) -> dict[str, Any]:

@@ -20,8 +20,9 @@ from graphkit.cli.options import Dims, Shapes
 from graphkit.edit.balancing import weights_read
 from graphkit.edit.extraction import computed_from_constants
 from graphkit.edit.patch import with_nested
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values
 from graphkit.edit.weights.table import stored, weight_values
+from graphkit.errors import first_few
 from graphkit.formats.binary.tensors import raw_size
 from graphkit.ir.doors import looking
 from graphkit.passes.conversions import whole_model
@@ -61,7 +62,7 @@ def list_command(
     with working("listing"):
         with contextlib.suppress(gk.GraphError):
             whole_model.settle(model)
-        nodes = [node for graph in model.all_graphs() for node in graph.nodes]
+        nodes = list(model.all_nodes())
         if scope is not None:
             nodes = list(dict.fromkeys(with_nested(looking.require_scope(nodes, scope))))
         if operators is not None:
@@ -93,7 +94,7 @@ def _nodes(model: gk.Model, nodes: Collection[gk.Node], is_all: bool) -> Iterato
 
 def _values(model: gk.Model, nodes: Collection[gk.Node], is_all: bool) -> Iterator[_Entry]:
     chosen = set(nodes)
-    for value in (value for graph in model.all_graphs() for value in defined_values(graph)):
+    for value in all_values(model):
         if value.producer in chosen or (is_all and value.is_input):
             yield {
                 "name": value.name,
@@ -123,8 +124,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 def _cell(key: str, value: Any) -> str:
     if isinstance(value, list):
-        more = f" and {len(value) - _MAX_NAMES} more" if len(value) > _MAX_NAMES else ""
-        return ", ".join(value[:_MAX_NAMES]) + more
+        return first_few(value, _MAX_NAMES)
     return scaled(value, "B") if key == "bytes" else value or "-"
 
 

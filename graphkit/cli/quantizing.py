@@ -15,8 +15,6 @@ from graphkit.cli import arrays, changing, options
 from graphkit.cli.console import Report, command, finite, working
 from graphkit.passes.conversions.quantization import Method, Mode
 
-_FEED_SUFFIXES = (".npy", ".npz", ".pb")
-
 
 @command
 @options.model
@@ -119,7 +117,7 @@ def dequantize(path: Path, output: Path, external_data: bool | None, force: bool
 def _feed_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() in _FEED_SUFFIXES)
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in arrays.SUFFIXES)
     if not files:
         raise gk.FeedError(f"{str(path)!r} holds no .npy, .npz or .pb files.")
     return files

@@ -14,6 +14,7 @@ import numpy as np
 import graphkit as gk
 from graphkit.analysis.plain_text import counted, table
 from graphkit.cli.console import Report, finite
+from graphkit.errors import first_few
 from graphkit.types import STRING
 
 _MAX_SHOWN_ELEMENTS = 8
@@ -105,8 +106,7 @@ def describe_slowest(
 
 def _brief(operators: list[str]) -> str:
     """The operators of one kernel, which may have fused a dozen."""
-    rest = len(operators) - _MAX_SHOWN_OPERATORS
-    return "+".join(operators[:_MAX_SHOWN_OPERATORS]) + (f" and {rest} more" if rest > 0 else "")
+    return first_few(operators, _MAX_SHOWN_OPERATORS, "+")
 
 
 def _contents(value: Any) -> tuple[str, dict[str, Any]]:

@@ -24,3 +24,15 @@ def call_graph(module: Module, nodes: Iterable[Node]) -> dict[Function, list[Fun
             reached[function] = callees(node for body in bodies for node in body.nodes)
             pending += reached[function]
     return reached
+
+
+def with_insides(nodes: Iterable[Node]) -> list[Node]:
+    """Some nodes, and then those of their subgraphs and of the functions that they call."""
+    found = dict.fromkeys(nodes)
+    pending = list(found)
+    for node in pending:
+        bodies: list[Graph] = [*node.subgraphs, *filter(None, [node.function])]
+        inner = [each for body in bodies for each in body.nodes if each not in found]
+        found.update(dict.fromkeys(inner))
+        pending += inner
+    return pending

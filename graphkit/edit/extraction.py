@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 from graphkit.edit.balancing import weights_read
 from graphkit.edit.calls import call_graph
 from graphkit.edit.patch import with_nested
+from graphkit.edit.values import results_of
 from graphkit.edit.weights.table import stored
 from graphkit.errors import GraphError, warn
 from graphkit.ir import Graph, Node, Outlet
@@ -111,11 +112,6 @@ def _choose(
     return [node for node in graph.nodes if node in chosen]
 
 
-def results_of(node: Node) -> Iterator[Outlet]:
-    """A node's outputs that are present."""
-    return (value for value in node.outputs if value is not None)
-
-
 def computed_from_constants(graph: Graph, with_defaults: bool = False) -> set[Node]:
     """Constant nodes, and such nodes as those that share, transpose or dequantise weights.
 
@@ -138,7 +134,7 @@ def _outputs_of(chosen: Sequence[Node], fixed: Collection[Node]) -> list[Outlet]
     inside = set(with_nested(chosen))
     outputs: list[Outlet] = []
     for node in chosen:
-        results = list(results_of(node))
+        results = results_of(node)
         if not any(value.is_used for value in results):
             outputs += results
         outputs += [value for value in results if _escapes(value, inside)]
@@ -172,6 +168,11 @@ def needed_nodes(
             needed.add(node)
             pending += node.reads
     return [node for node in graph.nodes if node in needed]
+
+
+def live_nodes(graph: Graph) -> list[Node]:
+    """The nodes that a graph's outputs need, in order."""
+    return needed_nodes(graph, graph.outputs, (), graph.nodes)
 
 
 def copy_part(

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Container, Iterator, Mapping
 
 from graphkit.edit import ml_versions
-from graphkit.edit.values import defined_values, dimension_names, respell
+from graphkit.edit.values import all_values, dimension_names, respell
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing, unchecked
@@ -78,7 +78,7 @@ def rename_function(module: Module, function: Function, name: str) -> None:
     old_key = function.key
     function.name = name
     editing.set_functions(module, module.functions)
-    for node in _all_nodes(module):
+    for node in module.all_nodes():
         if _key(node) == old_key:
             editing.set_operator(node, name, function.domain)
 
@@ -98,8 +98,8 @@ def separate_dimensions(second: Graph, first: Graph, feeders: Mapping[Outlet, Ou
 
     `feeders` gives the value of the first graph that each of some inputs of the second will be.
     """
-    values = _all_values(second)
-    foreign, own = set(dimension_names(_all_values(first))), dimension_names(values)
+    values = all_values(second)
+    foreign, own = set(dimension_names(all_values(first))), dimension_names(values)
     spellings: dict[str, Dim] = {}
     # A name that is on no input afterwards, and that only this graph has, misleads nobody.
     in_play = foreign.union(dimension_names(v for v in second.inputs if v not in feeders))
@@ -118,13 +118,14 @@ def separate_dimensions(second: Graph, first: Graph, feeders: Mapping[Outlet, Ou
         editing.trust_declarations(node)
 
 
-def _all_values(graph: Graph) -> list[Outlet]:
-    return [value for each in graph.all_graphs() for value in defined_values(each)]
+def variants(name: str) -> Iterator[str]:
+    """`name`, `name_2`, `name_3` and so on."""
+    return itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
 
 
 def numbered(name: str, *taken: Container[str]) -> str:
     """The first of `name_2`, `name_3`, ... that is in none of the containers."""
-    names = (f"{name}_{number}" for number in itertools.count(2))
+    names = itertools.islice(variants(name), 1, None)
     return next(free for free in names if not any(free in each for each in taken))
 
 
@@ -154,7 +155,7 @@ def _conversions(module: Module, domain: str, version: int) -> _Conversions:
     """The nodes whose operators differ at a version, each with what takes it there, if anything."""
     return {
         node: ml_versions.conversion(node, version)
-        for node in _all_nodes(module)
+        for node in module.all_nodes()
         if node.domain == domain and not node.function
         if not _stays(node, module.registry, version)
     }
@@ -177,12 +178,8 @@ def _stays(node: Node, registry: Registry | None, version: int) -> bool:
 
 
 def _operators(module: Module) -> set[tuple[str, str, str]]:
-    return {*map(_key, _all_nodes(module)), *(function.key for function in module.functions)}
+    return {*map(_key, module.all_nodes()), *(function.key for function in module.functions)}
 
 
 def _key(node: Node) -> tuple[str, str, str]:
     return node.domain, node.op_type, node.overload
-
-
-def _all_nodes(module: Module) -> Iterator[Node]:
-    return (node for graph in module.all_graphs() for node in graph.nodes)

@@ -9,7 +9,7 @@ from typing import Any
 from graphkit.edit.patch import Patch, needs_copy, remove_unused
 from graphkit.errors import GraphError, OpsetTooOldError
 from graphkit.ir import Graph, Module, Node, Outlet
-from graphkit.ir.doors import editing, unchecked
+from graphkit.ir.doors import editing, hosting, unchecked
 from graphkit.ir.matching import Callback, Match, Pattern
 from graphkit.ops import ONNX_DOMAIN, newest_version, standard_names
 from graphkit.types import shape_of, types_conflict
@@ -179,7 +179,7 @@ def _results(returned: Any, found: Match) -> list[Outlet]:
         raise GraphError(f"it returns {len(operands)} values, and the pattern {len(olds)}.")
     results = []
     for old, operand in zip(olds, operands, strict=True):
-        new = editing.as_outlet(found.graph, operand, like=old)
+        new = hosting.as_operand(found.graph, operand, like=old)
         if old.type and new.type and types_conflict(old.type, new.type):
             raise GraphError(
                 f"it gives {new.type} for {old.name!r}, which is {old.type}. "

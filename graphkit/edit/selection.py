@@ -6,6 +6,7 @@ import fnmatch
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from graphkit.edit.calls import with_insides
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Module, Node
 from graphkit.ir.doors import looking
@@ -25,11 +26,13 @@ def selector(
     """
     if callable(selection):
         return selection
-    nodes = [node for root in (module.graph, *module.functions) for node in root.all_nodes()]
+    nodes = list(module.all_nodes())
     is_list = isinstance(selection, Iterable) and not isinstance(selection, str)
     selected: set[Node] = set()
     for item in selection if is_list else [selection]:  # type: ignore[union-attr]
-        found = [node for node in nodes if _names(item, node)] or _in_scope(nodes, item)
+        found = [node for node in nodes if _names(item, node)]
+        if not found and isinstance(item, str) and item.strip("/"):
+            found = with_insides(looking.in_scope(nodes, item))
         if not found and not (isinstance(item, str) and item in standard_names(ONNX_DOMAIN)):
             names = [name for node in nodes for name in (node.op_type, node.label)]
             raise GraphError(
@@ -44,17 +47,3 @@ def _names(item: object, node: Node) -> bool:
     if not isinstance(item, str):
         return item is node
     return item in (node.op_type, node.label) or fnmatch.fnmatchcase(node.name, item)
-
-
-def _in_scope(nodes: list[Node], item: object) -> list[Node]:
-    """A scope's nodes, with the bodies of the functions that they call."""
-    if not isinstance(item, str) or not item.strip("/"):
-        return []
-    found = dict.fromkeys(looking.in_scope(nodes, item))
-    pending = list(found)
-    while pending:
-        if (function := pending.pop().function) is not None:
-            inner = [node for node in function.all_nodes() if node not in found]
-            found |= dict.fromkeys(inner)
-            pending += inner
-    return list(found)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from graphkit.edit import extraction
 from graphkit.edit.balancing import balanced_cuts
+from graphkit.edit.values import results_of
 from graphkit.errors import GraphError, expect_integer, suggest
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import editing, looking
@@ -34,9 +35,7 @@ def split(
     graph = module.graph
     editing.settle(graph)
     fixed = extraction.computed_from_constants(graph, with_defaults=True)
-    live = [
-        n for n in extraction.needed_nodes(graph, graph.outputs, (), graph.nodes) if n not in fixed
-    ]
+    live = [node for node in extraction.live_nodes(graph) if node not in fixed]
     if at is not None:
         groups = _named_stages(graph, live, at)
     elif (count := expect_integer(stages, "The number of stages is a positive integer", 1)) == 1:
@@ -67,7 +66,7 @@ def _before(graph: Graph, live: list[Node], cut: Any) -> set[Node]:
     elif isinstance(cut, str) and cut not in graph:
         later = set(looking.in_scope(graph.nodes, cut)) or {n for n in live if n.label == cut}
         if not later:
-            values = [value.name for node in live for value in extraction.results_of(node)]
+            values = [value.name for node in live for value in results_of(node)]
             hint = suggest(cut, [*looking.all_scopes(live), *values])
             raise GraphError(f"The main graph has no value and no scope {cut!r}.{hint}")
     else:
@@ -92,9 +91,7 @@ def _copy_stages(
         members.append({*group, *extraction.needed_nodes(graph, wanted, (), fixed)})
     # The stage that computes each value that may cross a cut, or else takes it from outside.
     home = {value: 0 for value in graph.inputs if value.initializer is None}
-    home |= {
-        v: i for i, group in enumerate(groups) for n in group for v in extraction.results_of(n)
-    }
+    home |= {v: i for i, group in enumerate(groups) for n in group for v in results_of(n)}
     readers: dict[Outlet, list[int]] = {}
     for index, nodes in enumerate(members):
         read = [value for node in nodes for value in node.reads]

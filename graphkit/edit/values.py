@@ -5,15 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from graphkit.errors import GraphError
-from graphkit.ir import Graph, Outlet
+from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import editing, unchecked
 from graphkit.types import Dim, Shape, dims, shape_of, with_shape
+
+
+def results_of(node: Node) -> list[Outlet]:
+    """A node's outputs that are not omitted."""
+    return [value for value in node.outputs if value is not None]
 
 
 def defined_values(graph: Graph) -> list[Outlet]:
     """A graph's own inputs, initializers and node outputs."""
     outputs = [value for node in graph.nodes for value in node.outputs if value is not None]
     return list(dict.fromkeys([*graph.inputs, *graph.initializers, *outputs]))
+
+
+def all_values(holder: Graph | Module) -> list[Outlet]:
+    """The values of `holder.all_graphs()`, in an order that its copies share."""
+    return [value for graph in holder.all_graphs() for value in defined_values(graph)]
 
 
 def stated_shape(value: Outlet) -> Shape | None:

@@ -14,6 +14,7 @@ from graphkit.ir.core.annotated import Annotated, Recorded
 from graphkit.ir.core.tree import Atomic
 from graphkit.ir.function import Function
 from graphkit.ir.graph import Graph
+from graphkit.ir.node import Node
 from graphkit.ops import Opset, OpsetLike, Registry, opset_versions
 
 _HEADER = ("_producer_name", "_producer_version", "_domain", "_model_version", "_ir_version")
@@ -105,6 +106,10 @@ class Module(Annotated):
     def all_graphs(self) -> Iterator[Graph]:
         """The main graph, the functions, and every subgraph inside them."""
         return (graph for root in (self.graph, *self.functions) for graph in root.all_graphs())
+
+    def all_nodes(self) -> Iterator[Node]:
+        """The nodes of `all_graphs`."""
+        return (node for graph in self.all_graphs() for node in graph.nodes)
 
     def add_graph(self, graph: Graph) -> Self:
         """Set the main graph. It takes the model's opsets, which must agree with any of its own."""

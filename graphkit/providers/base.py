@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, cast
 
 import attrs
 import numpy as np
@@ -50,7 +50,7 @@ ARRAYS = (np.ndarray, DeviceArray)
 
 def is_on_device(value: Value) -> TypeGuard[DeviceArray]:
     """Whether a value is a `DeviceArray`. Asking the abstract class each time is slow."""
-    return type(value) is not np.ndarray and _is_device_class(type(value))
+    return type(value) is not np.ndarray and _is_device_class(cast("type", type(value)))
 
 
 @functools.lru_cache(maxsize=64)

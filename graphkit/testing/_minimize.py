@@ -328,7 +328,7 @@ def _drop_unused_inputs(model: Model) -> bool:
 def _drop_unused_functions(model: Model) -> bool:
     count = len(model.functions)
     while True:
-        called = {node.function for graph in model.all_graphs() for node in graph.nodes}
+        called = {node.function for node in model.all_nodes()}
         unused = [function for function in model.functions if function not in called]
         if not unused:
             return len(model.functions) < count

@@ -14,7 +14,7 @@ from graphkit.analysis.compare.comparison import compare
 from graphkit.analysis.compare.report import Comparison
 from graphkit.analysis.feeds.generation import complete_feeds, free_inputs
 from graphkit.analysis.feeds.probes import Probe
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values
 from graphkit.errors import GraphError, GraphkitError
 from graphkit.ir.matching import Callback, Pattern
 from graphkit.model import Model
@@ -229,8 +229,7 @@ class _Rule:
 
 
 def _small_constants(model: Model) -> list[float]:
-    values = (value for graph in model.all_graphs() for value in defined_values(graph))
-    arrays = [value.value for value in values if _holds_floats(value.value)]
+    arrays = [value.value for value in all_values(model) if _holds_floats(value.value)]
     return [float(x) for each in arrays if each is not None for x in each.flat[:_MOST_SPELLED]]
 
 

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from graphkit.edit.patch import Patch
-from graphkit.edit.values import declare_shape, defined_values, stated_shape
+from graphkit.edit.values import all_values, declare_shape, stated_shape
 from graphkit.ir import Outlet
 from graphkit.ir.doors import editing, looking, unchecked
 from graphkit.model import Model
@@ -35,18 +35,13 @@ def shrink_shapes(best: Callable[[], Model], attempt: Attempt, fixed: Container[
 
 def simplify_values(best: Callable[[], Model], attempt: Attempt) -> None:
     """Make each stored tensor uniform or round, largest first, and then its single elements."""
-    stored = [(place, _stored(value)) for place, value in enumerate(_values(best()))]
+    stored = [(place, _stored(value)) for place, value in enumerate(all_values(best()))]
     sizes = {place: array.size for place, array in stored if array is not None}
     for place in sorted(sizes, key=lambda place: -sizes[place]):
         for part in (..., *range(sizes[place] if 1 < sizes[place] <= _MOST_EDITED_SINGLY else 0)):
-            value = _values(best())[place]
+            value = all_values(best())[place]
             if (array := _stored(value)) is not None and not _is_structural(value):
                 any(attempt(_storing(place, each)) for each in _plainer(array, part))
-
-
-def _values(model: Model) -> list[Outlet]:
-    """In an order that copies of a model share."""
-    return [value for graph in model.all_graphs() for value in defined_values(graph)]
 
 
 def _stored(value: Outlet) -> Array | None:
@@ -82,14 +77,14 @@ def _sources(model: Model) -> dict[int, Shape]:
     inputs = set(model.graph.inputs)
     return {
         place: value.shape
-        for place, value in enumerate(_values(model))
+        for place, value in enumerate(all_values(model))
         if value.shape and (value in inputs or _stored(value) is not None)
         if not _is_size_list(value)
     }
 
 
 def _shrinkings(model: Model, fixed: Container[str]) -> Iterator[Edit]:
-    sources, values = _sources(model), _values(model)
+    sources, values = _sources(model), all_values(model)
     fed = [value for value in model.graph.inputs if value.name in fixed]
     kept = {dim for value in fed for dim in value.shape or ()}
     sizes = {dim for shape in sources.values() for dim in shape if isinstance(dim, int)}
@@ -144,7 +139,7 @@ class _Shrinking:
         return size
 
     def __call__(self, model: Model) -> bool:
-        faulty, values, sources = whole_model.settle(model), _values(model), _sources(model)
+        faulty, values, sources = whole_model.settle(model), all_values(model), _sources(model)
         shapes = {
             values[place]: tuple(
                 self._size(dim) if self.only in (None, (place, axis)) else dim
@@ -163,10 +158,9 @@ class _Shrinking:
                     self._rewrite_sizes(value)
                 elif value not in model.graph.inputs and _stored(value) is None:
                     self._forget_shape(value)
-            for graph in model.all_graphs() if self.only is None else ():
-                for node in graph.nodes:
-                    for name in set(_SIZE_ATTRIBUTES).intersection(node.attrs):
-                        node.attrs[name] = self._sizes(np.array(node.attrs[name])).tolist()
+            for node in model.all_nodes() if self.only is None else ():
+                for name in set(_SIZE_ATTRIBUTES).intersection(node.attrs):
+                    node.attrs[name] = self._sizes(np.array(node.attrs[name])).tolist()
         return whole_model.first_new_fault(model, faulty) is None
 
     def _cut(self, value: Outlet, shape: Shape) -> None:
@@ -220,7 +214,7 @@ def _plainer(array: Array, part: object) -> Iterator[Array]:
 def _storing(place: int, array: Array) -> Edit:
     def store(model: Model) -> bool:
         with model.edit():
-            _store(_values(model)[place], array)
+            _store(all_values(model)[place], array)
         return True
 
     return store

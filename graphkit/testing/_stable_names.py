@@ -7,7 +7,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values
 from graphkit.ir import Graph, Module, Outlet
 from graphkit.ir.doors import unchecked
 from graphkit.types import STRING, Tensor
@@ -26,7 +26,7 @@ def digest(tensor: Tensor) -> str:
 def stabilize(module: Module) -> None:
     """Drop the nodes' names that end in a number, and replace such names of inner values."""
     for root in (module.graph, *module.functions):
-        values = [value for graph in root.all_graphs() for value in defined_values(graph)]
+        values = all_values(root)
         numbered = [value for value in values if _is_numbered(value, root)]
         known = set(numbered)
         names = _names(values, known)

@@ -3,9 +3,13 @@
 from graphkit.types.dims import Dim
 from graphkit.types.dtypes import (
     BOOL,
+    FLOAT16,
     FLOAT32,
+    FLOAT64,
+    INT32,
     INT64,
     STRING,
+    UINT8,
     Array,
     DType,
     DTypeLike,
@@ -15,6 +19,7 @@ from graphkit.types.dtypes import (
     dtype_name,
     is_float,
     is_integer,
+    limits_of,
 )
 from graphkit.types.lattice import (
     fill_gaps,
@@ -42,9 +47,13 @@ from graphkit.types.value_types import (
 
 __all__ = [
     "BOOL",
+    "FLOAT16",
     "FLOAT32",
+    "FLOAT64",
+    "INT32",
     "INT64",
     "STRING",
+    "UINT8",
     "Array",
     "DType",
     "DTypeLike",
@@ -69,6 +78,7 @@ __all__ = [
     "fill_gaps",
     "is_float",
     "is_integer",
+    "limits_of",
     "parse_type",
     "refines",
     "shape_of",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -16,7 +17,11 @@ Array: TypeAlias = npt.NDArray[Any]
 DTypeLike: TypeAlias = npt.DTypeLike | int
 
 BOOL: DType = np.dtype(np.bool_)
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 STRING: DType = np.dtype(object)
 
@@ -78,6 +83,12 @@ def is_integer(dtype: DType) -> bool:
     return dtype in _INTEGERS
 
 
+def limits_of(dtype: DType) -> Any:
+    """numpy's `finfo` or `iinfo`, for the narrow types too."""
+    describe: Callable[[DType], Any] = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    return describe(dtype)
+
+
 def convert_literal(literal: object, dtype: DType) -> Array:
     """Python scalars or nested lists as a new array; ValueError if `dtype` cannot hold them."""
     if isinstance(literal, float | int) and dtype == FLOAT32 and abs(literal) < 1e38:
@@ -92,7 +103,7 @@ def convert_literal(literal: object, dtype: DType) -> Array:
     if natural.size and (is_integer(dtype) or dtype == BOOL):
         # numpy turns a mix of small and huge integers into floats, so compare them as objects.
         exact = natural if natural.dtype.kind in "biu" else np.array(literal, dtype=object)
-        info = None if dtype == BOOL else ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        info = None if dtype == BOOL else limits_of(dtype)
         low, high = (0, 1) if info is None else (int(info.min), int(info.max))
         with np.errstate(invalid="ignore"):
             fits = np.asarray((exact >= low) & (exact <= high) & (exact % 1 == 0), dtype=bool)

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphkit.analysis.compare.closeness import Tolerance, Verdict
 from graphkit.analysis.compare.divergence import find_divergence
-from graphkit.analysis.compare.repeatable_runs import Backends, Side, live_nodes, prepare
+from graphkit.analysis.compare.repeatable_runs import Backends, Side, prepare
 from graphkit.analysis.compare.report import Comparison, failure_to_run, summarize
 from graphkit.analysis.feeds import probes, shapes
 from graphkit.analysis.feeds.generation import FeedSets, complete_feeds, feed_sets, free_inputs
@@ -20,6 +20,7 @@ from graphkit.analysis.feeds.probes import Probe
 from graphkit.analysis.feeds.thresholds import find_thresholds
 from graphkit.analysis.signatures import pair_by_name
 from graphkit.analysis.sources import ModelLike, as_module
+from graphkit.edit.extraction import live_nodes
 from graphkit.errors import FeedError, RunError
 from graphkit.ir import Module, Outlet
 from graphkit.passes import inline_functions

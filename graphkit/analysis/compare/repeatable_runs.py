@@ -10,10 +10,11 @@ import attrs
 import numpy as np
 
 from graphkit.analysis.feeds.shapes import required_inputs
+from graphkit.edit.extraction import live_nodes
 from graphkit.errors import GraphError, RunError
 from graphkit.formats import module_to_proto
 from graphkit.ir import Graph, Module, Node, Outlet
-from graphkit.ir.doors import looking, unchecked
+from graphkit.ir.doors import unchecked
 from graphkit.ops import Trait, has_trait, input_named
 from graphkit.passes import inline_functions
 from graphkit.runtime import Engine, ProviderList, SessionOptions
@@ -112,40 +113,48 @@ def prepare(
     before: Module, after: Module, providers: ProviderList | None, backend: Backends
 ) -> tuple[Side, Side]:
     """Both models, with the random nodes that correspond drawing the same numbers."""
+    first, second = backend_pair(backend)
+    old, new = _with_own_random_nodes(before), _with_own_random_nodes(after)
+    _pin_randomness(_unseeded(old.graph), _unseeded(new.graph))
+    return _side(before, old, providers, first), _side(after, new, providers, second)
+
+
+def prepare_alone(module: Module, backend: Backend | None = None) -> Side:
+    """One model, on the host unless a backend is given, drawing the same numbers in each run."""
+    seeded = _with_own_random_nodes(module)
+    _pin_randomness(unseeded := _unseeded(seeded.graph), unseeded)
+    return _side(module, seeded, None, backend)
+
+
+def backend_pair(backend: Backends) -> tuple[Backend | None, Backend | None]:
+    """The backends of the original and of the changed model."""
     backends = tuple(backend) if isinstance(backend, tuple | list) else (backend, backend)
     if len(backends) != 2 or not all(b is None or hasattr(b, "prepare") for b in backends):
         raise GraphError(
             f"backend is an onnx.backend, such as onnxruntime.backend, or a pair of them in which "
             f"None means graphkit; not {backend!r}."
         )
-    old, new = _with_own_random_nodes(before), _with_own_random_nodes(after)
-    _pin_randomness(_unseeded(old.graph), _unseeded(new.graph))
+    return backends[0], backends[1]
+
+
+def _side(
+    module: Module, seeded: Module, providers: ProviderList | None, backend: Backend | None
+) -> Side:
     listed = list(_HOST_PROVIDERS) if providers is None else providers
-
-    def side(module: Module, seeded: Module, chosen: Backend | None) -> Side:
-        seeded.check()
-        return (
-            _BackendSide(module, seeded, listed, chosen) if chosen else Side(module, seeded, listed)
-        )
-
-    return side(before, old, backends[0]), side(after, new, backends[1])
+    seeded.check()
+    return (
+        _BackendSide(module, seeded, listed, backend) if backend else Side(module, seeded, listed)
+    )
 
 
 def is_random(module: Module) -> bool:
     """Whether any node may draw random numbers."""
-    return any(_draws(node) for graph in module.all_graphs() for node in graph.nodes)
+    return any(map(_draws, module.all_nodes()))
 
 
 def _as_fed(feed: Any, value: Outlet) -> Any:
     is_literal = value.dtype is not None and isinstance(feed, list | tuple | int | float)
     return np.asarray(feed, value.dtype) if is_literal else feed
-
-
-def live_nodes(graph: Graph) -> list[Node]:
-    """The nodes that a graph's outputs need, in the graph's order."""
-    producers = [v.producer for v in graph.outputs if v.producer is not None and v.graph is graph]
-    needed = set(looking.ancestors(producers))
-    return [node for node in graph.nodes if node in needed]
 
 
 def _with_own_random_nodes(module: Module) -> Module:

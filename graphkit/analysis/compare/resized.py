@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkit.analysis.compare.batches import compare_batches
 from graphkit.analysis.compare.comparison import compare
-from graphkit.analysis.compare.repeatable_runs import Backends, prepare
+from graphkit.analysis.compare.repeatable_runs import Backends, backend_pair, prepare_alone
 from graphkit.analysis.compare.report import Comparison, failure_to_run
 from graphkit.analysis.feeds.generation import complete_feeds
 from graphkit.errors import FeedError, RunError
@@ -31,7 +31,7 @@ def compare_resized(
         report = compare_batches(before, repaired, old_sets or None, backend, resizing.batch)
     if not report.ok or not resizing.trial:
         return report
-    _, side = prepare(after, after, None, backend)
+    side = prepare_alone(after, backend_pair(backend)[1])
     for given in [feeds for feeds in sets if not _has_lengths(feeds, repaired, resizing)] or [{}]:
         hints = {} if given else resizing.trial
         feeds = complete_feeds(after, given, 0, hints)

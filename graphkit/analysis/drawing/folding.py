@@ -18,6 +18,7 @@ from graphkit.analysis.plain_text import counted, scaled
 from graphkit.edit.balancing import weights_read
 from graphkit.edit.extraction import computed_from_constants
 from graphkit.edit.weights.table import stored
+from graphkit.errors import first_few
 from graphkit.ir import Node
 from graphkit.ops import Trait, has_trait
 
@@ -181,8 +182,7 @@ def _joined(tail: Box, head: Box, arrows: Sequence[Arrow]) -> Arrow:
     names = list(dict.fromkeys(arrow.value.name for arrow in arrows if arrow.value is not None))
     kinds = tail.kind, head.kind
     is_named = ("group" in kinds or tail.frame is not head.frame) and "value" not in kinds
-    more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-    name = names[0] + more if names and is_named else ""
+    name = first_few(names, 1) if is_named else ""
     return attrs.evolve(first, tail=tail, head=head, name=name)
 
 

@@ -8,18 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from graphkit.analysis.feeds.limits import Limits, find_limits, is_mask, words_of
-from graphkit.analysis.feeds.shapes import (
-    USUAL,
-    Sizing,
-    dimension_names,
-    required_inputs,
-    sized_copy,
-)
+from graphkit.analysis.feeds.shapes import USUAL, Sizing, required_inputs, sized_copy
 from graphkit.analysis.sources import ModelLike, as_module
+from graphkit.edit.values import dimension_names
 from graphkit.errors import FeedError, suggest
 from graphkit.ir import Module, Outlet
 from graphkit.passes.conversions import whole_model
@@ -39,6 +33,7 @@ from graphkit.types import (
     TensorType,
     ValueType,
     is_integer,
+    limits_of,
     static_shape,
 )
 
@@ -60,7 +55,7 @@ def generate_feeds(
     that they index, masks and lengths describe padded sequences, and divisors are not zero.
     """
     module = as_module(model, "generate_feeds")
-    names = dimension_names(module)
+    names = dimension_names(module.graph.inputs)
     for name, size in (dims or {}).items():
         if name not in names:
             raise FeedError(f"No input has a dimension {name!r}.{suggest(str(name), names)}")
@@ -197,7 +192,7 @@ class _Maker:
             return lengths.reshape(shape)
         if words_of(self.name) & {"position", "positions"} and shape:
             return np.broadcast_to(np.arange(shape[-1]) % (limits.below or shape[-1] or 1), shape)
-        info = ml_dtypes.iinfo(dtype if is_integer(dtype) else np.int16)  # type: ignore[no-untyped-call]
+        info = limits_of(dtype if is_integer(dtype) else np.dtype(np.int16))
         if limits.below is not None:
             low, high = 0, min(limits.below, int(info.max) + 1)
         elif dtype.itemsize == 1:

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from graphkit.analysis.feeds.limits import Limits
 from graphkit.analysis.feeds.thresholds import Threshold, at_input
-from graphkit.types import Array, is_float, is_integer
+from graphkit.types import Array, is_float, is_integer, limits_of
 
 _USUAL_SCALES = (8.0, 1 / 64)
 _MAX_FURTHER_SCALES = 3
@@ -39,7 +38,7 @@ class Probe:
         random, feeds = np.random.default_rng(0), dict(self.feeds)
         for name, feed in feeds.items():
             if _holds_floats(feed):
-                step = max(share, 2 * float(ml_dtypes.finfo(feed.dtype).eps))  # type: ignore[no-untyped-call]
+                step = max(share, 2 * float(limits_of(feed.dtype).eps))
                 numbers = feed.astype(np.float64)
                 moved = numbers * (1 + random.choice([-step, step], feed.shape))
                 is_exact = np.isin(numbers, self.exact.get(name, ()))
@@ -118,7 +117,7 @@ def _points(
     centres = sorted({threshold.at for threshold in thresholds})
     low, high = 0.0 if limits.positive else -math.inf, math.inf
     if is_integer(feed.dtype):
-        info = ml_dtypes.iinfo(feed.dtype)  # type: ignore[no-untyped-call]
+        info = limits_of(feed.dtype)
         points = [float(round(at) + step) for at in centres for step in (-1, 0, 1)]
         low = max(low, info.min - 1, -_LARGEST_INTEGER if limits.below is None else -1)
         high = min(info.max + 1, limits.below or _LARGEST_INTEGER)
@@ -128,7 +127,7 @@ def _points(
         points += [(a + b) / 2 for a, b in pairs if not math.isclose(a, b, rel_tol=1e-3)]
         # A narrower model rounds a threshold too, so what is on it may fall on either side.
         points += [each.at for each in thresholds if each.is_exact and not is_narrowed]
-        high = _NARROW_MAGNITUDE if is_narrowed else float(ml_dtypes.finfo(feed.dtype).max)  # type: ignore[no-untyped-call]
+        high = _NARROW_MAGNITUDE if is_narrowed else float(limits_of(feed.dtype).max)
         low = max(low, -high)
     else:
         points = []

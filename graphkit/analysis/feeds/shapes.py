@@ -67,12 +67,6 @@ def required_inputs(module: Module) -> list[Outlet]:
     return [value for value in module.graph.inputs if value.initializer is None]
 
 
-def dimension_names(module: Module) -> list[str]:
-    """The names in the shapes of a model's inputs."""
-    shapes = (shape_of(value.type) or () for value in module.graph.inputs)
-    return list(dict.fromkeys(name for shape in shapes for d in shape for name in dims.names(d)))
-
-
 def _open_shapes(
     inputs: Sequence[Outlet], hints: Mapping[str, Shape]
 ) -> tuple[_Shapes, dict[str, int]]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphkit.analysis.compare.repeatable_runs import prepare
+from graphkit.analysis.compare.repeatable_runs import prepare_alone
 from graphkit.analysis.feeds.generation import named_feeds
 from graphkit.analysis.feeds.shapes import required_inputs
 from graphkit.analysis.measured_ranges import observe
@@ -31,7 +31,7 @@ def calibrate(
     advance: Advance,
 ) -> list[dict[str, Any]]:
     """Fill in the observations of some values. Returns the first few sets, to verify on."""
-    side, _ = prepare(module, module, None, None)
+    side = prepare_alone(module)
     sets, samples = _as_sets(module, calibration), list[dict[str, Any]]()
     total = len(sets) if isinstance(sets, Sized) else None
     for index, feeds in enumerate(_named(module, sets)):

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphkit.analysis.compare.closeness import Tolerance
 from graphkit.analysis.compare.comparison import run_original
-from graphkit.analysis.compare.repeatable_runs import Backends, prepare
+from graphkit.analysis.compare.repeatable_runs import Backends, backend_pair, prepare_alone
 from graphkit.analysis.plain_text import printable
 from graphkit.analysis.progress import Advance
 from graphkit.ir import Module, Node
@@ -59,12 +59,12 @@ class NoiseMeter:
         module: Module, sets: Sequence[Mapping[str, Any]], backend: Backends, are_generated: bool
     ) -> NoiseMeter:
         """Run the float model."""
-        side, _ = prepare(module, module, None, backend)
+        side = prepare_alone(module, backend_pair(backend)[0])
         return NoiseMeter(sets, backend, [run_original(side, one, are_generated) for one in sets])
 
     def snr(self, module: Module, count: int | None = None) -> dict[str, float]:
         """Each output's least ratio, on the first `count` sets."""
-        _, side = prepare(module, module, None, self.backend)
+        side = prepare_alone(module, backend_pair(self.backend)[1])
         found: dict[str, float] = {}
         for feeds, expected in zip(self.sets[:count], self.expected, strict=False):
             for name, actual in side.run(feeds).items():

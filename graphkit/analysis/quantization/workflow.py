@@ -12,7 +12,7 @@ from graphkit.analysis.progress import Tasks, on_terminal, unseen
 from graphkit.analysis.quantization.calibration import Calibration, calibrate
 from graphkit.analysis.quantization.ranking import NoiseMeter, QuantizationReport
 from graphkit.edit.selection import Selection
-from graphkit.errors import GraphError, expect, warn
+from graphkit.errors import GraphError, expect, first_few, warn
 from graphkit.ir import Module
 from graphkit.passes.conversions.quantization import Quantizer, Settings, prepare_model
 from graphkit.passes.conversions.quantization.activations import Observations
@@ -60,10 +60,9 @@ def quantize(
         with task("quantising") as advance:
             uncalibrated = quantizer.apply(module, layers, kept, advance)
         if uncalibrated:
-            listed = ", ".join(map(repr, uncalibrated[:_LISTED_NODES]))
+            listed = first_few(map(repr, uncalibrated), _LISTED_NODES)
             messages.append(
-                f"Calibration gave these nodes nothing but zeros, so they are dynamic: {listed}"
-                + (f" and {more} more." if (more := len(uncalibrated[_LISTED_NODES:])) else ".")
+                f"Calibration gave these nodes nothing but zeros, so they are dynamic: {listed}."
             )
         if proof is not None and (snr := meter.snr(module)):
             found = QuantizationReport(snr, ranking)

@@ -10,10 +10,10 @@ from typing import Any, Self
 from graphkit.edit import reconciling
 from graphkit.edit.parts import imports
 from graphkit.edit.patch import with_nested
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values, defined_values
 from graphkit.errors import GraphError, suggest
 from graphkit.ir import Graph, Module, Outlet
-from graphkit.ir.doors import editing, hosting, unchecked
+from graphkit.ir.doors import editing, hosting, looking, unchecked
 from graphkit.types import Dim, ValueType, dims, shape_of, types_conflict, with_shape
 
 
@@ -192,18 +192,18 @@ def _rename(source: Graph, graph: Graph) -> None:
     prefix = next(
         prefix
         for prefix in prefixes
-        if not any(hosting.has_label(graph, placed(prefix, n.name)) for n in nodes if n.name)
+        if not any(looking.find_node(graph, placed(prefix, n.name)) for n in nodes if n.name)
     )
     counts: collections.Counter[str] = collections.Counter()
     for node in nodes:
         if node.name or scope:
             name = wanted = placed(prefix, node.name or node.op_type)
-            while counts[name] or hosting.has_label(graph, name):
+            while counts[name] or looking.find_node(graph, name):
                 counts[wanted] += 1
                 name = f"{wanted}_{counts[wanted]}"
             counts[name] += 1
             editing.set_node_name(node, name)
     # So the caller is free to use the names of the model's outputs.
-    for value in [value for each in source.all_graphs() for value in defined_values(each)]:
+    for value in all_values(source):
         if value.initializer is None:
             unchecked.set_name(value, placed(prefix or stem, value.name))

@@ -6,7 +6,6 @@ The model here is always a private copy, which is changed to fit.
 from __future__ import annotations
 
 import graphlib
-import itertools
 
 from graphkit.edit import reconciling
 from graphkit.edit.calls import call_graph
@@ -55,7 +54,7 @@ def _convert(part: Module, version: int, convert: reconciling.Upgrade) -> None:
 def import_operators(part: Module, graph: Graph) -> None:
     """Register a model's own operators and functions. Those that are there already are shared."""
     _import_registry(part, graph)
-    for node in (node for each in part.all_graphs() for node in each.nodes if not node.function):
+    for node in (node for node in part.all_nodes() if not node.function):
         if hosting.find_function(graph, (node.domain, node.op_type, node.overload)):
             raise GraphError(
                 f"its node {node.label!r} is the operator {node.op_type}, which here is the name "
@@ -71,7 +70,7 @@ def _is_shared(function: Function, part: Module, graph: Graph) -> bool:
     """Name a function as its twin in the graph's model if it has one, and else by a free name."""
     domain, stem, overload = function.key
     own = {each.key for each in part.functions if each is not function}
-    for name in itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2))):
+    for name in reconciling.variants(stem):
         key = domain, name, overload
         known = hosting.find_function(graph, key)
         if key in own or (known is None and hosting.uses_operator(graph, key)):
@@ -88,7 +87,7 @@ def _import_registry(part: Module, graph: Graph) -> None:
     if theirs is None or theirs is own:
         return
     kernels = {(s.domain, s.name): (s.declaration or {}).get("kernel") for s in theirs.schemas}
-    used = {(n.domain, n.op_type) for each in part.all_graphs() for n in each.nodes} & set(kernels)
+    used = {(n.domain, n.op_type) for n in part.all_nodes()} & set(kernels)
     present = {
         (s.domain, s.name): (s.declaration or {}).get("kernel") for s in getattr(own, "schemas", ())
     }
@@ -96,7 +95,7 @@ def _import_registry(part: Module, graph: Graph) -> None:
         if kernels[key] is not present[key]:
             raise GraphError(f"its registry and the graph's define {key[1]} differently.")
     if used - set(present):
-        hosting.set_registry(graph, reconciling.common_registry(own, theirs))
+        unchecked.set_registry(graph, reconciling.common_registry(own, theirs))
 
 
 def gather_weights(part: Module) -> None:
@@ -123,7 +122,7 @@ def _is_large(tensor: Tensor | SparseTensor | None) -> bool:
 def shared_weight(graph: Graph, stem: str, tensor: Tensor | SparseTensor) -> Outlet:
     """The constant of the outermost graph that holds a tensor, added if no earlier call did."""
     root = hosting.root(graph)
-    for name in itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2))):
+    for name in reconciling.variants(stem):
         if name in root and root[name].tensor is tensor:
             return root[name]
         if name not in root and not editing.is_named_inside(root, name):

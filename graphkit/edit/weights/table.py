@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.errors import GraphError, suggest
+from graphkit.errors import GraphError, first_few, suggest
 from graphkit.ir import Graph, Module, Outlet
 from graphkit.ir.doors import looking
 from graphkit.types import Array, DType, SparseTensor, Tensor, dtype_name, is_float
@@ -83,8 +83,7 @@ class Weights(MutableMapping[str, Array]):
 
     def __repr__(self) -> str:
         entries = [f"{k!r}: {stored(v).type}" for k, v in weight_values(self._module).items()]
-        more = f" and {len(entries) - 6} more" if len(entries) > 6 else ""
-        return f"Weights({', '.join(entries[:6])}{more})"
+        return f"Weights({first_few(entries, 6)})"
 
 
 def is_weight(value: Outlet) -> bool:

@@ -203,11 +203,6 @@ def free_node_name(graph: Graph, name: str) -> str:
     return free
 
 
-def as_outlet(graph: Graph, operand: Any, like: Outlet) -> Outlet:
-    """An outlet for an outlet, array or literal. The builder infers the dtype of `like` for it."""
-    return graph.op._operand(operand, like)
-
-
 # Blocks
 
 

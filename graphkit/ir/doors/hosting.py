@@ -40,11 +40,6 @@ def open_scope(graph: Graph) -> str:
     return graph._tree.scope
 
 
-def has_label(graph: Graph, label: str) -> bool:
-    """Whether a node in, around or inside a graph has a label."""
-    return label in graph._tree.labels
-
-
 def traces_pattern(graph: Graph) -> bool:
     """Whether what is built in a graph describes a pattern."""
     return graph._op._traces_pattern
@@ -107,11 +102,6 @@ def add_function(graph: Graph, function: Function) -> None:
 def registry(graph: Graph) -> Registry | None:
     """The user's own operators in a graph's model."""
     return graph._tree.find_registry()
-
-
-def set_registry(graph: Graph, operators: Registry | None) -> None:
-    """Change the registry of a graph's model, or of a function that is in none yet."""
-    imports.set_registry(graph._tree.host or graph._tree, operators)
 
 
 def edit_as_model(function: Function, edit: Callable[[Module], object]) -> None:

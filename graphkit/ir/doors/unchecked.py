@@ -39,8 +39,8 @@ def set_opsets(graph: Graph, opsets: Mapping[str, int]) -> None:
 
 
 def set_registry(graph: Graph, registry: Registry | None) -> None:
-    """Change the registry of a main graph and its functions."""
-    imports.set_registry(graph._tree, registry)
+    """Change the registry of a graph's model, or of a function that is in none yet."""
+    imports.set_registry(graph._tree.host or graph._tree, registry)
 
 
 def remove_function(graph: Graph, function: Function) -> None:

@@ -16,6 +16,7 @@ from graphkit.ir.fluent.emit import emit, has_operator
 from graphkit.ops import show
 from graphkit.types import (
     FLOAT32,
+    FLOAT64,
     INT64,
     DType,
     Tensor,
@@ -25,8 +26,6 @@ from graphkit.types import (
     is_integer,
     shapes_conflict,
 )
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 def positions(count: Outlet) -> Outlet:
@@ -123,7 +122,7 @@ def arange(graph: Graph, start: Any, stop: Any, step: Any, dtype: DType | None) 
         except (ValueError, MemoryError) as error:
             raise GraphError(f"arange cannot count through {given}: {error}") from None
     # A count that is worked out in float32 can be one off.
-    exact = INT64 if is_whole else _FLOAT64
+    exact = INT64 if is_whole else FLOAT64
     first, last, stride = (_scalar(graph, each, exact) for each in given)
     if has_operator(first, "Range"):
         counted = emit("Range", first, last, stride)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
-
 from graphkit.ops.support.bodies import Value, size_of
-from graphkit.types import FLOAT32
+from graphkit.types import FLOAT32, limits_of
 
 BY_HEAD = "[batch,heads,length,head_size]"
 _FIRST_WITH_ATTENTION = 23
@@ -25,7 +23,7 @@ def merge_heads(x: Value) -> Value:
 
 def lowest(like: Value) -> float:
     """A bias that hides a key. The dtype's very lowest would be taken for minus infinity."""
-    return float(ml_dtypes.finfo(like.dtype).min) / 2  # type: ignore[no-untyped-call]
+    return float(limits_of(like.dtype).min) / 2
 
 
 def attend(q: Value, k: Value, v: Value, bias: Value, scale: float, softcap: float = 0) -> Value:
@@ -76,18 +74,9 @@ def rotate(x: Value, cos: Value, sin: Value, positions: Value, interleaved: int)
     The tables are [position, pair], and `positions` is [batch or 1, length].
     """
     pairs = size_of(cos, 1)
-    if x.graph.opset >= _FIRST_WITH_ATTENTION and isinstance(pairs, int):
-        positions = positions.expand(size_of(x, 0), 1)
-        return x.rotary_embedding(
-            cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=2 * pairs
-        )
-    cos, sin = (table.gather(positions).unsqueeze(1) for table in (cos, sin))
-    if interleaved:
-        first, second = (x.slice([start], [2 * pairs], [3], [2]) for start in (0, 1))
-    else:
-        first, second = x.slice([0], [pairs], [3]), x.slice([pairs], [2 * pairs], [3])
-    real, imaginary = first * cos - second * sin, first * sin + second * cos
-    turned = real.stack(imaginary, axis=4 if interleaved else 3).reshape(0, 0, 0, 2 * pairs)
-    if isinstance(pairs, int) and x.shape and x.shape[3] == 2 * pairs:
-        return turned
+    if isinstance(pairs, int):
+        return x.rotary(cos, sin, positions, interleaved=bool(interleaved))
+    turned = x.slice([0], [2 * pairs], [3]).rotary(
+        cos, sin, positions, interleaved=bool(interleaved)
+    )
     return turned.concat(x.slice([2 * pairs], [size_of(x, 3)], [3]), axis=3)

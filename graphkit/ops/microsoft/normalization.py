@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import functools
 
-import numpy as np
-
 from graphkit.errors import GraphError
 from graphkit.ops.microsoft.quantization import dequantized
 from graphkit.ops.schema import define
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
-from graphkit.ops.support.bodies import BYTES, FLOATS, INT, Value, plus
+from graphkit.ops.support.bodies import BYTES, FLOATS, INT, Value, count_to, plus
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import best_known
 from graphkit.ops.unofficial.normalization import statistic_shape, statistics
-from graphkit.types import FLOAT32, DType, TensorType
+from graphkit.types import FLOAT32, INT32, DType, TensorType
 
-_INT32: DType = np.dtype(np.int32)
 _PER_FEATURE = "one value for each index of the last axis"
 _EPSILON = {"epsilon": 1e-12}
 
@@ -79,16 +76,12 @@ def _infer_embedding(call: Call, dtype: DType | None = None) -> list[Inferred]:
     for index in (5, 6):
         call.check_shape(index, (width,), _PER_FEATURE)
     result = TensorType(dtype or call.tensor(2).dtype, (*tokens, width))
-    return [result, TensorType(_INT32, tokens[:1]), result]
-
-
-def _positions(ids: Value) -> Value:
-    return ids.graph.op.Range(0, ids.dim(1), 1)
+    return [result, TensorType(INT32, tokens[:1]), result]
 
 
 def _lengths(ids: Value, mask: Value) -> Value:
     """How many tokens of each sequence the mask keeps. Without one, ONNX Runtime gives 0."""
-    return (ids * 0 if mask is None else mask.equal(1).cast(_INT32)).sum(1)
+    return (ids * 0 if mask is None else mask.equal(1).cast(INT32)).sum(1)
 
 
 def _embed(
@@ -98,7 +91,7 @@ def _embed(
 ) -> tuple[Value, ...]:  # fmt: skip
     total = plus(
         words.gather(ids),
-        positions.gather(_positions(ids) if position_ids is None else position_ids),
+        positions.gather(count_to(ids.dim(1)) if position_ids is None else position_ids),
         None if segments is None else segments.gather(segment_ids),
     )
     return total.layer_norm(gamma, beta, epsilon=epsilon), _lengths(ids, mask), total
@@ -127,7 +120,7 @@ def _embed_quantized(ids: Value, segment_ids: Value, *inputs: Value, epsilon: fl
         return dequantized(narrow, scales[table], zero_points[table])
 
     segments = None if segment_ids is None else widened(2, segment_ids)
-    total = plus(widened(0, ids), widened(1, _positions(ids)), segments)
+    total = plus(widened(0, ids), widened(1, count_to(ids.dim(1))), segments)
     return total.layer_norm(widened(3), widened(4), epsilon=epsilon), _lengths(ids, mask)
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -24,6 +22,7 @@ from graphkit.types import (
     dtype_name,
     is_float,
     is_integer,
+    limits_of,
 )
 
 _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -50,16 +49,11 @@ def _in_builtin_dtype(x: Array) -> Array:
     return x.astype(np.int8) if x.dtype.kind == "V" and is_integer(x.dtype) else widened(x)
 
 
-def _limits(dtype: DType) -> Any:
-    describe: Callable[[DType], Any] = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
-    return describe(dtype)
-
-
 def _to_tiny_float(x: Array, dtype: DType, saturate: int) -> Array:
     if x.dtype.kind != "f":
         x = x.astype(np.float32)
     if saturate:
-        largest = float(_limits(dtype).max)
+        largest = float(limits_of(dtype).max)
         x = np.asarray(x.clip(-largest, largest))
     return x.astype(dtype)
 
@@ -136,7 +130,9 @@ def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up
 
 
 def _bit_width(dtype: DType) -> int:
-    return int(_limits(dtype).bits) if is_float(dtype) or is_integer(dtype) else 8 * dtype.itemsize
+    return (
+        int(limits_of(dtype).bits) if is_float(dtype) or is_integer(dtype) else 8 * dtype.itemsize
+    )
 
 
 @define("BitCast", axes="*->*")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphkit.edit.weights.table import converted
-from graphkit.errors import GraphError, expect, suggest
+from graphkit.errors import GraphError, expect
 from graphkit.ir import Module, Outlet
 from graphkit.ir.doors import unchecked
 from graphkit.passes.conversions import whole_model
-from graphkit.passes.conversions.shapes import assign_shapes
+from graphkit.passes.conversions.shapes import assign_shapes, find_input
 from graphkit.types import Tensor, TensorType, shapes_conflict
 
 
@@ -30,7 +30,7 @@ def freeze(module: Module, values: Mapping[str, Any] | Iterable[str] | str | Non
         values = dict.fromkeys([values] if isinstance(values, str) else values)
     with module.edit():
         faulty = whole_model.settle(module)
-        given = {_input(module, name): data for name, data in values.items()}
+        given = {find_input(module, name): data for name, data in values.items()}
         tensors = {value: _contents(value, data) for value, data in given.items()}
         for value, tensor in tensors.items():
             unchecked.set_initializer(value, tensor)
@@ -41,15 +41,6 @@ def freeze(module: Module, values: Mapping[str, Any] | Iterable[str] | str | Non
             unchecked.set_declared(value, value.type if value.is_output else None)
         if fault := whole_model.first_new_fault(module, faulty):
             raise GraphError(f"The model cannot take these values. {fault[1]}")
-
-
-def _input(module: Module, name: str | Outlet) -> Outlet:
-    name, graph = name.name if isinstance(name, Outlet) else name, module.graph
-    if name in graph and graph[name].is_input:
-        return graph[name]
-    names = [value.name for value in graph.inputs]
-    hint = suggest(str(name), names) or f" Its inputs are {names[:20]}."
-    raise GraphError(f"The model has no input {name!r}.{hint}")
 
 
 def _contents(value: Outlet, data: Any) -> Any:

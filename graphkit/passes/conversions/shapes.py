@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from graphkit.edit.values import (
+    all_values,
     declare_shape,
-    defined_values,
     dimension_names,
     respell,
     stated_shape,
@@ -57,7 +57,7 @@ def given_shapes(module: Module, shapes: Mapping[str, Iterable[Dim]]) -> dict[Ou
         raise GraphError(
             f"Shapes map input names to dimensions, as in {{'x': [1, 3]}}, not {shapes!r}."
         )
-    return {_input(module, name): as_shape(sizes) for name, sizes in shapes.items()}
+    return {_typed_input(module, name): as_shape(sizes) for name, sizes in shapes.items()}
 
 
 def assign_shapes(module: Module, shapes: Mapping[Outlet, Shape]) -> None:
@@ -73,12 +73,12 @@ def bind(module: Module, bindings: Mapping[str, Dim]) -> None:
     sizes = {old: new for old, new in bindings.items() if isinstance(new, int)}
     renames = {old: new for old, new in bindings.items() if old not in sizes and new != old}
     if sizes:
-        for value in _values(module):
+        for value in all_values(module.graph):
             respell(value, sizes)
         whole_model.settle(module)
     if renames:
         # A new name outdates nothing, so what was declared and cannot be inferred survives it.
-        for value in _values(module):
+        for value in all_values(module.graph):
             respell(value, renames)
         whole_model.trust_declarations(module)
         whole_model.settle(module)
@@ -93,16 +93,12 @@ def _check_default(value: Outlet, shape: Shape | None) -> None:
         )
 
 
-def _values(module: Module) -> list[Outlet]:
-    return [value for graph in module.graph.all_graphs() for value in defined_values(graph)]
-
-
 def _dimension(module: Module, name: str) -> str:
     """A name that the model uses, or a whole expression that an input declares."""
     spelled, inputs = dims.canonical(name), module.graph.inputs
     if isinstance(spelled, str) and (
         any(spelled in (stated_shape(value) or ()) for value in inputs)
-        or spelled in dimension_names(_values(module))
+        or spelled in dimension_names(all_values(module.graph))
     ):
         return spelled
     names = dimension_names(inputs)
@@ -110,14 +106,19 @@ def _dimension(module: Module, name: str) -> str:
     raise GraphError(f"No input has a dimension {name!r}.{hint}")
 
 
-def _input(module: Module, name: str | Outlet) -> Outlet:
+def find_input(module: Module, name: str | Outlet) -> Outlet:
+    """The input that a caller means."""
     name = name.name if isinstance(name, Outlet) else str(name)
     names = [value.name for value in module.graph.inputs]
     if name not in names:
         raise GraphError(
-            f"The model has no input {name!r}.{suggest(name, names)} Its inputs are {names}."
+            f"The model has no input {name!r}.{suggest(name, names)} Its inputs are {names[:20]}."
         )
-    value = module.graph.inputs[name]
+    return module.graph.inputs[name]
+
+
+def _typed_input(module: Module, name: str | Outlet) -> Outlet:
+    value = find_input(module, name)
     if value.type is None:
         raise GraphError(f"Input {value.name!r} has no type. Set its declared_type instead.")
     return value

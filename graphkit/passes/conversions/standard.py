@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphkit.edit.function_bodies import build_body
 from graphkit.edit.patch import Patch
+from graphkit.edit.values import results_of
 from graphkit.errors import GraphError, OpsetTooOldError, warn
 from graphkit.ir import Function, Module, Node
 from graphkit.ir.doors import editing, looking, unchecked
@@ -32,7 +33,7 @@ def to_standard(module: Module) -> None:
         for node in _with_bodies(module):
             if editing.is_live(node):
                 spell_out(node)
-        left = [node for graph in module.all_graphs() for node in graph.nodes]
+        left = list(module.all_nodes())
         unused = had - {node.domain for node in left}
         opsets = editing.opsets(module.graph)
         unchecked.set_opsets(module.graph, {d: v for d, v in opsets.items() if d not in unused})
@@ -51,17 +52,13 @@ def spell_out(node: Node) -> None:
 
 def _drop_false_shapes(module: Module) -> None:
     """ONNX Runtime overlooks a declared shape that a node contradicts, and others do not."""
-    for graph in module.all_graphs():
-        for value in (value for node in graph.nodes for value in node.outputs if value is not None):
-            if shapes_conflict(
-                shape_of(value.declared_type), shape_of(looking.inferred_type(value))
-            ):
-                unchecked.set_declared(value, None)
+    for value in (value for node in module.all_nodes() for value in results_of(node)):
+        if shapes_conflict(shape_of(value.declared_type), shape_of(looking.inferred_type(value))):
+            unchecked.set_declared(value, None)
 
 
 def _with_bodies(module: Module) -> list[Node]:
-    nodes = (node for graph in module.all_graphs() for node in graph.nodes)
-    return [node for node in nodes if node.schema and node.schema.body]
+    return [node for node in module.all_nodes() if node.schema and node.schema.body]
 
 
 def opset_needed(node: Node) -> int:

@@ -29,18 +29,16 @@ def first_new_fault(module: Module, known: Container[Node]) -> tuple[Node, str] 
 
 def trust_declarations(module: Module) -> None:
     """Keep the declared types through the edits so far, which inference would take as outdating."""
-    for root in roots(module):
-        for node in root.all_nodes():
-            editing.trust_declarations(node)
+    for node in module.all_nodes():
+        editing.trust_declarations(node)
 
 
 def calls_by_function(module: Module) -> dict[Function, list[Node]]:
     """The calls of each function, with every function after those that call it."""
     calls: dict[Function, list[Node]] = {function: [] for function in module.functions}
-    for root in roots(module) if calls else ():
-        for node in root.all_nodes():
-            if node.function in calls:
-                calls[node.function].append(node)
+    for node in module.all_nodes() if calls else ():
+        if node.function in calls:
+            calls[node.function].append(node)
     ordered: dict[Function, list[Node]] = {}
     while calls:
         ready = [f for f, nodes in calls.items() if all(root_of(n) not in calls for n in nodes)]

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from graphkit.analysis.feeds.generation import generate_feeds
-from graphkit.analysis.feeds.shapes import dimension_names
+from graphkit.edit.values import dimension_names
 from graphkit.errors import GraphError, GraphkitError, suggest
 from graphkit.ir import Graph, Outlet
 from graphkit.ir.matching import Pattern
@@ -161,7 +161,7 @@ class Recipe:
 def _checked(model: Model) -> Model:
     """Raise unless a model runs at any size. Inference lets `N` meet a 3, and a window overhang."""
     session = model.check(portable=True).into_session(SessionOptions(optimize=False), HOST)
-    names = dimension_names(model)
+    names = dimension_names(model.graph.inputs)
     for size in (1, 7) if names else (1,):
         results = session.run(generate_feeds(model, dims=dict.fromkeys(names, size)))
         if any(isinstance(each, np.ndarray) and not each.size for each in results.values()):

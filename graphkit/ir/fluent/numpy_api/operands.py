@@ -14,9 +14,7 @@ from graphkit.ir.fluent.arguments import as_ints, as_type, from_front
 from graphkit.ir.fluent.base import constant, first_outlet, in_pattern, is_outlet, outlet_like
 from graphkit.ir.fluent.sameness import Sameness
 from graphkit.ops import AttrRef
-from graphkit.types import BOOL, INT64, DType
-
-_INT32 = np.dtype(np.int32)
+from graphkit.types import BOOL, INT32, INT64, DType
 
 
 def read(operand: Any) -> Any:
@@ -102,7 +100,7 @@ def wide_dtype(x: Outlet) -> DType | None:
     """The signed dtype that holds a small integer or bool one; None for the rest."""
     if x.dtype is None or x.dtype.kind not in "biu":
         return None
-    return _INT32 if x.dtype.itemsize < 4 else INT64 if x.dtype == np.uint32 else None
+    return INT32 if x.dtype.itemsize < 4 else INT64 if x.dtype == np.uint32 else None
 
 
 def rank(x: Outlet) -> int:

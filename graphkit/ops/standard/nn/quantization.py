@@ -6,7 +6,6 @@ import functools
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphkit.errors import GraphError
@@ -19,16 +18,25 @@ from graphkit.ops.support.arrays import widened
 from graphkit.ops.support.axes import FIXED, term
 from graphkit.ops.support.call import Call, Inferred
 from graphkit.ops.support.dims import checked_axis, replaced
-from graphkit.types import FLOAT32, Array, DType, TensorType, as_dtype, dtype_name, is_integer
+from graphkit.types import (
+    FLOAT32,
+    UINT8,
+    Array,
+    DType,
+    TensorType,
+    as_dtype,
+    dtype_name,
+    is_integer,
+    limits_of,
+)
 
 _EXACT_IN_FLOAT32 = 1 << 24  # float32 holds every integer up to here.
-_UINT8: DType = np.dtype(np.uint8)
 
 
 def _infer_quantize(call: Call) -> Inferred:
     _check_scale(call)
     stated = call.dtype_attribute("output_dtype") if call.attrs.get("output_dtype") else None
-    dtype = _UINT8 if stated is None else stated
+    dtype = UINT8 if stated is None else stated
     if call.input(2) is not None:
         dtype = call.tensor(2).dtype
         if stated is not None and stated != dtype:
@@ -78,7 +86,7 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Array:
     """Quantise by tensor, by axis or by block."""
-    dtype = as_dtype(output_dtype) if output_dtype else _UINT8
+    dtype = as_dtype(output_dtype) if output_dtype else UINT8
     if zero_point is not None:
         if output_dtype and dtype != zero_point.dtype:
             raise ValueError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}")
@@ -121,7 +129,7 @@ def dequantize_linear(
 
 
 def _infer_dynamic_quantize(call: Call) -> list[Inferred]:
-    return [TensorType(_UINT8, call.shape(0)), TensorType(FLOAT32, ()), TensorType(_UINT8, ())]
+    return [TensorType(UINT8, call.shape(0)), TensorType(FLOAT32, ()), TensorType(UINT8, ())]
 
 
 @define("DynamicQuantizeLinear", rule=_infer_dynamic_quantize, axes="+->+,#")
@@ -129,8 +137,8 @@ def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     """Quantise to uint8 over the data's own range, widened to include zero."""
     low, high = x.min(initial=0), x.max(initial=0)
     scale = np.asarray((high - low) / 255 if high != low else 1, np.float32)
-    zero_point = _quantize(np.asarray(-low / scale), None, _UINT8)
-    return _quantize(np.asarray(x / scale), zero_point, _UINT8), scale, zero_point
+    zero_point = _quantize(np.asarray(-low / scale), None, UINT8)
+    return _quantize(np.asarray(x / scale), zero_point, UINT8), scale, zero_point
 
 
 def _infer_matmul_integer(call: Call) -> Inferred:
@@ -263,7 +271,7 @@ def _quantize(scaled: Array, zero_point: Array | None, dtype: DType, saturate: i
         scaled += zero_point.astype(scaled.dtype)
     if not is_integer(dtype):
         return convert(scaled, dtype, saturate=saturate)
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    limits = limits_of(dtype)
     # fmax, unlike clip, gives NaN a definite value.
     np.fmax(scaled, int(limits.min), out=scaled)
     return np.minimum(scaled, int(limits.max), out=scaled).astype(dtype)

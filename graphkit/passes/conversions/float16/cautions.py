@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from graphkit.ir import Module, Node, Outlet
 from graphkit.ir.doors import looking
-from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.float16.fragile import Fragility
-from graphkit.passes.conversions.float16.precisions import FLOAT16, Precisions
+from graphkit.passes.conversions.float16.precisions import Precisions
 from graphkit.passes.conversions.float16.ranges.estimates import SMALLEST_NORMAL
+from graphkit.types import FLOAT16
 
 _FEW_WEIGHTS = 4096
 _FEW_NODES = 20
@@ -45,12 +45,11 @@ def _is_unfit(value: Outlet, fragility: Fragility) -> bool:
 def _shortfall(module: Module, chosen: Precisions) -> Iterator[str]:
     """Says so if little was converted, leaving aside what the caller asked to keep."""
     readers: dict[Node, bool] = {}
-    for root in whole_model.roots(module):
-        for node in root.all_nodes():
-            reads = {chosen.read.get((node, index)) for index in range(len(node.inputs))} - {None}
-            is_opaque = node.schema is None and node.function is None
-            if node not in chosen.kept and (reads or is_opaque):
-                readers[node] = FLOAT16 in reads
+    for node in module.all_nodes():
+        reads = {chosen.read.get((node, index)) for index in range(len(node.inputs))} - {None}
+        is_opaque = node.schema is None and node.function is None
+        if node not in chosen.kept and (reads or is_opaque):
+            readers[node] = FLOAT16 in reads
     weights = {
         value: tensor.size
         for value, tensor in chosen.constants.items()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -18,21 +17,18 @@ from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.float16.cautions import cautions
 from graphkit.passes.conversions.float16.fragile import Fragility
 from graphkit.passes.conversions.float16.precisions import (
-    FLOAT16,
     Precisions,
     choose_precisions,
-    is_weight,
+    is_too_large_to_copy,
 )
 from graphkit.passes.conversions.float16.ranges import Measured
-from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype
-
-Keep: TypeAlias = Selection
+from graphkit.types import FLOAT16, FLOAT32, Array, DType, Tensor, TensorType, as_dtype
 
 
 def to_float16(
     module: Module,
     keep_io: bool = True,
-    keep: Keep = (),
+    keep: Selection = (),
     measured: Mapping[Outlet, Measured] | None = None,
 ) -> None:
     """Store float32 weights, and compute with them, in float16 wherever their ranges allow.
@@ -136,7 +132,7 @@ class _Conversion:
     def _other_precision(self, value: Outlet, dtype: DType) -> Outlet:
         patch, producer = Patch.after(value), value.producer
         tensor = self.chosen.constants.get(value)
-        if tensor is not None and not value.is_input and not is_weight(tensor):
+        if tensor is not None and not value.is_input and not is_too_large_to_copy(tensor):
             return patch.add_constant(_narrowed(tensor.numpy()) if dtype == FLOAT16 else tensor)
         if value in self.chosen.cast_sources and producer is not None:
             source: Outlet = producer.inputs[0]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 import attrs
-import numpy as np
 
 from graphkit.edit.values import defined_values
 from graphkit.ir import Function, Graph, Module, Node, Outlet
@@ -15,9 +14,7 @@ from graphkit.passes.conversions import whole_model
 from graphkit.passes.conversions.float16.fragile import Fragility
 from graphkit.passes.conversions.float16.ranges.layers import LAYERS
 from graphkit.passes.conversions.float16.tolerances import state_count
-from graphkit.types import FLOAT32, DType, Tensor, TensorType
-
-FLOAT16: DType = np.dtype(np.float16)
+from graphkit.types import FLOAT16, FLOAT32, DType, Tensor, TensorType
 
 _MAX_COPIED_ELEMENTS = 16
 """A second copy of so few takes no more room than a Cast."""
@@ -147,7 +144,7 @@ class _Chooser:
             if value.is_output:
                 graph = editing.graphs_returning(value)[0]
                 chosen.produced[value] = chosen.returned[graph, graph.outputs.index(value)]
-            elif is_weight(chosen.constants.get(value)):
+            elif is_too_large_to_copy(chosen.constants.get(value)):
                 is_narrow = FLOAT32 not in wanted or self._may_be_stored_narrow(value)
                 chosen.produced[value] = FLOAT16 if is_narrow and wanted - {None} else FLOAT32
             elif FLOAT16 in wanted:
@@ -214,7 +211,7 @@ class _Chooser:
                 self.chosen.produced[value] = FLOAT16
 
 
-def is_weight(tensor: Tensor | None) -> bool:
+def is_too_large_to_copy(tensor: Tensor | None) -> bool:
     """Whether a constant is too large to be stored in both precisions."""
     return tensor is not None and tensor.size > _MAX_COPIED_ELEMENTS
 

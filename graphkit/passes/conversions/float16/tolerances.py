@@ -13,6 +13,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from graphkit.edit.values import results_of
 from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.ir.doors import looking
 from graphkit.ops import Trait, has_trait, input_named
@@ -27,8 +28,8 @@ from graphkit.passes.conversions.float16.ranges.estimates import (
     Range,
 )
 from graphkit.passes.conversions.float16.ranges.layers import LAYERS, inner_size
-from graphkit.passes.conversions.float16.ranges.rules import data_positions, selects
-from graphkit.types import is_float, is_integer
+from graphkit.passes.conversions.float16.ranges.rules import data_positions, is_whole, selects
+from graphkit.types import is_float
 
 Values: TypeAlias = Sequence[Outlet | None]
 
@@ -130,7 +131,7 @@ class Tolerances:
             self.require(value, self._range(value).variation * NEGLIGIBLE)
 
     def _operator(self, node: Node) -> None:
-        results = [value for value in node.outputs if value is not None]
+        results = results_of(node)
         is_layer = node.is_op(*LAYERS) and inner_size(node) != 1
         if any(map(self.is_crucial if is_layer else self.is_precise, results)):
             self.demanding.add(node)
@@ -156,7 +157,7 @@ class Tolerances:
             share = max(share, _LAYER_SHARE / 2) * math.sqrt(inner_size(node) or PEAK**2)
             if node not in self.demanding:
                 share = max(share, ROUNDING)
-        if node.is_op(*_ROUNDING) or (node.is_op("Cast", "CastLike") and _is_whole(results[0])):
+        if node.is_op(*_ROUNDING) or (node.is_op("Cast", "CastLike") and is_whole(results[0])):
             yield from ((value, 0.0) for value in operands)
         elif node.is_op(*_ADDING):
             yield from ((value, allowed) for value in operands)
@@ -248,10 +249,6 @@ def state_count(node: Node) -> int:
         return len(node.inputs) - 2
     scanned = node.attrs.get("num_scan_inputs") if node.is_op("Scan") else None
     return len(node.subgraphs[0].inputs) - scanned if isinstance(scanned, int) else 0
-
-
-def _is_whole(value: Outlet) -> bool:
-    return value.dtype is not None and is_integer(value.dtype)
 
 
 def _is_huge_constant(found: Range) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from graphkit.edit.patch import Patch, needs_copy
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values
 from graphkit.errors import GraphError, warn
 from graphkit.ir import Function, Module, Node, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
@@ -43,14 +43,13 @@ def to_float32(module: Module, keep_io: bool = False) -> None:
     """
     with module.edit():
         faulty, main = whole_model.settle(module), module.graph
-        graphs = list(module.all_graphs())
         with whole_model.typed_functions(module):
-            narrow = {v: v.type for g in graphs for v in defined_values(g) if _is_narrow(v.type)}
-            rigid = [node for graph in graphs for node in graph.nodes if _is_rigid(node, narrow)]
+            narrow = {v: v.type for v in all_values(module) if _is_narrow(v.type)}
+            rigid = [node for node in module.all_nodes() if _is_rigid(node, narrow)]
         interface = [*main.inputs, *main.outputs] if keep_io else []
         fixed = {*interface, *(value for node in rigid for value in node.outputs)} & narrow.keys()
         _widen_attributes(module, set(rigid))
-        for value in (v for graph in graphs for v in defined_values(graph) if v not in fixed):
+        for value in (v for v in all_values(module) if v not in fixed):
             _widen_value(value)
         casts = _Casts(narrow)
         for value in [each for each in narrow if each in fixed]:
@@ -172,8 +171,7 @@ def _drop_idle_casts(module: Module) -> None:
     with whole_model.typed_functions(module):
         idle = [
             node
-            for graph in module.all_graphs()
-            for node in graph.nodes
+            for node in module.all_nodes()
             if node.is_op("Cast", "CastLike")
             and node.inputs[0].dtype == node.outputs[0].dtype == FLOAT32
         ]

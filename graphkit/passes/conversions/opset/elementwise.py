@@ -11,9 +11,7 @@ import numpy as np
 from graphkit.ir import Outlet
 from graphkit.ir.doors import editing
 from graphkit.passes.conversions.opset.adapters import OpsetPatch, downgrade
-from graphkit.types import BOOL, FLOAT32, INT64, TensorType, is_float, is_integer
-
-_INT32 = np.dtype(np.int32)
+from graphkit.types import BOOL, FLOAT32, INT32, INT64, TensorType, is_float, is_integer
 
 
 def _builder_spells(version: int, op_type: str, method: Callable[..., Outlet]) -> None:
@@ -108,7 +106,7 @@ def _limits_to_attributes(patch: OpsetPatch) -> None:
 @downgrade(11, "Equal")
 def _equal_by_order(patch: OpsetPatch) -> None:
     dtype = patch.fact().dtype
-    if dtype is not None and dtype not in (BOOL, _INT32, INT64):
+    if dtype is not None and dtype not in (BOOL, INT32, INT64):
         patch.spell(Outlet.equal)
 
 
@@ -180,10 +178,10 @@ def _reduce_narrow_types(patch: OpsetPatch) -> None:
     is_new = dtype == BOOL if patch.schema.since_version == 20 else dtype in (np.int8, np.uint8)
     if dtype is None or not is_new:
         return
-    patch.set_input(0, patch.add("Cast", patch.node.input(0), to=_INT32))
+    patch.set_input(0, patch.add("Cast", patch.node.input(0), to=INT32))
     # Over no elements the result is int32's extreme, where it has to be the narrow type's.
     low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    patch.follow_spelled(lambda x: x.clip(low, high).cast(dtype), [TensorType(_INT32)])
+    patch.follow_spelled(lambda x: x.clip(low, high).cast(dtype), [TensorType(INT32)])
 
 
 @downgrade(12, "ArgMax", "ArgMin")

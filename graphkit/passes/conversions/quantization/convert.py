@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Iterator
 
 import attrs
 
+from graphkit.edit.calls import with_insides
 from graphkit.edit.patch import remove_unused
 from graphkit.edit.selection import Selection, selector
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values
 from graphkit.errors import GraphError
 from graphkit.ir import Graph, Module, Node, Outlet
 from graphkit.passes.conversions import whole_model
@@ -43,7 +44,7 @@ def prepare_model(module: Module, settings: Settings, keep: Selection) -> set[No
     """
     whole_model.settle(module)
     is_kept = selector(module, keep)
-    kept = _with_insides([n for n in _all_nodes(module) if is_kept(n)])
+    kept = with_insides(filter(is_kept, module.all_nodes()))
     for node in kept:
         node.metadata[_KEPT] = ""
     if any(node.is_op(*LAYER_OPS) for f in module.functions for node in f.all_nodes()):
@@ -54,26 +55,12 @@ def prepare_model(module: Module, settings: Settings, keep: Selection) -> set[No
     ):
         if module.opset < _LEAST_OPSETS[settings.mode]:
             convert_opset(module, _LEAST_OPSETS[settings.mode])
-        if settings.mode == "static" and not any(map(_would_be_folded, _all_nodes(module))):
+        if settings.mode == "static" and not any(map(_would_be_folded, module.all_nodes())):
             optimize(module, "conv_affine")
-    marked = [node for node in _all_nodes(module) if _KEPT in node.metadata]
+    marked = [node for node in module.all_nodes() if _KEPT in node.metadata]
     for node in marked:
         del node.metadata[_KEPT]
-    return _with_insides(marked)
-
-
-def _all_nodes(module: Module) -> list[Node]:
-    return [node for root in whole_model.roots(module) for node in root.all_nodes()]
-
-
-def _with_insides(nodes: list[Node]) -> set[Node]:
-    found, pending = set(nodes), list(nodes)
-    for node in pending:
-        bodies: list[Graph] = [*node.subgraphs, *filter(None, [node.function])]
-        inner = [each for body in bodies for each in body.nodes if each not in found]
-        found.update(inner)
-        pending += inner
-    return found
+    return set(with_insides(marked))
 
 
 def _would_be_folded(node: Node) -> bool:
@@ -181,7 +168,7 @@ class Quantizer:
 def shortfall(module: Module, layers: Collection[Layer], kept: set[Node]) -> Iterator[str]:
     """Says so if little is to be quantised, leaving aside what the caller asked to keep."""
     chosen, left = {layer.stored for layer in layers}, Counter[str]()
-    for value in (value for graph in module.all_graphs() for value in defined_values(graph)):
+    for value in all_values(module):
         tensor = value.initializer or value.tensor
         if isinstance(tensor, Tensor) and is_float(tensor.dtype) and value not in chosen:
             readers = [node for node in final_readers(value) if node is not None]

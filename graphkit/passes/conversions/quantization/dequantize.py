@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphkit.edit.patch import Patch, remove_unused
@@ -21,7 +20,7 @@ from graphkit.passes.conversions.quantization.spelling import ROUNDS_ONLY
 from graphkit.passes.conversions.standard import to_standard
 from graphkit.passes.inline_functions import inline_functions
 from graphkit.passes.optimizations.no_ops import SHIELD
-from graphkit.types import FLOAT32, Array, Tensor, is_float, is_integer
+from graphkit.types import FLOAT32, Array, Tensor, is_float, is_integer, limits_of
 
 _INTEGER_OPS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 _QLINEAR_OPS = {"QLinearConv": "Conv", "QLinearMatMul": "MatMul"}
@@ -240,7 +239,7 @@ def _limits(quantizer: Node) -> tuple[Array, Array] | None:
     step, origin = _computed(scale), np.zeros(1) if zero is None else _computed(zero)
     if step is None or origin is None or dtype is None or step.size != 1 or not is_integer(dtype):
         return None
-    info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    info = limits_of(dtype)
     ends = (np.array([info.min, info.max], float) - origin.astype(float).ravel()) * step.ravel()
     low, high = np.sort(ends).astype(step.dtype)
     return np.asarray(low), np.asarray(high)

@@ -10,11 +10,10 @@ import numpy as np
 
 from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors import looking
-from graphkit.types import FLOAT32, Array, Tensor
+from graphkit.types import FLOAT16, FLOAT32, Array, Tensor
 
 LAYER_OPS = ("Conv", "Gather", "Gemm", "MatMul")
 
-_FLOAT16 = np.dtype(np.float16)
 _LEAST_TABLE_SIZE = 4096
 _LEAST_TABLE_WIDTH = 16
 """Smaller tables save little, and are more often lists of exact numbers than embeddings."""
@@ -66,7 +65,7 @@ def find_layers(main: Graph, is_four_bit: bool) -> Iterator[Layer]:
         if layer is None or (is_four_bit and layer.kind is Kind.CONVOLUTION):
             continue
         takes_halves = is_four_bit or layer.kind is Kind.TABLE
-        if layer.tensor.dtype == FLOAT32 or (takes_halves and layer.tensor.dtype == _FLOAT16):
+        if layer.tensor.dtype == FLOAT32 or (takes_halves and layer.tensor.dtype == FLOAT16):
             array = layer.tensor.numpy()
             if np.isfinite(array.min()) and np.isfinite(array.max()):
                 yield layer

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphkit.edit.function_bodies import build_body
 from graphkit.edit.patch import Patch
-from graphkit.edit.values import declare_shape, defined_values, stated_shape
+from graphkit.edit.values import all_values, declare_shape, stated_shape
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Node, Outlet
 from graphkit.ir.doors import editing, unchecked
@@ -109,7 +109,7 @@ def _through_standard_form(walk: Walk[Any], node: Node) -> bool:
 
 
 def _forget_sizes(function: Function) -> None:
-    for value in (value for graph in function.all_graphs() for value in defined_values(graph)):
+    for value in all_values(function):
         if shape := stated_shape(value):
             declare_shape(value, (None,) * len(shape))
     for callee in {node.function for node in function.all_nodes()}:

@@ -8,7 +8,13 @@ from typing import Any
 
 from graphkit.edit.calls import call_graph
 from graphkit.edit.patch import Patch, remove_unused
-from graphkit.edit.values import declare_shape, defined_values, dimension_names, stated_shape
+from graphkit.edit.values import (
+    all_values,
+    declare_shape,
+    defined_values,
+    dimension_names,
+    stated_shape,
+)
 from graphkit.errors import GraphError, warn
 from graphkit.ir import Module, Node, Outlet
 from graphkit.ir.doors import editing, looking, unchecked
@@ -21,7 +27,7 @@ from graphkit.types import Dim, dims, shape_of, shapes_conflict
 
 def unused_names(module: Module, stem: str, count: int) -> list[str]:
     """Names for the changing dimensions to have until the walk is finished."""
-    taken = dimension_names(v for graph in module.all_graphs() for v in defined_values(graph))
+    taken = dimension_names(all_values(module))
     names = (f"{stem}{number or ''}" for number in itertools.count())
     return list(itertools.islice((name for name in names if name not in taken), count))
 

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from graphkit.edit.patch import Patch, remove_unused
-from graphkit.edit.values import defined_values
+from graphkit.edit.values import all_values
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Module, Node, Outlet
 from graphkit.ir.doors import editing, looking
@@ -49,7 +49,7 @@ class Walk(abc.ABC, Generic[Mark]):
         self.targets: Mapping[str, Dim] = {}
         """What those names become in the end."""
         self.faulty = set(whole_model.settle(module))
-        self._old = {v: v.fact for g in module.graph.all_graphs() for v in defined_values(g)}
+        self._old = {value: value.fact for value in all_values(module.graph)}
         self.new: dict[Outlet, Fact] = {}
         """The values that the change reaches, at the new size."""
         self.marks: dict[Outlet, dict[int, Mark]] = {}

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
-import ml_dtypes
 
 from graphkit.edit.function_bodies import function_body
+from graphkit.edit.weights.table import array_of
 from graphkit.errors import GraphError
 from graphkit.ir import Function, Graph, Module, Node, Outlet
 from graphkit.ir.doors import looking
@@ -24,8 +24,8 @@ from graphkit.passes.conversions.float16.ranges.estimates import (
     any_of,
 )
 from graphkit.passes.conversions.float16.ranges.intervals import ANYTHING, UNIT, Interval
-from graphkit.passes.conversions.float16.ranges.rules import rule_for
-from graphkit.types import BOOL, Tensor, is_integer
+from graphkit.passes.conversions.float16.ranges.rules import is_whole, rule_for
+from graphkit.types import BOOL, is_integer, limits_of
 
 _TRIAL_ITERATIONS = 3
 _FADING_RATIO = 0.8
@@ -37,17 +37,11 @@ def find_ranges(module: Module, measured: Mapping[Outlet, Measured]) -> dict[Out
     """The range of each value, over every call of its function and iteration of its loop."""
     flow = _Flow(measured)
     for value in module.graph.inputs:
-        start = ORDINARY if value.initializer is None else _stored(value)
+        start = ORDINARY if value.initializer is None else Range.of(array_of(value))
         # An input that was seen to hold one number, as a mask may, can still hold others.
         flow.define(value, start, is_assumed=value in measured and measured[value].seen.width > 0)
     flow.graph(module.graph, {})
     return flow.overall
-
-
-def _stored(value: Outlet) -> Range:
-    tensor = value.initializer
-    assert tensor is not None
-    return Range.of((tensor if isinstance(tensor, Tensor) else tensor.as_dense_tensor()).numpy())
 
 
 def _as_typed(value: Outlet, found: Range | None) -> Range:
@@ -57,7 +51,7 @@ def _as_typed(value: Outlet, found: Range | None) -> Range:
         return Range.exactly(UNIT)
     if dtype is None or not is_integer(dtype):
         return (found or ORDINARY).settled()
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    limits = limits_of(dtype)
     bounds = Interval(float(limits.min), float(limits.max))
     if found and found.bounds | bounds == bounds:
         bounds = Interval(float(int(found.bounds.low)), float(int(found.bounds.high)))
@@ -87,7 +81,7 @@ class _Flow:
         """Follow a graph whose inputs are defined, and give the ranges of its results."""
         for value in graph.initializers:
             if not value.is_input and value not in self.current:
-                self.define(value, _stored(value))
+                self.define(value, Range.of(array_of(value)))
         for node in graph.nodes:
             self._node(node, bound)
         return [self.current.get(value, ORDINARY) for value in graph.outputs]
@@ -194,9 +188,5 @@ def _outputs(step: Step, first: Range) -> list[Range | None]:
         return [first, *[step.first.at_least(Origin.STATISTIC)] * len(node.outputs)]
     return [
         first,
-        *(first if node.is_op("Split") or not _is_whole(v) else None for v in node.outputs[1:]),
+        *(first if node.is_op("Split") or not is_whole(v) else None for v in node.outputs[1:]),
     ]
-
-
-def _is_whole(value: Outlet | None) -> bool:
-    return value is not None and value.dtype is not None and is_integer(value.dtype)

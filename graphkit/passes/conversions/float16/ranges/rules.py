@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from graphkit.edit.idioms.norms import norms_at
-from graphkit.ir import Node
+from graphkit.ir import Node, Outlet
 from graphkit.ops import Trait, has_trait
 from graphkit.passes.conversions.float16.ranges import arithmetic, layers
 from graphkit.passes.conversions.float16.ranges.estimates import (
@@ -23,7 +23,7 @@ from graphkit.passes.conversions.float16.ranges.estimates import (
     combined,
 )
 from graphkit.passes.conversions.float16.ranges.intervals import ANYTHING, UNIT, ZERO, Interval
-from graphkit.types import TensorType, is_float
+from graphkit.types import TensorType, is_float, is_integer
 
 Rule: TypeAlias = Callable[[Step], Range]
 
@@ -203,3 +203,8 @@ _RULES: dict[str, Rule] = {
     "Sub": _difference,
     "Tan": arithmetic.tangent,
 }
+
+
+def is_whole(value: Outlet | None) -> bool:
+    """Whether a value holds integers."""
+    return value is not None and value.dtype is not None and is_integer(value.dtype)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import attrs
 
+from graphkit.edit.values import results_of
 from graphkit.ir import Node, Outlet
 from graphkit.ops import POOLED, UNREAD, Axes, Trait, has_trait
 from graphkit.passes.conversions.resizing.batch import cuts, indices
@@ -52,7 +53,7 @@ class BatchWalk(SampleWalk):
 
     def _without_samples(self, node: Node) -> None:
         """A node that reads only sizes, pooled values and what is the same for every sample."""
-        outputs = [value for value in node.outputs if value is not None]
+        outputs = results_of(node)
         is_reader = has_trait(node.schema, Trait.READS_ONLY_SHAPE)
         if node.subgraphs:
             self.caution(node, "runs a graph in a way that is not known")
@@ -141,7 +142,7 @@ class BatchWalk(SampleWalk):
 
     def _pool_if_empty(self, node: Node) -> None:
         if any(value in self.pooled for value in node.inputs):
-            self._pool([value for value in node.outputs if value is not None])
+            self._pool(results_of(node))
 
     def _widest(
         self, node: Node, axes: Axes, label: str, size: int | str | None

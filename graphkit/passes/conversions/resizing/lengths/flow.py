@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphkit.edit.values import results_of
 from graphkit.errors import GraphError
 from graphkit.ir import Node, Outlet
 from graphkit.ops import FIXED, Axes, Fact, Trait, has_trait
@@ -21,7 +22,7 @@ class LengthWalk(SizeWalk):
     def visit(self, node: Node) -> None:
         """Repair a node, and note the new sizes of its outputs."""
         if any(value in self.guessed for value in node.inputs):
-            self.guessed.update(value for value in node.outputs if value is not None)
+            self.guessed.update(results_of(node))
         try:
             self._visit(node)
         except RefusalError:
@@ -150,7 +151,7 @@ class LengthWalk(SizeWalk):
     def _warn_unknown(self, node: Node, reason: str) -> None:
         if not any(value in self.guessed for value in node.inputs) or node.schema is None:
             self.warnings.append((node, f"{reason}, so check the result at the new size"))
-        self.guessed.update(value for value in node.outputs if value is not None)
+        self.guessed.update(results_of(node))
 
     def _guess(self, node: Node) -> None:
         """Warn, and go on as if an axis of the result followed an input's axis of the same size."""
