@@ -11,7 +11,7 @@ import click
 
 import graphkit as gk
 from graphkit.analysis.compare.repeatable_runs import Backends
-from graphkit.cli import arrays, changing, options
+from graphkit.cli import arrays, options, writing
 from graphkit.cli.console import Report, command, finite, working
 from graphkit.passes.conversions.quantization import Method, Mode
 
@@ -49,9 +49,9 @@ from graphkit.passes.conversions.quantization import Method, Mode
 @click.option(
     "--min-snr", type=float, metavar="DB", help="Verify, and write nothing under this (10)."
 )
-@changing.feed_option
+@writing.feed_option
 @options.backend
-@changing.external_data_option
+@writing.external_data_option
 @options.force
 def quantize(
     path: Path,
@@ -75,14 +75,14 @@ def quantize(
     if mode == "static" and not calibration:
         raise click.UsageError("--mode static needs --calibration.")
     files = [file for given in calibration for file in _feed_files(given.expanduser())]
-    model, before = changing.open_model(path, output, force, [*feed_files, *map(str, files)])
+    model, before = writing.open_model(path, output, force, [*feed_files, *map(str, files)])
     reports: list[gk.QuantizationReport] = []
     limits: dict[str, Any] = {} if min_snr is None else {"min_snr": min_snr}
     model.quantize(
         mode or ("static" if files else "dynamic"),
         _FeedFiles(model, files) if files else None,
         keep,
-        changing.proof_for(model, verify or bool(limits), feed_files, backend),
+        writing.proof_for(model, verify or bool(limits), feed_files, backend),
         method=method or ("search" if percentile is None else "percentile"),
         percentile=percentile,
         per_channel=not per_tensor,
@@ -92,7 +92,7 @@ def quantize(
         progress=working,
         **limits,
     )
-    written = changing.write_model(model, before, path, output, external_data, force)
+    written = writing.write_model(model, before, path, output, external_data, force)
     lines, data = list(written.lines), written.data | {"snr": None, "ranking": None}
     for found in reports:
         lines += repr(found).splitlines()
@@ -104,14 +104,14 @@ def quantize(
 @command
 @options.model
 @options.output
-@changing.external_data_option
+@writing.external_data_option
 @options.force
 def dequantize(path: Path, output: Path, external_data: bool | None, force: bool) -> Report:
     """Turn a quantised model back into floats."""
-    model, before = changing.open_model(path, output, force)
+    model, before = writing.open_model(path, output, force)
     with working("dequantising"):
         model.dequantize()
-    return changing.write_model(model, before, path, output, external_data, force)
+    return writing.write_model(model, before, path, output, external_data, force)
 
 
 def _feed_files(path: Path) -> list[Path]:

@@ -30,6 +30,10 @@ _OPTIMIZATIONS = (
     "layouts",
     "casts",
     "slices",
+)
+"""Files of optimizations/. Each node meets them in this order, so those that remove it lead."""
+
+_FUSIONS = (
     "conv_pad",
     "conv_affine",
     "gemm",
@@ -40,9 +44,9 @@ _OPTIMIZATIONS = (
     "attention",
     "matmul_scales",
 )
-"""Files of optimizations/. Each node meets them in this order, so those that remove it lead."""
+"""Files of fusions/, which a node meets next."""
 
-DEFAULT_PASSES = ("dead_code", *_OPTIMIZATIONS, "duplicate_weights")
+DEFAULT_PASSES = ("dead_code", *_OPTIMIZATIONS, *_FUSIONS, "duplicate_weights")
 """The names of the built-in passes that run unless others are named."""
 
 OPTIONAL_PASSES = ("unroll_loops",)
@@ -95,12 +99,13 @@ def _listed(passes: Pass | Iterable[Pass]) -> list[Pass]:
 
 def _rewrites_in(name: str) -> list[Rewrite]:
     """The rewrites of one file, in the order in which it defines them."""
-    members = vars(importlib.import_module(f"graphkit.passes.optimizations.{name}")).values()
+    folder = "fusions" if name in _FUSIONS else "optimizations"
+    members = vars(importlib.import_module(f"graphkit.passes.{folder}.{name}")).values()
     return [member for member in members if isinstance(member, Rewrite)]
 
 
 def _run_builtin(module: Module, names: Collection[Pass]) -> None:
-    files = [name for name in (*_OPTIMIZATIONS, *OPTIONAL_PASSES) if name in names]
+    files = [name for name in (*_OPTIMIZATIONS, *_FUSIONS, *OPTIONAL_PASSES) if name in names]
     rewrites = [each for name in files for each in _rewrites_in(name)]
     with _keeping_output_types(module), prepared(module) as mentioned:
         # Training may update the initializers that it names.

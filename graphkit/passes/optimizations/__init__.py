@@ -1,1 +1,1 @@
-"""The passes of `optimize`, one to a file, and the rewriter that runs them."""
+"""The passes of `optimize` that simplify, one to a file, and the rewriter that runs them all."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphkit.ir import Node
-from graphkit.passes.optimizations.layer_norm import fuse_core, fuse_parameter
+from graphkit.passes.fusions.layer_norm import fuse_core, fuse_parameter
 from graphkit.passes.optimizations.rewriter import Rewriter, rewrites
 
 
