@@ -90,3 +90,16 @@ def test_concatenations_that_start_alike_and_then_differ():
     ]:
         cases.add(cases.op.Reshape(cases.op.Concat(*parts, axis=axis), [-1]).abs())
     cases.check()
+
+
+def test_a_run_of_reshapes_and_transposes_is_one_copy():
+    cases = Cases()
+    image = cases.random(2, 4, 6, 5).transpose(0, 3, 1, 2)
+    patches = image.reshape(20, 2, 3, 2).transpose(0, 2, 1, 3).reshape(2, 5, 6, 4)
+    cases.add(patches.transpose(0, 3, 2, 1).reshape(8, 6, 5))
+    cases.check()
+    assert len(launches(cases.model, cases.feeds)) == 1
+    # These reshapes cut across the axes in memory, at the start of a run and in its middle.
+    cases.add(image.reshape(3, 80).transpose(1, 0).reshape(240))
+    cases.add(image.reshape(10, 24).transpose(1, 0).reshape(16, 15).transpose(1, 0).reshape(240))
+    cases.check()

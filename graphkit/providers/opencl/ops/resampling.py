@@ -34,6 +34,7 @@ from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import (
+    constant_number,
     dtype_of,
     has_known_structure,
     input_of,
@@ -137,18 +138,42 @@ def _rounded(value: Expr, dtype: DType) -> Expr:
 
 @lowers("Pad", supports=has_known_structure)
 def _lower_pad(ctx: Context, node: Node) -> None:
-    x, outlet = ctx.view(input_of(node)), output_of(node)
+    check_choice("mode", node.attrs.get("mode", "constant"), _PAD_MODES)
+    reader = ctx.sole_consumer(output_of(node))
+    if reader is not None and reader.is_op("Conv") and zeros_before(node) is not None:
+        ctx.postpone(output_of(node), lambda: _pad(ctx, node))
+    else:
+        _pad(ctx, node)
+
+
+def zeros_before(pad: Node) -> list[int] | None:
+    """What a Pad adds before each axis, if it only surrounds an image with zeros."""
+    shape, given = shape_of(input_of(pad)), pad.input(2)
+    filler = pad.attrs.get("value", 0) if given is None else constant_number(given)
+    if pad.attrs.get("mode", "constant") != "constant" or filler != 0 or 0 in shape:
+        return None
+    axes, pads = _padded_axes(pad), known_integers(pad, "pads")
+    if any(size < 0 for size in pads) or shape_of(output_of(pad))[:2] != shape[:2]:
+        return None
+    before = dict(zip(axes, pads, strict=False))
+    return [before.get(axis, 0) for axis in range(len(shape))]
+
+
+def _padded_axes(pad: Node) -> list[int]:
+    rank = len(shape_of(input_of(pad)))
+    named = [axis % rank for axis in known_integers(pad, "axes")]
+    return list(range(rank)) if input_named(pad, "axes") is None else named
+
+
+def _pad(ctx: Context, node: Node) -> None:
+    x, given = ctx.view(input_of(node)), node.input(2)
     pads, mode = known_integers(node, "pads"), node.attrs.get("mode", "constant")
-    named = [axis % x.rank for axis in known_integers(node, "axes")]
-    axes = list(range(x.rank)) if input_named(node, "axes") is None else named
-    given = node.input(2)
-    check_choice("mode", mode, _PAD_MODES)
-    tables = defer(_padding_tables, x.shape, axes, pads, mode)
+    tables = defer(_padding_tables, x.shape, _padded_axes(node), pads, mode)
     if given is not None and 0 not in shape_of(given):
         filler = ctx.view(given).single_value("constant_value")
     else:
         filler = ctx.constant(np.array(node.attrs.get("value", 0), x.dtype))
-    resample(ctx, x, tables, outlet, filler)
+    resample(ctx, x, tables, output_of(node), filler)
 
 
 def _padding_tables(

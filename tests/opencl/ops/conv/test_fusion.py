@@ -94,3 +94,21 @@ def test_without_shortcuts_batch_normalization_subtracts_the_mean_first():
         net.add(net.op.BatchNormalization(image, *statistics, epsilon=0.0))
     for y in opencl_session(net.model, math_shortcuts=False).run(net.feeds).values():
         np.testing.assert_allclose(y, [[[0, 1 / 3]]], rtol=1e-6)
+
+
+def test_a_pad_of_zeros_becomes_the_convolutions_own(family):
+    net = Network()
+    x = net.conv(net.random(2, 1, 9, 8), (19, 1, 1, 1))
+
+    def padded(pads, *filler, **attributes):
+        return net.op.Pad(x, np.array([0, 0, *pads[:2], 0, 0, *pads[2:]]), *filler, **attributes)
+
+    net.add(net.conv(padded([0, 4, 1, 2]), (19, 1, 3, 3), group=19, strides=[2, 2]))
+    net.add(net.conv(padded([1, 0, 5, 1], np.float32(0)), (4, 19, 3, 2), auto_pad="SAME_LOWER"))
+    for kept in (
+        padded([1, 1, -1, 1]),
+        padded([1] * 4, np.float32(2)),
+        padded([1] * 4, mode="edge"),
+    ):
+        net.add(net.conv(kept, (4, 19, 3, 2)))
+    assert sorted(ops for ops in fused(net) if "Pad" in ops) == ["Conv Pad"] * 2 + ["Pad"] * 3

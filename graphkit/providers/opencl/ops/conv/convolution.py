@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from graphkit.ir import Node
+import attrs
+
+from graphkit.ir import Node, Outlet
 from graphkit.ops import sliding_windows, transposed_windows
 from graphkit.providers.opencl.codegen.sources import computed_dtype
 from graphkit.providers.opencl.codegen.targets import Target
@@ -17,6 +19,7 @@ from graphkit.providers.opencl.ops.conv.finishing import Finish, finish_of
 from graphkit.providers.opencl.ops.conv.geometry import Sweep, transposed_sweeps
 from graphkit.providers.opencl.ops.conv.images import reads_image, with_adjacent_channels
 from graphkit.providers.opencl.ops.conv.winograd import convolve_by_winograd, winograd_pays
+from graphkit.providers.opencl.ops.resampling import zeros_before
 
 
 def _is_supported(node: Node, target: Target) -> bool:
@@ -37,16 +40,32 @@ def _is_supported(node: Node, target: Target) -> bool:
 def lower_convolution(ctx: Context, node: Node) -> None:
     """Convolve in channels-last order, by the method that suits the filters."""
     filters = _filters(node)
-    x = with_adjacent_channels(ctx, ctx.view(node.inputs[0]), filters.dtype)
+    image, zeros = _unpadded(ctx, node)
+    x = with_adjacent_channels(ctx, ctx.view(image), filters.dtype)
     finish = finish_of(ctx, node, filters)
     batch, _, *sizes = x.shape
     if filters.is_transposed:
         windows = transposed_windows(node.attrs, sizes, filters.kernel_shape)
         sweeps = list(transposed_sweeps(batch, windows))
     else:
-        sweeps = [Sweep.whole(batch, sliding_windows(node.attrs, sizes, filters.kernel_shape))]
+        windows = sliding_windows(node.attrs, shape_of(node.inputs[0])[2:], filters.kernel_shape)
+        shifted = [
+            attrs.evolve(window, input_size=size, pad_begin=window.pad_begin + before)
+            for window, size, before in zip(windows, sizes, zeros[2:], strict=True)
+        ]
+        sweeps = [Sweep.whole(batch, shifted)]
     for sweep in sweeps:
         _convolve(ctx, x, filters, sweep, finish)
+
+
+def _unpadded(ctx: Context, node: Node) -> tuple[Outlet, list[int]]:
+    """A convolution's input without the zeros of a Pad, and how many precede each axis."""
+    image = node.inputs[0]
+    pad = image.producer
+    if pad and pad.is_op("Pad") and ctx.is_postponed(image) and (zeros := zeros_before(pad)):
+        ctx.take(pad)
+        return pad.inputs[0], zeros
+    return image, [0] * len(shape_of(image))
 
 
 def _filters(node: Node) -> Filters:
