@@ -67,7 +67,8 @@ def build_body(
     try:
         if reason := misfit(node, inputs, attributes):
             raise GraphError(reason)
-        keywords = keywords_for(schema.body, schema, attributes, len(node.outputs))
+        omitted = [index for index, value in enumerate(node.outputs) if value is None]
+        keywords = keywords_for(schema.body, schema, attributes, len(node.outputs), None, omitted)
         results = schema.body(*inputs, **keywords)
     except GraphError as error:
         raise type(error)(f"Node {node.label!r} ({node.op_type}): {error}") from None

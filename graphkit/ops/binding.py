@@ -10,7 +10,7 @@ though it may return a view of one, and it reports bad values with ValueError or
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -80,6 +80,7 @@ def keywords_for(
     attributes: Mapping[str, Any],
     num_outputs: int,
     result_dtype: DType | None = None,
+    omitted_outputs: Collection[int] = (),
 ) -> dict[str, Any]:
     """What a built-in operator's kernel or body is given besides the inputs."""
     keywords = {
@@ -95,6 +96,8 @@ def keywords_for(
         keywords["num_outputs"] = num_outputs
     if "result_dtype" in wanted:
         keywords["result_dtype"] = result_dtype
+    if "omitted_outputs" in wanted:
+        keywords["omitted_outputs"] = omitted_outputs
     return keywords
 
 

@@ -7,6 +7,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 
@@ -34,7 +35,7 @@ class DataFile:
     status: os.stat_result
     region_count: int = 0
 
-    @property
+    @cached_property
     def path(self) -> Path:
         """Where the file was found."""
         return self.model_path.parent / self.location

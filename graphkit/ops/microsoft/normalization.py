@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 
 from graphkit.errors import GraphError
 from graphkit.ops.microsoft.quantization import dequantized
@@ -27,26 +28,31 @@ def _infer_skip(call: Call) -> list[Inferred]:
     return [data, statistic, statistic, data]
 
 
-def _with_extras(y: Value, total: Value, epsilon: float, centred: bool) -> tuple[Value, ...]:
+def _with_extras(
+    y: Value, total: Value, epsilon: float, omitted: Collection[int], centred: bool
+) -> tuple[Value, ...]:
+    if 1 in omitted and 2 in omitted:  # as in every layer of a decoder
+        return y, y, y, total
     found = statistics(total, -1, epsilon, centred=centred)
     return y, *(statistic.cast(FLOAT32) for statistic in found), total
 
 
 def _skip_layer_norm(
     x: Value, skip: Value, gamma: Value, beta: Value = None, bias: Value = None, *,
-    epsilon: float, num_outputs: int,
+    epsilon: float, num_outputs: int, omitted_outputs: Collection[int],
 ) -> Value:  # fmt: skip
     total = plus(x, bias, skip)
     y = total.layer_norm(gamma, beta, epsilon=epsilon)
-    return y if num_outputs == 1 else _with_extras(y, total, epsilon, centred=True)
+    return y if num_outputs == 1 else _with_extras(y, total, epsilon, omitted_outputs, True)
 
 
 def _skip_rms_norm(
-    x: Value, skip: Value, gamma: Value, bias: Value = None, *, epsilon: float, num_outputs: int
-) -> Value:
+    x: Value, skip: Value, gamma: Value, bias: Value = None, *,
+    epsilon: float, num_outputs: int, omitted_outputs: Collection[int],
+) -> Value:  # fmt: skip
     total = plus(x, bias, skip)
     y = total.rms_norm(gamma, epsilon=epsilon)
-    return y if num_outputs == 1 else _with_extras(y, total, epsilon, centred=False)
+    return y if num_outputs == 1 else _with_extras(y, total, epsilon, omitted_outputs, False)
 
 
 _define_skip = functools.partial(

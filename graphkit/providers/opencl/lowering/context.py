@@ -416,6 +416,10 @@ def _encoded(args: Sequence[Argument]) -> list[Storage | bytes | Deferred]:
     for arg in args:
         if isinstance(arg, (Storage, bytes)):
             encoded.append(arg)
+        elif type(arg) is int:
+            encoded.append(_int(arg))
+        elif type(arg) is tuple and _PLAIN.issuperset(map(type, arg)):
+            encoded.append(_int8(*arg))
         elif isinstance(arg, tuple):
             encoded.append(defer(_int8, *arg))
         elif isinstance(arg, int):
@@ -429,6 +433,7 @@ def _encoded(args: Sequence[Argument]) -> list[Storage | bytes | Deferred]:
     return encoded
 
 
+_PLAIN = frozenset([int, bool])
 _int = struct.Struct("i").pack
 
 
