@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import graphkit as gk
@@ -221,3 +222,25 @@ def test_a_replacement_takes_arguments_by_name_and_shares_its_weights():
     assert gk.Model(g).rewrite(lambda a, b: a.relu() - b, replacement) == 2
     assert stored(g) == 1
     np.testing.assert_allclose(run(g, x=X)["y"], (X @ W + X) @ W + abs(X), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_blocked_weights_stay_with_their_readers(dtype):
+    weights = (np.random.default_rng(0).standard_normal((32, 32)) / 6).astype(dtype)
+    x = np.ones((1, 32), dtype)
+    layer = gk.trace(lambda x: np.tanh(x @ weights), x=x, opset=21)
+
+    def looped(step):
+        g = gk.Graph(opset=21)
+        first = step(g.input("x", dtype, x.shape))
+        g.output(g.loop(lambda _, going, state: (going, step(state)), [first], trips=2), "y")
+        return gk.Model(g)
+
+    quantized = looped(layer).quantize("int4")
+    models = [quantized, gk.trace(lambda x: quantized(x), x=x, opset=21)]
+    if dtype == np.float32:
+        models.append(looped(layer.quantize("int4")))
+    for model in models:
+        (expected,) = model.into_session(providers=["numpy"]).run({"x": x}).values()
+        session = onnxruntime.InferenceSession(model.to_proto().SerializeToString())
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=0.03)

@@ -130,7 +130,7 @@ def _copy(part: Module, graph: Graph, arguments: Mapping[Outlet, Outlet]) -> lis
     cloner = unchecked.Cloner(dict(arguments.items()))
     for value in source.initializers:
         if value.is_used and value not in arguments and value.initializer is not None:
-            cloner.values[value] = imports.shared_weight(graph, value.name, value.initializer)
+            cloner.values[value] = imports.shared_weight(graph, value)
     _rename(source, graph)
     for value, type_ in declared.items():
         unchecked.set_declared(value, type_)

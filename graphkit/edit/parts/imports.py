@@ -106,7 +106,7 @@ def gather_weights(part: Module) -> None:
             if _is_large(tensor := node.outputs[0].tensor) and not node.outputs[0].is_output:
                 editing.fold(node, [tensor])
         for value in graph.initializers if graph is not main else ():
-            if _is_large(tensor := value.tensor) and not value.is_output:
+            if _is_large(tensor := value.tensor) and not (value.is_output or _stays_near(value)):
                 name, outer = value.name, Outlet(unchecked.fresh_name(main, value.name))
                 editing.enter(main, outer)
                 unchecked.set_initializer(outer, tensor)
@@ -119,11 +119,17 @@ def _is_large(tensor: Tensor | SparseTensor | None) -> bool:
     return isinstance(tensor, Tensor) and tensor.size >= _LEAST_SHARED
 
 
-def shared_weight(graph: Graph, stem: str, tensor: Tensor | SparseTensor) -> Outlet:
-    """The constant of the outermost graph that holds a tensor, added if no earlier call did."""
-    root = hosting.root(graph)
-    for name in reconciling.variants(stem):
-        if name in root and root[name].tensor is tensor:
+def _stays_near(weight: Outlet) -> bool:
+    """ONNX Runtime fails to load quantised blocks that are in another graph than their reader."""
+    readers = weight.consumers
+    return any(node.is_op("DequantizeLinear") and node.attrs.get("block_size") for node in readers)
+
+
+def shared_weight(graph: Graph, weight: Outlet) -> Outlet:
+    """A called model's initializer in the outermost graph, added if no earlier call did."""
+    root, tensor = graph if _stays_near(weight) else hosting.root(graph), weight.initializer
+    for name in reconciling.variants(weight.name):
+        if name in root and root[name].tensor is tensor and root[name].graph is root:
             return root[name]
         if name not in root and not editing.is_named_inside(root, name):
             break

@@ -71,6 +71,11 @@ class Speller:
         operands = self._scales(stored), self.storage.constant(stored, "zeros", stored.zeros)
         size = self.storage.rounder.settings.block_size
         weights = patch.add("DequantizeLinear", stored.levels, *operands, axis=0, block_size=size)
+        if layer.node.graph.owner is not None and stored.scales.dtype != FLOAT32:
+            # In a subgraph, ONNX Runtime's 4-bit kernel gives wrong results with float16 scales.
+            weights = patch.add("Sum", weights)
+            assert weights.producer is not None
+            weights.producer.doc = SHIELD
         _rebuild(patch, "MatMul", layer.node.inputs[0], weights)
 
     def dynamic(self, layer: Layer) -> None:
