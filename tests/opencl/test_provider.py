@@ -172,3 +172,15 @@ def test_hostile_names_stay_out_of_the_source():
 @pytest.mark.parametrize("module", ["encoder", "ops.conv.small_network"])
 def test_no_races_or_stray_accesses_under_oclgrind(family, module):
     run_under_oclgrind(f"tests.opencl.{module}")
+
+
+def test_feeds_in_any_kind_of_memory(family):
+    g, x = gk.Graph(), sample((3, 37))
+    g.output(g.input("x", "float[3,37]") * 2, "y")
+    session = opencl_session(gk.Model(g))
+    at_odd_bytes = [np.frombuffer(bytes(n) + x.tobytes(), np.float32, offset=n) for n in (1, 4)]
+    for feed in (np.asfortranarray(x), x.repeat(2, 1)[:, ::2], *at_odd_bytes):
+        result = session.run_bound(session.io_binding().bind_input("x", feed.reshape(3, 37)))["y"]
+        np.testing.assert_array_equal(result.numpy(), 2 * x)
+    result.copy_from(session.to_device(x + 1))
+    np.testing.assert_array_equal(session.run(result)["y"], 2 * (x + 1))
