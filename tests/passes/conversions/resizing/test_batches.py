@@ -166,3 +166,12 @@ def without_axes(schema_of):
         return attrs.evolve(found, axes=None) if found and found.body else found
 
     return schema
+
+
+def test_a_vector_from_a_loop_follows_the_batch_axis_that_it_meets():
+    old = parse("""g (float[1,3] x) => (y) <float[3] w = {1, 2, 3}> {
+        top = ReduceMax<keepdims=0>(x)
+        gains = Mul(top, w)
+        y = Mul(x, gains)
+    }""")
+    assert_by_sample(old, old.copy().set_batch("N", loop=True))

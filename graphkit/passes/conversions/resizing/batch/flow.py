@@ -122,8 +122,13 @@ class BatchWalk(SampleWalk):
         if POOLED in roles and not any(samples.squeezed_by for _, _, samples in held):
             self._pool_samples(node, axes, held[roles.index(POOLED)])
             return
-        # The longest axis leads, since one of size 1 can stretch.
-        index, axis, samples = max(held, key=lambda h: self.old_shape(node.inputs[h[0]])[h[1]] != 1)
+        # An axis that is still the batch's own leads, and then the longest, since 1 can stretch.
+        own = kept & {role for role, h in zip(roles, held, strict=True) if not h[2].squeezed_by}
+        ranks = [
+            (role in own, self.old_shape(node.inputs[index])[axis] != 1)
+            for role, (index, axis, _) in zip(roles, held, strict=True)
+        ]
+        index, axis, samples = held[ranks.index(max(ranks))]
         if axes.inputs[index][axis].lower() not in kept:
             axis, samples = self._elsewhere(node, index, axes, kept), Samples()
             self.spread(node, index, axis, 1, samples)
