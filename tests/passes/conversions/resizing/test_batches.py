@@ -39,6 +39,21 @@ REPAIRED = {
         p = Softmax(both)
         a, b = Split(p, s)
         y = Sub(a, b) }""",
+    "steps first, with transposes written as reshapes": """g (float[1,3,2] x) => (float[1,3,2] y)
+        <int64[3] steps = {3, 1, 2}, int64[3] back = {1, 3, 2},
+         float[2,1,2] w = {1, 2, 3, 4}, float[2,1,1] r = {1, -1}> {
+        s = Reshape(x, steps)
+        h = RNN<hidden_size = 1, direction = "bidirectional">(s, w, r)
+        joined = Reshape(h, steps)
+        again = RNN<hidden_size = 1, direction = "bidirectional">(joined, w, r)
+        y = Reshape(again, back) }""",
+    "heads with no axis for the batch": """g (float[1,3,4] x) => (float[1,2,3,3] y)
+        <int64[3] heads = {3, 2, 2}, int64[4] back = {1, 2, 3, 3}> {
+        parts = Reshape(x, heads)
+        q = Transpose<perm = [1, 0, 2]>(parts)
+        k = Transpose<perm = [1, 2, 0]>(parts)
+        scores = MatMul(q, k)
+        y = Reshape(scores, back) }""",
     "unpooling": """g (float[1,2,4] x) => (float[1,2,4] y) {
         p, at = MaxPool<kernel_shape = [2], strides = [2]>(x)
         y = MaxUnpool<kernel_shape = [2], strides = [2]>(p, at) }""",

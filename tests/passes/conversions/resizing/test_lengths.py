@@ -181,3 +181,23 @@ def test_verify_undoes_a_wrong_repair(monkeypatch):
 def test_bad_shapes(shapes, message):
     with pytest.raises(gk.GraphError, match=message):
         traced(patches, 8, 8).resize_inputs(shapes)
+
+
+def test_a_mask_that_is_gathered_from_the_flattened_batch():
+    text = """g (float[2,3] x) => (float[2,1,3] y)
+        <int64[1] all = {-1}, int64[2,1,3] at = {0, 1, 2, 3, 4, 5}>
+        { flat = Reshape(x, all)\n y = Gather(flat, at) }"""
+    model = parse(text).resize_inputs({"x": ["N", "S"]})
+    x = sample_feeds(model, N=3, S=5)["x"]
+    np.testing.assert_array_equal(run(model, {"x": x})["y"], x[:, None])
+
+
+def test_indices_that_step_by_the_old_length_get_a_warning():
+    text = """g (float[1,4,2] x) => (float[1,2] y) <int64[2] rows = {4, 2}, int64[1] axis = {2}> {
+        score = ReduceSum<keepdims = 0>(x, axis)
+        at = ArgMax<axis = 1, keepdims = 0>(score)
+        flat = Reshape(x, rows)
+        [pick] y = Gather(flat, at) }"""
+    parse(text).resize_inputs({"x": [1, "S", 2]})
+    with pytest.warns(UserWarning, match="'pick'.*finds positions by an old size"):
+        parse(text).resize_inputs({"x": ["N", "S", 2]})

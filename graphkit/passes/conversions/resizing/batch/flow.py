@@ -132,6 +132,9 @@ class BatchWalk(SampleWalk):
         if axes.inputs[index][axis].lower() not in kept:
             axis, samples = self._elsewhere(node, index, axes, kept), Samples()
             self.spread(node, index, axis, 1, samples)
+        elif (shared := self._shared_axis(node, axes, kept, index, axis)) is not None:
+            axis, samples = shared, Samples()
+            self.spread(node, index, axis, self.old_shape(node.inputs[index])[axis], samples)
         label, leader = axes.inputs[index][axis].lower(), node.inputs[index]
         step = indices.step_after(self, node)
         if step is None:
@@ -218,6 +221,28 @@ class BatchWalk(SampleWalk):
                 samples.squeezed_by, f"it removes the batch axis, which node {node.label!r} needs"
             )
         raise self.refusal(node, "it works along the batch axis")
+
+    def _shared_axis(
+        self, node: Node, axes: Axes, kept: set[str], index: int, axis: int
+    ) -> int | None:
+        """For a batch of 1 on an axis that another input lacks: one that all have, as of heads."""
+        holders = [
+            (value, [role.lower() for role in roles])
+            for value, roles in zip(node.inputs, axes.inputs, strict=True)
+            if self.marks_of(value)
+        ]
+        labels, sizes = list(map(str.lower, axes.inputs[index])), self.old_shape(node.inputs[index])
+        if sizes[axis] == 1 or all(labels[axis] in roles for _, roles in holders):
+            return None
+        for at, label in enumerate(labels):
+            if label in kept and all(
+                label in roles
+                and self.old_shape(value)[roles.index(label)] == sizes[at]
+                and self.can_move(value, roles.index(label))
+                for value, roles in holders
+            ):
+                return at
+        return None
 
     def _pool_samples(self, node: Node, axes: Axes, held: tuple[int, int, Samples]) -> None:
         self.caution(

@@ -8,6 +8,7 @@ import numpy as np
 from graphkit.ir import Node, Outlet
 from graphkit.ops import Trait, has_trait
 from graphkit.passes.conversions.resizing.batch.cuts import settle_list
+from graphkit.passes.conversions.resizing.batch.reshapes import follow_reshape
 from graphkit.passes.conversions.resizing.batch.samples import Samples, SampleWalk, remainder
 from graphkit.types import Dim, dims
 
@@ -52,10 +53,26 @@ def _gather(walk: SampleWalk, node: Node) -> bool:
     # Fixed indices into the batch's own axis choose among the samples.
     if walk.where(picks) is None and walk.inner(data) == 1 and len(walk.old_shape(picks)) < 2:
         return False
+    if _reads_all_in_order(walk, node, axis):
+        # As a Reshape it holds no length, and so can be given another.
+        walk.patch(node).become("Reshape", data, list(walk.old_shape(node.outputs[0])))
+        return follow_reshape(walk, node)
     found = _own_sample(walk, node, 1)
     if found is not None:
         walk.place(node.outputs[0], axis + found[0], found[1])
     return found is not None
+
+
+def _reads_all_in_order(walk: SampleWalk, node: Node, axis: int) -> bool:
+    data, picks = node.inputs
+    array = None if picks in walk.new else walk.old(picks).array
+    return (
+        array is not None
+        and array.size == walk.old_shape(data)[axis]
+        and len(array) == walk.batch
+        and all(isinstance(dim, int) and dim for dim in walk.old_shape(node.outputs[0]))
+        and np.array_equal(array.ravel(), np.arange(array.size))
+    )
 
 
 def _gather_nd(walk: SampleWalk, node: Node) -> bool:

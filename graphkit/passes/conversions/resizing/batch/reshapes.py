@@ -51,6 +51,9 @@ def follow_reshape(walk: SampleWalk, node: Node) -> bool:
         )
 
     at, outer = max(landings, key=likelihood)
+    is_alone, is_meant = likelihood((at, outer))[:2]
+    if node.op_type == "Reshape" and not (is_alone or is_meant) and _to_unit_axis(walk, node):
+        return True
     squeezed_by = samples.squeezed_by or (node if node.op_type == "Squeeze" else None)
     is_lost = target[at] != walk.batch and (samples.squeezed_by or source[axis : axis + 1] == (1,))
     step = samples.step if len(samples.step) < 2 or source[-1] == target[-1] else (None,)
@@ -72,6 +75,24 @@ def follow_reshape(walk: SampleWalk, node: Node) -> bool:
             data,
             walk.vector(patch, [-1 if each == at else dim for each, dim in enumerate(wanted)]),
         )
+    return True
+
+
+def _to_unit_axis(walk: SampleWalk, node: Node) -> bool:
+    """Put back a Transpose of a batch of 1, which moves nothing and so was written as a Reshape."""
+    data, result = node.inputs[0], node.outputs[0]
+    ((_, samples),), target = walk.marks[data].items(), walk.old_shape(result)
+    # A batch that leads may be merged on purpose, and a last axis of 1 is seldom a batch.
+    if walk.ahead(data) == 1 or 1 not in target[:-1] or samples.step or samples.squeezed_by:
+        return False
+    at = target.index(1)
+    ahead = dims.product(target[:at])
+    if not (all(map(walk.can_measure, target)) and walk.can_reorder(data, ahead)):
+        return False
+    walk.place(result, at, attrs.evolve(samples, outer=1))
+    patch = walk.patch(node)
+    ordered = walk.reordered(patch, data, ahead)
+    patch.become("Reshape", ordered, walk.vector(patch, walk.shape(result)))
     return True
 
 

@@ -236,18 +236,54 @@ class SampleWalk(Walk[Samples]):
                 raise self.refusal(node, "it combines each sample with the others")
             patch = self.patch(node)
             target = [self.scaled(dim) if each == axis else dim for each, dim in enumerate(shape)]
+            ordered = self.reordered(patch, value, dims.product([*shape[:axis], samples.outer]))
             moved = self.set_input(
-                node, index, patch.add("Reshape", value, self.vector(patch, target))
+                node, index, patch.add("Reshape", ordered, self.vector(patch, target))
             )
             self.place(moved, axis, attrs.evolve(held, outer=samples.outer))
             self._regroup(node, index, axis, size, samples)
 
+    def ahead(self, value: Outlet) -> Dim:
+        """The product of the sizes that come before the batch."""
+        ((at, held),) = self.marks[value].items()
+        return dims.product([*self.old_shape(value)[:at], held.outer])
+
     def can_move(self, value: Outlet, axis: int, outer: Dim = 1) -> bool:
-        """Whether a Reshape can move a batch of 1, whose place in a shape is often open."""
-        shape, ((at, held),) = self.old_shape(value), self.marks[value].items()
-        ahead = dims.product([*shape[:at], held.outer])
+        """Whether the batch can go to an axis. One of 1 has no definite place in a shape."""
+        shape = self.old_shape(value)
         is_plain = self.batch == 1 and self.old(value).shape is not None and None not in shape
-        return is_plain and ahead == dims.product([*shape[:axis], outer])
+        ahead = dims.product([*shape[:axis], outer])
+        return is_plain and (ahead == self.ahead(value) or self.can_reorder(value, ahead))
+
+    def can_reorder(self, value: Outlet, ahead: Dim) -> bool:
+        """Whether `reordered` can be built."""
+        return self._blocks(value, ahead) is not None
+
+    def reordered(self, patch: Patch, value: Outlet, ahead: Dim) -> Outlet:
+        """A value's elements, with what was a batch of 1 behind `ahead` of each sample's."""
+        if ahead == self.ahead(value):
+            return value
+        blocks = self._blocks(value, ahead)
+        assert blocks is not None
+        apart = patch.add("Reshape", value, self.vector(patch, blocks))
+        return patch.add("Transpose", apart, perm=[0, 2, 1, 3])
+
+    def _blocks(self, value: Outlet, ahead: Dim) -> Shape | None:
+        """A shape whose middle axes are the batch and what it has to pass."""
+        now, total = self.ahead(value), dims.product(self.old_shape(value))
+        if self.batch != 1 or self.old(value).shape is None or not (now and ahead and total):
+            return None
+        blocks: Shape
+        if (between := dims.exact_divide(ahead, now)) is not None:
+            blocks = (now, self.name, between, dims.exact_divide(total, ahead))
+        else:
+            blocks = (
+                ahead,
+                dims.exact_divide(now, ahead),
+                self.name,
+                dims.exact_divide(total, now),
+            )
+        return blocks if all(map(self.can_measure, blocks)) else None
 
     def _repeat_blocks(self, node: Node, index: int, axis: int, samples: Samples) -> None:
         """Repeat an input that has a block for each sample, as a mask over windows does."""

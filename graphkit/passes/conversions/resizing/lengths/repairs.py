@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from graphkit.ir import Node
+from graphkit.ir import Node, Outlet
 from graphkit.ir.doors import looking
 from graphkit.ops import input_named
 from graphkit.passes.conversions.resizing.lengths.constants import extend_input
@@ -16,6 +16,8 @@ from graphkit.types import Dim, dims
 _FIXED_POSITIONS = (
     "picks fixed positions from an axis whose size changes, and goes on picking those"
 )
+
+_INDEX_ARITHMETIC = ("Add", "Cast", "Expand", "Identity", "Mul", "Reshape", "Sub", "Unsqueeze")
 
 
 def _follows(walk: SizeWalk, node: Node, name: str, at: int) -> bool:
@@ -139,7 +141,11 @@ def _gather(walk: SizeWalk, node: Node) -> None:
     data, picks = node.inputs[:2]
     axes, indices = walk.axes(node), walk.old(picks).array
     along = [at for at in walk.marks_of(data) if axes and axes.inputs[0][at] == "~"]
-    if not along or indices is None or picks in walk.new:
+    if not along:
+        return
+    if indices is None or picks in walk.new:
+        if any(_holds_old_stride(walk, picks, data, axis) for axis in along):
+            walk.warnings.append((node, "finds positions by an old size, and goes on doing so"))
         return
     size = walk.size(data, along[0])
     runs = {axis: size.new for axis, count in enumerate(indices.shape) if count == size.old != 1}
@@ -152,6 +158,25 @@ def _gather(walk: SizeWalk, node: Node) -> None:
         return
     if not ((indices == 0) | (indices == -1)).all():
         walk.warnings.append((node, _FIXED_POSITIONS))
+
+
+def _holds_old_stride(walk: SizeWalk, picks: Outlet, data: Outlet, axis: int) -> bool:
+    """Whether indices into merged axes are computed as `row * length + at` with a fixed length."""
+    factors = walk.factors(data, axis)
+    strides = [f.old for f in factors[1:] if f.changes and isinstance(f.old, int) and f.old > 1]
+    pending, seen = [picks] if strides else [], set()
+    while pending:
+        value = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        array, node = None if value in walk.new else walk.old(value).array, value.producer
+        if array is not None:
+            if array.any() and any(not (array % stride).any() for stride in strides):
+                return True
+        elif node is not None and node.is_op(*_INDEX_ARITHMETIC):
+            pending += node.inputs if node.is_op("Add", "Mul", "Sub") else node.inputs[:1]
+    return False
 
 
 def _sum(walk: SizeWalk, node: Node) -> None:
