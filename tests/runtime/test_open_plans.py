@@ -39,6 +39,17 @@ MODELS = {
         seen = LessOrEqual(keys, queries)
         scores = MatMul(q, k) masked = Where(seen, scores, low) weights = Softmax(masked)
         y = MatMul(weights, q) }""",
+    "heads merged with the batch": """(float[B,S,8] x) => (float y)
+        <int64[1] all = {-1}, int64[1] two = {2}, int64[1] four = {4}, int64[2] axes = {1, 2}> {
+        length = Shape <start = 1, end = 2> (x) merged = Concat <axis = 0> (all, length, four)
+        q = Reshape(x, merged) k = Transpose <perm = [0, 2, 1]> (q) scores = MatMul(q, k)
+        apart = Concat <axis = 0> (all, two, length, length) by_head = Reshape(scores, apart)
+        sums = ReduceSum <keepdims = 0> (x, two) mask = Unsqueeze(sums, axes)
+        masked = Add(by_head, mask) weights = Softmax(masked)
+        size = Shape(scores) flat = Reshape(weights, size) y = MatMul(flat, q) }""",
+    "recurrence": """(float[B,S,8] x) => (float y)
+        <float[1,1,8] w = {0.1, 0.2, 0.3, 0.4, -0.1, -0.2, -0.3, -0.4}, float[1,1,1] r = {0.5}> {
+        steps = Transpose <perm = [1, 0, 2]> (x) y = RNN <hidden_size = 1> (steps, w, r) }""",
     "computed pads and slices": """(float[B,S,8] x) => (float y)
         <int64[1] one = {1}, int64[1] two = {2}, int64[4] none = {0, 0, 0, 0},
          int64[1] end = {999}> {

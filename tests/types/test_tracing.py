@@ -112,3 +112,12 @@ def test_a_replay_is_right_or_refuses(seed):
     results = {(a, b): replay(a, b) for a in range(16) for b in range(16)}
     assert all(result in (None, work(*sizes)) for sizes, result in results.items())
     assert results[5, 12] is not None
+
+
+def test_arithmetic_too_long_to_multiply_out_serves_every_size():
+    def work(a, b, c):
+        volume = math.prod([size + 1 for size in (a, b, c, a // 2, b // 2, c // 2)])
+        return volume, volume // (a + b), [1] if volume > a * b * c else [2]
+
+    replay = traced(work, 5, 7, 9)
+    assert all(replay(a, 30, a + 1) == work(a, 30, a + 1) for a in range(2, 20))

@@ -118,7 +118,9 @@ class Planner:
                 traced.add(slot, fact)
         ops = needed_ops(self._specialize(stage, facts, traced), stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
-        groups = self._share_out(stage, maker, on_device or _repays_compiling(ops, facts), barred)
+        # Listed providers get any work, so its size is not asked: that would leave a guard.
+        is_large = on_device or not self.providers.may_add_opencl or _repays_compiling(ops, facts)
+        groups = self._share_out(stage, maker, is_large, barred)
         placement = {op.origin: PLANNED for op in stage.ops}
         placement |= {op.origin: group.provider.name for group in groups for op in group.ops}
         steps = _compile(maker, groups, {*stage.inputs, *stage.outputs}, barred)

@@ -12,6 +12,7 @@ import attrs
 
 from graphkit.types.dims.polynomials import (
     Polynomial,
+    TooLargeError,
     as_number,
     constant,
     exact_quotient,
@@ -27,6 +28,7 @@ Replay: TypeAlias = Sequence[Any]
 
 _active: ContextVar[Trace | None] = ContextVar("graphkit_trace", default=None)
 active_trace = _active.get
+_ARITHMETIC = ("+", "-", "*", "//", "%")
 _VARIABLE = re.compile(r"v\d+")
 
 
@@ -92,13 +94,26 @@ class Trace:
             type(each) is TracedSize and each.trace is not self for each in (left, right)
         ):
             raise RuntimeError("A traced size was used outside its trace.")
+        try:
+            return self._simplified(sign, left, right, value)
+        except TooLargeError:  # too long to multiply out, so a replay works it out as it stands
+            text = self._spelled(sign, left, right)
+            if sign in _ARITHMETIC:
+                return self.size(text, value)
+            self._guard(text if value else f"not {text}")
+            return value
+
+    def _spelled(self, sign: str, left: Any, right: Any) -> str:
+        return f"({self.source_of(left)}) {sign} ({self.source_of(right)})"
+
+    def _simplified(self, sign: str, left: Any, right: Any, value: int) -> int | bool:
         first, second = _polynomial(left), _polynomial(right)
         if sign == "*":
             return self._of(times(first, second), value)
         if sign in "+-":
             return self._of(plus(first, second, 1 if sign == "+" else -1), value)
-        text = f"({self.source_of(left)}) {sign} ({self.source_of(right)})"
-        if sign not in ("//", "%"):
+        text = self._spelled(sign, left, right)
+        if sign not in _ARITHMETIC:
             if as_number(plus(first, second, -1)) is None:
                 self._guard(text if value else f"not {text}")
             return value

@@ -110,8 +110,8 @@ def _scores_shape(found: Attention, logits: tuple[int, ...]) -> tuple[int, ...] 
     whole = (*shape_of(found.end)[:-1], logits[-1])
     if not any(node.is_op("Reshape") for node in found.nodes):
         return whole
-    shapes = {shape_of(start) for start, run in found.runs if loaded_by(start, run)}
     # The kernel finds a head's operands and its masks by the same number.
-    if whole != logits or shape_of(input_of(found.nodes[-1])) != logits or len(shapes) > 1:
+    if whole != logits or shape_of(input_of(found.nodes[-1])) != logits:
         return None
-    return shapes.pop() if shapes else whole
+    masked = [shape_of(start) for start, run in found.runs if loaded_by(start, run)] or [whole]
+    return masked[0] if all(shape == masked[0] for shape in masked) else None

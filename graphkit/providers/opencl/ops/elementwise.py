@@ -70,7 +70,8 @@ def _launch(ctx: Context, value: Expr, out: View, loads: list[View]) -> None:
             _launch(ctx, value, out.sliced(axis, index, 1), parts)
         return
     cols = runs.pop() if runs else []
-    if is_swapped := bool(runs) and _length(out, cols) < min(4, _length(out, runs[-1])):
+    length = _length(out, cols)
+    if is_swapped := bool(runs) and length < 4 and length < _length(out, runs[-1]):
         cols, runs[-1] = runs[-1], cols
     rows = _crosswise_run(loads, runs, cols)
     crosswise = is_swapped or rows is not None

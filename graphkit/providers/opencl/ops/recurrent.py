@@ -19,7 +19,7 @@ from graphkit.providers.opencl.ops.elementwise import copy, dense, fill
 from graphkit.providers.opencl.ops.products.matmul import multiply
 from graphkit.providers.opencl.ops.products.panels import pack_matrices
 from graphkit.types import FLOAT32, Array
-from graphkit.types.tracing import defer
+from graphkit.types.tracing import defer, greatest, least
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
@@ -129,27 +129,28 @@ def _lower_recurrent(ctx: Context, node: Node) -> None:
 
     # A CPU reads the weights once for several sequences, as long as every core has work.
     most_rows = ctx.target.registers * 3 // 16 if ctx.target.family == "cpu" else 1
-    rows = min(most_rows, blocks_in(layer.batch * layer.directions, ctx.target.compute_units))
+    rows = least(most_rows, blocks_in(layer.batch * layer.directions, ctx.target.compute_units))
     resets_first = node.op_type == "GRU" and not node.attrs.get("linear_before_reset")
     source = kernel_source(
         "ops/recurrent.cl", GATES=layer.gates, RESETS_FIRST=resets_first, ROWS=most_rows
     )
     groups = layer.directions * blocks_in(layer.batch, rows)
-    each = _steps_per_launch(layer, groups, ctx.target)
-    for first in range(0, layer.steps, each):
-        end = min(first + each, layer.steps)
+    for first, end in _spans(layer, groups, ctx.target):
         ctx.launch(source, [*args, rows, first, end], groups, [ctx.target.group_size])
     for outlet, slot in zip(last_states, (layer.steps % 2, _CELL_SLOT), strict=True):
         if outlet is not None:
             ctx.bind(outlet, _slot(states, slot, layer))
 
 
-def _steps_per_launch(layer: _Layer, groups: int, target: Target) -> int:
+def _spans(layer: _Layer, groups: int, target: Target) -> list[tuple[int, int]]:
+    """The steps of each launch. Only their number is pinned, so a plan serves other lengths."""
     if target.family == "cpu":
-        return layer.steps
+        return [(0, layer.steps)]
     turns = blocks_in(groups, target.compute_units) * blocks_in(layer.vectors, target.group_size)
     # A step's barrier and activations cost about as much as 32 terms.
-    return max(_GPU_TERMS_PER_LAUNCH // (turns * (layer.hidden + 32)), 1)
+    each = greatest(_GPU_TERMS_PER_LAUNCH // (turns * (layer.hidden + 32)), 1)
+    launches = range(blocks_in(layer.steps, each))
+    return [(n * each, least((n + 1) * each, layer.steps)) for n in launches]
 
 
 def _projected(ctx: Context, node: Node, layer: _Layer) -> View:
