@@ -115,8 +115,21 @@ INLINE floatv tanh_float(floatv x) {
 #define PLUS(a, b) ((a) + (b))
 
 INLINE float sum_float(floatv v) { return FOLD(PLUS, v); }
+INLINE floatv fmod_float(floatv a, floatv b) { return fmod(a, b); }
+INLINE floatv pow_float(floatv a, floatv b) { return pow(a, b); }
 
 #ifdef HAS_DOUBLE
+// On AVX-512, PoCL 3.1's fmod of eight doubles never returns for some extreme operands, and its pow
+// is wrong for subnormal ones.
+#define DEFINE_BY_LANE(name, function)                                                     \
+    OUT_OF_LINE doublev name(doublev a, doublev b) {                                       \
+        union { doublev whole; double lane[W]; } x = {a}, y = {b};                         \
+        NO_UNROLL for (int i = 0; i < W; i++) x.lane[i] = function(x.lane[i], y.lane[i]);  \
+        return x.whole;                                                                    \
+    }
+DEFINE_BY_LANE(fmod_double, fmod)
+DEFINE_BY_LANE(pow_double, pow)
+
 INLINE doublev exp_double(doublev x) { return exp(x); }
 INLINE doublev decay_double(doublev x) { return exp(x); }
 INLINE doublev sigmoid_double(doublev x) { return 1.0 / (1.0 + exp(-x)); }

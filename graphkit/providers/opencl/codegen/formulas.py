@@ -134,7 +134,7 @@ def _div(a: Expr, b: Expr) -> Expr:
 def _mod(a: Expr, b: Expr, fmod: int = 0) -> Expr:
     is_float = a.dtype.kind == "f"
     if is_float:
-        rest = code("fmod({0}, {1})", a.dtype, a, b)
+        rest = code("fmod_{t}({0}, {1})", a.dtype, a, b)
     else:
         rest = code("{0} % {1}", a.dtype, a, _safe_divisor(b))
     if not fmod:
@@ -151,7 +151,7 @@ def _pow(base: Expr, exponent: Expr) -> Expr:
         return code(_POWERS[known], dtype, base)
     if dtype.kind == "f":
         power = cast(exponent, computed_dtype(dtype))
-        return code("pow({0}, {1})", dtype, base, power)
+        return code("pow_{t}({0}, {1})", dtype, base, power)
     if exponent.dtype.kind == "f":
         return cast(_pow(cast(base, FLOAT64), exponent), dtype)
     wide = code("integer_power({0}, {1})", INT64, cast(base, INT64), cast(exponent, INT64))
