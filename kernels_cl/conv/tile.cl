@@ -7,7 +7,7 @@ typedef struct {
 
 // Describes `count` pixels from `position`, which it moves on. A short tile repeats its last pixel.
 OUT_OF_LINE void locate_tile(Tile *tile, const Window *window, int4 *position, int count) {
-    const int8 lanes = min((int8)(0, 1, 2, 3, 4, 5, 6, 7), count - 1);
+    const int8 lanes = min((int8)(0, 1, 2, 3, 4, 5, 6, 7), (int8)(count - 1));
     int4 at = *position;
     int8 x = lanes + at.x, y = at.y, z = at.z, image = at.w;
     int passed = window->output.x - at.x;

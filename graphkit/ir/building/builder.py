@@ -86,11 +86,14 @@ class OpBuilder(Operators):
 
     def _domain_of(self, op_type: str) -> str:
         tree = self._graph._tree
-        if tree.find_schema(ONNX_DOMAIN, op_type) is not None:
+        schema = tree.find_schema(ONNX_DOMAIN, op_type)
+        # The user's own operators come before those that ONNX Runtime adds, such as Scale.
+        if schema is not None and not schema.is_vendors:
             return ONNX_DOMAIN
         registry = tree.find_registry()
         domains = [domain for domain, name, _ in tree.functions if name == op_type]
         domains += registry.domains(op_type) if registry else []
+        domains += [ONNX_DOMAIN] if schema else []
         domains += [domain for domain in defined_domains() if op_type in standard_names(domain)]
         return next(iter(domains), ONNX_DOMAIN)
 
