@@ -157,8 +157,12 @@ def _group_query_attention(
     refuse(
         k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE", k_scale=k_scale,
         v_scale=v_scale, kv_cache_bit_width=kv_cache_bit_width, query_seqlens=query_seqlens,
-        sliding_window_cache=sliding_window_cache, qk_output=qk_output,
+        qk_output=qk_output,
     )  # fmt: skip
+    if sliding_window_cache:
+        refuse(**{"attention_bias with sliding_window_cache": attention_bias})
+        if past_key is None or local_window_size < 1:
+            raise GraphError("with sliding_window_cache, it needs a past and a local_window_size.")
     is_packed = key is None
     if is_packed:
         packed = heads.split_heads(query, num_heads + 2 * kv_num_heads)
@@ -175,8 +179,10 @@ def _group_query_attention(
     added = length if is_packed else k.dim(2)  # 0 in a layer that reads another's cache
     kept = 0 if past_key is None else past_key.dim(2)
     total = total_sequence_length.cast("int64").reshape([])
-    room = total.maximum(kept)
-    counts = _checked_counts(seqlens_k, room.minimum(added + kept))
+    room = added + kept if sliding_window_cache else total.maximum(kept)
+    counts = _checked_counts(
+        seqlens_k, total if sliding_window_cache else room.minimum(added + kept)
+    )
     steps, slots = count_to(length), count_to(room)
     positions = (counts - length).maximum(0) + steps
 
@@ -192,15 +198,31 @@ def _group_query_attention(
             k, cos, sin, angles if is_packed else angles[:, :added], rotary_interleaved
         )
 
-    rows = _cache_rows((counts - added).maximum(0), added, kept, slots, kv_num_heads)
-    k, v = _present(past_key, k, rows), _present(past_value, v, rows)
+    def caches(slots: Value) -> tuple[Value, Value]:
+        rows = _cache_rows(starts, added, kept, slots, kv_num_heads)
+        return _present(past_key, new_key, rows), _present(past_value, new_value, rows)
+
+    new_key, new_value, starts = k, v, (counts - added).maximum(0)
     ends = (positions + 1).minimum(counts) if causal else counts
+    if sliding_window_cache:  # Slots count from the oldest token that the past still has.
+        gone = _evicted(starts, kept, local_window_size)
+        starts, ends = starts - gone, ends - gone
+        present = caches(count_to(kept) + (_evicted(counts, kept, local_window_size) - gone))
+        k, v = caches(slots)
+    else:
+        k, v = present = caches(slots)
     bias = _bias(q, ends.unsqueeze([1, 3]), slots, local_window_size, attention_bias)
     softcap = max(softcap, 0)
     if head_sink is None and smooth_softmax != 1:
-        return heads.attend(q, k, v, bias, scale, softcap), k, v
+        return heads.attend(q, k, v, bias, scale, softcap), *present
     weights = _softmax_with_sink(heads.scores_of(q, k, bias, scale, softcap), head_sink)
-    return heads.weigh(weights, v), k, v
+    return heads.weigh(weights, v), *present
+
+
+def _evicted(counts: Value, capacity: Value, window: int) -> Value:
+    """How many tokens a sliding cache has dropped. When full, it drops all that it can spare."""
+    spare = capacity + 1 - count_to(capacity + 1).gather(window)  # fails if the window cannot fit
+    return ((counts - capacity).maximum(0) + spare - 1) // spare * spare
 
 
 def _checked_counts(seqlens_k: Value, most: Value) -> Value:

@@ -129,6 +129,32 @@ def test_a_local_window(step):
     assert_like_onnxruntime(*grouped(*STEPS[step], local_window_size=2, opset=23))
 
 
+@pytest.mark.parametrize(
+    ("counts", "length", "room"),
+    [([3, 3], 3, 4), ([11], 11, 6), ([7, 2, 20], 1, 6), ([9], 1, 4), ([17], 9, 5)],
+)
+def test_a_sliding_cache(counts, length, room):
+    model, feeds = grouped(
+        counts, length, room, pairs=8, local_window_size=4, sliding_window_cache=1
+    )
+    expected, spare = run_onnxruntime(model, feeds), room - 3
+    ours = model.into_session(providers=["numpy"]).run(feeds)
+    for results in (ours, run_onnxruntime(model.to_standard(), feeds)):
+        np.testing.assert_allclose(results["y0"], expected["y0"], atol=1e-5)
+        for sample, count in enumerate(counts):
+            held = count + spare * (min(room - count, 0) // spare)  # the other rows mean nothing
+            for name in ("y1", "y2"):
+                assert results[name].shape == expected[name].shape
+                rows = (each[name][sample, :, :held] for each in (results, expected))
+                np.testing.assert_allclose(*rows, atol=1e-5)
+
+
+def test_a_sliding_cache_must_hold_its_window():
+    model, feeds = grouped([9], 1, 2, local_window_size=4, sliding_window_cache=1)
+    with pytest.raises(gk.RunError, match="GroupQueryAttention"):
+        model.into_session(providers=["numpy"]).run(feeds)
+
+
 @pytest.mark.parametrize("length", [1, 4])
 def test_a_layer_that_only_reads_the_cache(length):
     assert_like_onnxruntime(*grouped([4, 4], length, 4, added=0, pairs=8))
@@ -200,7 +226,7 @@ def test_generated_feeds_continue_from_a_cache(from_mask):
 @pytest.mark.parametrize(
     ("name", "form"),
     [
-        ("sliding_window_cache", {"sliding_window_cache": 1, "local_window_size": 4}),
+        ("attention_bias", {"sliding_window_cache": 1, "extras": ["attention_bias"]}),
         ("k_quant_type", {"k_quant_type": "PER_TENSOR", "extras": ["k_scale", "v_scale"]}),
         ("query_seqlens", {"extras": ["query_seqlens"]}),
         ("qk_output", {"qk_output": 1}),
