@@ -22,11 +22,13 @@ from graphkit.ops.support.bodies import (
     REQUIRED_INTS,
     WINDOW,
     Value,
+    count_to,
     require_opset,
     shape_as,
 )
 from graphkit.ops.support.call import Call, Inferred, along_axis, same_type
 from graphkit.ops.support.dims import broadcast
+from graphkit.ops.support.windows import window_axes
 from graphkit.types import Shape, TensorType
 
 _define = functools.partial(define, domain=MICROSOFT_DOMAIN, outputs={"Y": "T"}, types={"T": BYTES})
@@ -166,14 +168,17 @@ def _max_pool(x: Value, **attributes: Any) -> Value:
 
 
 def _average_pool(x: Value, **attributes: Any) -> Value:
-    pool, spare = x.graph.op.AveragePool, [stride - 1 for stride in attributes.get("strides", ())]
-    y = pool(x, **attributes)
-    overhangs = attributes["ceil_mode"] and any(spare) and "SAME" not in attributes["auto_pad"]
+    pool, windows = x.graph.op.AveragePool, window_axes(attributes)
+    overhangs = any(w.ceil_mode and w.stride > 1 and not w.pads_to_same for w in windows)
     if not (overhangs and attributes["count_include_pad"]):
-        return y
+        return pool(x, **attributes)
     # Unlike AveragePool, it also counts what the last window reaches past the padding.
-    wide = pool(x.pad([0] * (len(spare) + 4) + spare), **attributes | {"ceil_mode": 0})
-    return wide.slice([0] * (len(spare) + 2), y.shape_of())
+    y = pool(x, **attributes | {"count_include_pad": 0})
+    for axis, window in enumerate(windows, -len(windows)):
+        starts = count_to(y.dim(axis)) * window.stride - window.pad_begin
+        inside = (starts + window.kernel).minimum(x.dim(axis)) - starts.maximum(0)
+        y = y * (inside.cast("float32") / window.kernel).reshape([-1, *[1] * (-1 - axis)])
+    return y
 
 
 _POOL = {**WINDOW, "kernel_shape": REQUIRED_INTS, "ceil_mode": 0}

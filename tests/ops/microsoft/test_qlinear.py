@@ -53,6 +53,9 @@ def test_concat(axis, dtype):
     assert_like_onnxruntime(*one_node("QLinearConcat", RESULT, dtype(3), *parts, axis=axis))
 
 
+OVERHANGING = {"ceil_mode": 1, "count_include_pad": 1}
+
+
 @pytest.mark.parametrize("channels_last", [0, 1])
 @pytest.mark.parametrize(
     "window",
@@ -62,6 +65,8 @@ def test_concat(axis, dtype):
         {"kernel_shape": [3, 3], "pads": [1, 0, 1, 2]},
         {"kernel_shape": [3, 3], "pads": [1, 0, 1, 2], "count_include_pad": 1},
         {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
+        {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 0, 0]} | OVERHANGING,
+        {"kernel_shape": [9, 9], "strides": [9, 9]} | OVERHANGING,
         {"kernel_shape": [2, 3], "strides": [2, 2], "auto_pad": "SAME_LOWER"},
         {"kernel_shape": [2, 2, 2]},
     ],

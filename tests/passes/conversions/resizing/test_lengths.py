@@ -38,6 +38,11 @@ def classifier(g, x, h, w):
     return g.op.AveragePool(x, kernel_shape=[h, w]).reshape([1, 2]) @ np.eye(2, dtype=np.float32)
 
 
+def wide_window(g, x, h, w):
+    pooled = g.op.AveragePool(x, kernel_shape=[99, 99], strides=[99, 99], ceil_mode=1)
+    return pooled.reshape([1, 2]) @ np.eye(2, dtype=np.float32)
+
+
 def running_total(g, x, h, w):
     start = np.zeros((1, 2, h, w), np.float32)
     return g.loop(lambda i, on, total: (on, total.tanh() + x), [start], 2)
@@ -56,7 +61,7 @@ def traced(program, h, w):
 
 @pytest.mark.parametrize("shape", [["N", 2, "H", "W"], [1, 2, 12, 6], [None, 2, None, None]])
 @pytest.mark.parametrize(
-    "program", [patches, tokens, pyramid, scales, classifier, running_total, branches]
+    "program", [patches, tokens, pyramid, scales, classifier, wide_window, running_total, branches]
 )
 def test_a_resized_model_is_the_one_traced_at_that_size(program, shape):
     model = traced(program, 8, 8).resize_inputs({"x": shape}, verify=True)

@@ -77,7 +77,12 @@ def _pool(walk: SizeWalk, node: Node) -> None:
     sides, attrs = walk.old_shape(node.inputs[0])[2:], node.attrs
     is_plain = not any(attrs.get("pads", ())) and set(attrs.get("dilations", [1])) == {1}
     is_plain &= not attrs.get("auto_pad", "").startswith("SAME") and len(node.outputs) == 1
-    if is_plain and tuple(attrs["kernel_shape"]) == sides and max(walk.marks[node.inputs[0]]) > 1:
+    # With ceil_mode, the window may be larger than the image.
+    covers = all(
+        isinstance(side, int) and side <= window
+        for side, window in zip(sides, attrs["kernel_shape"], strict=True)
+    )
+    if is_plain and covers and max(walk.marks[node.inputs[0]]) > 1:
         kept = {"p": attrs["p"]} if "p" in attrs else {}
         walk.patch(node).become(f"Global{node.op_type}", node.inputs[0], **kept)
 
