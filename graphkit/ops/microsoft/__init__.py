@@ -9,5 +9,6 @@ from graphkit.ops.microsoft import (  # noqa: F401  (importing defines the opera
     packed_weights,
     qlinear,
     quantization,
+    recurrent,
     tokenizer,
 )

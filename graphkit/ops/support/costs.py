@@ -56,3 +56,11 @@ def convolution(work: Work, weights_at: int = 1) -> int | None:
     """The cost of a convolution."""
     weights = work.inputs[weights_at]
     return 2 * work.size * math.prod(weights[1:]) if weights else None
+
+
+def recurrence(work: Work) -> int | None:
+    """Of a recurrent layer, which meets each weight once for each step of each sequence."""
+    data, weights, feedback = work.inputs[:3]
+    if not (data and weights and feedback):
+        return None
+    return 2 * math.prod(data[:2]) * (math.prod(weights) + math.prod(feedback))

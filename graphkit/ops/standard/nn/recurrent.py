@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,13 +62,6 @@ class _Cell:
         return self.activations[which](clipped)
 
 
-def _recurrent_cost(work: costs.Work) -> int | None:
-    data, weights, recurrence = work.inputs[:3]
-    if not (data and weights and recurrence):
-        return None
-    return 2 * math.prod(data[:2]) * (math.prod(weights) + math.prod(recurrence))
-
-
 def _layer_axes(call: Call) -> str:
     if call.attrs.get("layout"):
         return "n~#,#,#,#,n,n#,n#->n~#,n#"
@@ -79,7 +71,7 @@ def _layer_axes(call: Call) -> str:
 _define_layer = functools.partial(
     define,
     axes=_layer_axes,
-    cost=_recurrent_cost,
+    cost=costs.recurrence,
     traits=Trait.RECURRENT,
     choices={"direction": ("forward", "reverse", "bidirectional"), "layout": (0, 1)},
 )

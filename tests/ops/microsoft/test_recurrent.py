@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+from tests.ops.microsoft.oracle import Fed, assert_like_onnxruntime, integers, normal, one_node
+
+
+@pytest.mark.parametrize(("direction", "scales"), [("reverse", (1,)), ("bidirectional", (2, 16))])
+def test_lstm_with_weights_in_bytes(direction, scales, provider):
+    count, scale = scales[0], np.abs(normal(*scales)) * 0.003 + 0.002
+    weights = [integers(np.int8, count, rows, 16, limit=60) for rows in (6, 4)]
+    model, feeds = one_node(
+        "DynamicQuantizeLSTM", Fed(normal(5, 2, 6), ("S", "B", 6)), *weights, normal(count, 32),
+        None, None, None, None, *[scale, np.zeros(scales, np.int8)] * 2,
+        outputs=3, hidden_size=4, direction=direction,
+    )  # fmt: skip
+    # ONNX Runtime also rounds the input and each step's state to 8 bits.
+    assert_like_onnxruntime(model, feeds, [provider], 2e-2)
