@@ -47,6 +47,10 @@ MODELS = {
         sums = ReduceSum <keepdims = 0> (x, two) mask = Unsqueeze(sums, axes)
         masked = Add(by_head, mask) weights = Softmax(masked)
         size = Shape(scores) flat = Reshape(weights, size) y = MatMul(flat, q) }""",
+    "a size beside data": """(float[B,S,8] x) => (float y) <int64[2] rest = {0, 2}> {
+        sums = ReduceSum <keepdims = 0> (x, rest) at = ArgMax(sums)
+        length = Shape <start = 1, end = 2> (x) left = Sub(length, at)
+        real = Cast <to = 1> (left) y = Mul(x, real) }""",
     "recurrence": """(float[B,S,8] x) => (float y)
         <float[1,1,8] w = {0.1, 0.2, 0.3, 0.4, -0.1, -0.2, -0.3, -0.4}, float[1,1,1] r = {0.5}> {
         steps = Transpose <perm = [1, 0, 2]> (x) y = RNN <hidden_size = 1> (steps, w, r) }""",

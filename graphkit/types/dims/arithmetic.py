@@ -10,8 +10,13 @@ from graphkit.types.dims.polynomials import Polynomial, exact_quotient, times
 from graphkit.types.dims.simplifying import extreme, floored, modulo, summed, truncated
 
 
+def _computed(operation: Callable[..., Polynomial | None], first: Dim, second: Dim) -> Dim:
+    # The cache is not asked about None, since being its key would pin a traced size beside it.
+    return None if first is None or second is None else _cached(operation, first, second)
+
+
 @functools.lru_cache(maxsize=16384)
-def _computed(operation: Callable[..., Polynomial | None], *operands: Dim) -> Dim:
+def _cached(operation: Callable[..., Polynomial | None], *operands: Dim) -> Dim:
     try:
         result = operation(*map(read, operands))
         return None if result is None else written(result)
@@ -77,11 +82,15 @@ def truncated_divide(dividend: Dim, divisor: Dim) -> Dim:
 
 def exact_divide(dividend: Dim, divisor: Dim) -> Dim:
     """The quotient if the divisor is a factor of the dividend at every size, else None."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and not dividend % divisor else None
     return _computed(exact_quotient, dividend, divisor)
 
 
 def remainder(dividend: Dim, divisor: Dim) -> Dim:
     """`dividend % divisor`, which has the divisor's sign."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend % divisor if divisor else None
     return _computed(modulo, dividend, divisor)
 
 
