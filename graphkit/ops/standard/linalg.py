@@ -189,6 +189,18 @@ def parse_equation(equation: str | bytes, num_inputs: int) -> tuple[list[str], s
     return terms, result
 
 
+def axis_labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]:
+    """A label for each axis of each input, and of the result. Those of an ellipsis count down."""
+
+    def labels(term: str, spare: int) -> list[str]:
+        before, ellipsis, after = term.partition("...")
+        return [*before, *map(str, range(spare if ellipsis else 0, 0, -1)), *after]
+
+    terms, result = parse_equation(equation, len(ranks))
+    spare = [rank - len(term.replace("...", "")) for rank, term in zip(ranks, terms, strict=True)]
+    return list(map(labels, terms, spare)), labels(result, max(spare))
+
+
 def _label_dims(term: str, shape: Shape | None) -> tuple[list[tuple[str, Dim]], Shape | None]:
     """The dimension under each label of a term, and the dimensions under its ellipsis."""
     before, ellipsis, after = term.partition("...")

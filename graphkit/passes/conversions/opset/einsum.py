@@ -5,11 +5,9 @@ from __future__ import annotations
 import attrs
 
 from graphkit.ir import Outlet
-from graphkit.ops.standard.linalg import parse_equation
+from graphkit.ops.standard.linalg import axis_labels
 from graphkit.passes.conversions.opset.adapters import ObstacleError, OpsetPatch, downgrade
 from graphkit.types import Dim
-
-_ELLIPSIS = "..."
 
 
 @attrs.frozen
@@ -39,9 +37,8 @@ class _Term:
 
 @downgrade(12, "Einsum")
 def _spell_out_einsum(patch: OpsetPatch) -> None:
-    texts, result = parse_equation(patch.attr("equation"), len(patch.facts))
-    spare = [patch.rank(at) - len(text.replace(_ELLIPSIS, "")) for at, text in enumerate(texts)]
-    sources, wanted = list(map(_labels, texts, spare)), _labels(result, max(spare))
+    ranks = [patch.rank(at) for at in range(len(patch.facts))]
+    sources, wanted = axis_labels(patch.attr("equation"), ranks)
     if any(len(set(labels)) < len(labels) for labels in sources):
         raise ObstacleError("it takes a diagonal")
 
@@ -53,12 +50,6 @@ def _spell_out_einsum(patch: OpsetPatch) -> None:
         return term.summed(wanted).arranged(wanted)
 
     patch.spell(contract)
-
-
-def _labels(text: str, spare: int) -> list[str]:
-    """The axes under an ellipsis are labelled by their distance from its end."""
-    before, ellipsis, after = text.partition(_ELLIPSIS)
-    return [*before, *map(str, range(spare if ellipsis else 0, 0, -1)), *after]
 
 
 def _product(left: _Term, right: _Term, needed: list[str]) -> _Term:
