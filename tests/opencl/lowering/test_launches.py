@@ -113,7 +113,6 @@ def test_a_cpu_runs_many_steps_in_few_launches(launched, monkeypatch):
 def test_a_cpu_without_the_hosts_addresses_launches_each_step(launched, monkeypatch):
     use_kernels(monkeypatch, "cpu")
     device = open_device(None)[1]
-    monkeypatch.setattr(device, "_programs", {})
     monkeypatch.setattr(device, "_has_host_addresses", False)
     chain(5).check()
     assert len(launched) == 5

@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import cached_property, partial
@@ -88,7 +88,7 @@ class Device:
         self._handle = handle
         self._process = os.getpid()
         self._build_lock = threading.Lock()
-        self._programs: dict[tuple[str, KernelSource], tuple[cl.Program, Entry]] = {}
+        self._programs: dict[tuple[Hashable, KernelSource], tuple[cl.Program, Entry]] = {}
         self.shares_memory = False
         self._has_host_addresses = False
         self.programs_built = 0
@@ -168,18 +168,18 @@ class Device:
         self, target: Target, sources: Collection[KernelSource], launches: Counter[KernelSource]
     ) -> dict[KernelSource, tuple[cl.Program, Entry]]:
         """Each source's program and entry. What this device lacks is built in one program."""
-        preamble = target.preamble
+        in_tables = target.family == "cpu" and self.runs_tables
+        form = target.preamble, in_tables
         with self.doing("build kernels"), self._build_lock:
-            missing = {source for source in sources if (preamble, source) not in self._programs}
-            in_tables = target.family == "cpu" and self.runs_tables
+            missing = {source for source in sources if (form, source) not in self._programs}
             # Each change of program takes a launch, so sources that alternate are built together.
             frequent = {source for source, count in launches.items() if count >= _MANY_LAUNCHES}
             if in_tables and missing & frequent:
                 missing |= frequent
             for text, entries in programs(target, missing, launches if in_tables else None):
                 program = self._build(text)
-                self._programs |= {(preamble, s): (program, entry) for s, entry in entries.items()}
-            return {source: self._programs[preamble, source] for source in launches}
+                self._programs |= {(form, s): (program, entry) for s, entry in entries.items()}
+            return {source: self._programs[form, source] for source in launches}
 
     def _build(self, text: str, *extra_options: str) -> cl.Program:
         options = ["-cl-std=CL1.2", "-w", *extra_options]
