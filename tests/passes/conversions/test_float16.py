@@ -282,3 +282,14 @@ def test_unknown_operators_still_get_float32():
     model.to_float16().check()
     assert model.graph["w"].dtype == np.float16
     assert model.graph.find("Op")[0].inputs[0].dtype == np.float32
+
+
+def test_a_recurrent_layer_bounds_what_an_integer_mask_left_open():
+    text = """g (float[3,1,2] x, int64[3,1,1] mask) => (float[3,1,1,2] y)
+        <float[1,1,2] w = {1, -1}, float[1,1,1] r = {0.5}, float[1,2] head = {2, -3}> {
+        real = Cast<to = 1>(mask)
+        masked = Mul(x, real)
+        h = RNN<hidden_size = 1>(masked, w, r)
+        y = MatMul(h, head) }"""
+    model = parse(text).to_float16()
+    assert [model.graph.find(op)[0].outputs[0].dtype for op in ("Mul", "MatMul")] == ["f", "e"]

@@ -165,6 +165,15 @@ def _within(bounds: Interval) -> Rule:
     return lambda step: Range.exactly(bounds, min(step.first.origin, Origin.DATA))
 
 
+def _recurrent(step: Step) -> Range:
+    """With the usual activations, a state is a tanh or a mix of that with the one before."""
+    if step.attrs.get("activations"):
+        return layers.unknown(step)
+    squashed = Range.exactly(Interval.around(1.0), Origin.DATA)
+    initial = step.argument("initial_h") if step.node.op_type == "GRU" else None
+    return any_of((squashed, initial)) if initial else squashed
+
+
 def _folding(function: Callable[[Interval, Interval], Interval]) -> Rule:
     return lambda step: combined(function, step.given)
 
@@ -178,6 +187,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("CumProd", "Det", "ReduceProd"), _long_product),
     **dict.fromkeys(("CumSum", "ReduceSum"), _sum),
     **dict.fromkeys(("DFT", "STFT"), lambda step: layers.unknown(step).at_least(Origin.STATISTIC)),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("Hardmax", "Softmax"), lambda _: Range.exactly(UNIT, Origin.DATA)),
     **dict.fromkeys(layers.LAYERS, layers.layer),
     "BatchNormalization": layers.batch_norm,
