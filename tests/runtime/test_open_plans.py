@@ -51,6 +51,9 @@ MODELS = {
         sums = ReduceSum <keepdims = 0> (x, rest) at = ArgMax(sums)
         length = Shape <start = 1, end = 2> (x) left = Sub(length, at)
         real = Cast <to = 1> (left) y = Mul(x, real) }""",
+    "a bias as long as the batch": """(float[B,S,8] x) => (float y)
+        <int64[4] size = {0, 0, 2, 4}, float[3,1,1,1,4] bias = {1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 1, 2}>
+        { parts = Reshape(x, size) y = Add(parts, bias) }""",
     "recurrence": """(float[B,S,8] x) => (float y)
         <float[1,1,8] w = {0.1, 0.2, 0.3, 0.4, -0.1, -0.2, -0.3, -0.4}, float[1,1,1] r = {0.5}> {
         steps = Transpose <perm = [1, 0, 2]> (x) y = RNN <hidden_size = 1> (steps, w, r) }""",

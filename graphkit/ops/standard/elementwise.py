@@ -100,7 +100,8 @@ def _infer_mod(call: Call) -> Inferred:
 def _broadcast_type(call: Call) -> TensorType:
     first = call.tensor(0)
     other_shape = call.tensor(1).shape
-    if first.shape == other_shape:
+    # Tuples of unequal length still compare their items, which would tie unrelated traced sizes.
+    if len(first.shape or ()) == len(other_shape or ()) and first.shape == other_shape:
         return first
     shape = broadcast(first.shape, other_shape)
     return first if shape is first.shape else TensorType(first.dtype, shape)
