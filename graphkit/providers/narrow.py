@@ -14,12 +14,12 @@ import numpy as np
 
 from graphkit.formats.binary.tensors import PACKED_BITS, Contents
 from graphkit.ops import Fact, OpSchema
+from graphkit.ops.microsoft.packed_weights import INT8_ACCURACY, unpacked_array
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
 from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype, is_float
 
 _LEVELS = frozenset(map(as_dtype, ("int2", "uint2", "int4", "uint4", "int8", "uint8")))
 _HALVES = frozenset(map(as_dtype, ("float16", "bfloat16")))
-_INT8_ACCURACY = 4
 # Reading fewer elements narrow would not repay compiling another kernel.
 _FEWEST_ELEMENTS = 1024
 
@@ -80,7 +80,7 @@ class Narrow:
         if self.bits >= 8:
             fields = self.data.numpy().view(f"u{self.dtype.itemsize}")
         else:
-            fields = _unpacked(self.stored_bytes(), self.bits)[: rows * self.pitch]
+            fields = unpacked_array(self.stored_bytes(), self.bits, 1, rows * self.pitch)
         return fields.reshape(rows, self.pitch)[:, :cols]
 
     def parameters(self) -> tuple[Array, Array]:
@@ -244,7 +244,7 @@ def packed_weights(
     narrow = Narrow(
         data, as_dtype(f"uint{bits}"), (width, depth), blocks * block, (1, block), scales,
         1 << bits - 1 if zeros is None else _one_for_each_block(zeros, bits, width, blocks),
-        transposed=True, may_round_input=given["accuracy_level"] == _INT8_ACCURACY,
+        transposed=True, may_round_input=given["accuracy_level"] == INT8_ACCURACY,
     )  # fmt: skip
     return NarrowTensor.of(narrow, scales.dtype)
 
@@ -254,11 +254,6 @@ def _one_for_each_block(zeros: Tensor, bits: int, width: int, blocks: int) -> Te
         return zeros
 
     def read() -> Array:
-        return _unpacked(zeros.numpy(), bits).reshape(width, -1)[:, :blocks]
+        return unpacked_array(zeros.numpy(), bits, width, blocks)
 
     return Tensor.lazy(zeros.dtype, (width, blocks), read)
-
-
-def _unpacked(packed: Array, bits: int) -> Array:
-    parts = [packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
-    return np.stack(parts, axis=-1).reshape(-1)

@@ -13,7 +13,7 @@ from graphkit.analysis.compare.closeness import Tolerance
 from graphkit.analysis.compare.comparison import compare
 from graphkit.analysis.compare.report import Comparison
 from graphkit.analysis.feeds.generation import complete_feeds, free_inputs
-from graphkit.analysis.feeds.probes import Probe
+from graphkit.analysis.feeds.probes import Probe, holds_floats
 from graphkit.edit.values import all_values
 from graphkit.errors import GraphError, GraphkitError
 from graphkit.ir.matching import Callback, Pattern
@@ -216,7 +216,7 @@ class _Rule:
         feeds = report.feeds or {}
         session = model.into_session(SessionOptions(optimize=False), recipes.HOST)
         expected = session.run(feeds)
-        results = [each for each in expected.values() if _holds_floats(each)]
+        results = [each for each in expected.values() if holds_floats(each)]
         if any(np.isinf(each).any() or (not self._nan and _has_nan(each)) for each in results):
             return True
         if report.max_error == np.inf:
@@ -229,7 +229,7 @@ class _Rule:
 
 
 def _small_constants(model: Model) -> list[float]:
-    arrays = [value.value for value in all_values(model) if _holds_floats(value.value)]
+    arrays = [value.value for value in all_values(model) if holds_floats(value.value)]
     return [float(x) for each in arrays if each is not None for x in each.flat[:_MOST_SPELLED]]
 
 
@@ -257,12 +257,8 @@ def _is_narrow(value: Any) -> bool:
     return value.dtype is not None and is_float(value.dtype) and value.dtype.itemsize < 4
 
 
-def _holds_floats(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and is_float(value.dtype)
-
-
 def _has_nan(value: Any) -> bool:
-    return _holds_floats(value) and bool(np.isnan(value).any())
+    return holds_floats(value) and bool(np.isnan(value).any())
 
 
 def _spelled(feed: Any) -> str:

@@ -37,7 +37,7 @@ class Probe:
         """The feeds with their floats moved by about a rounding error."""
         random, feeds = np.random.default_rng(0), dict(self.feeds)
         for name, feed in feeds.items():
-            if _holds_floats(feed):
+            if holds_floats(feed):
                 step = max(share, 2 * float(limits_of(feed.dtype).eps))
                 numbers = feed.astype(np.float64)
                 moved = numbers * (1 + random.choice([-step, step], feed.shape))
@@ -53,7 +53,7 @@ def rescaled(
     is_narrowed: bool,
 ) -> Iterator[Probe]:
     """The free floats at other scales. `seen` pairs thresholds with the values that met them."""
-    names = [name for name in free if _holds_floats(feeds[name])]
+    names = [name for name in free if holds_floats(feeds[name])]
     wanted = {_scale_to_cross(at, values) for at, values in seen} - {None, *_USUAL_SCALES}
     further = sorted(filter(None, wanted), key=lambda scale: abs(math.log(scale)))
     scales = [*_USUAL_SCALES, *further[: _MAX_FURTHER_SCALES - 1], *further[-1:]]
@@ -101,7 +101,7 @@ def by_input(thresholds: Iterable[Threshold]) -> dict[str, list[Threshold]]:
 
 def _scale_to_cross(at: float, values: Any) -> float | None:
     """A power of 8 that would take some values past a threshold, if they grow with the inputs."""
-    if at == 0 or not _holds_floats(values):
+    if at == 0 or not holds_floats(values):
         return None
     sizes = np.abs(values.astype(np.float64))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
@@ -134,5 +134,6 @@ def _points(
     return np.array(sorted({point for point in points if low < point < high})).astype(feed.dtype)
 
 
-def _holds_floats(value: Any) -> bool:
+def holds_floats(value: Any) -> bool:
+    """Whether a feed or a result is an array of floats."""
     return isinstance(value, np.ndarray) and is_float(value.dtype)

@@ -18,7 +18,7 @@ from graphkit.ops.support.dims import checked_axis, differ, replaced, show
 from graphkit.types import Array, TensorType, dims, is_integer, static_shape
 
 _FIRST_WITH_BLOCKS = 21
-_INT8_ACCURACY = 4
+INT8_ACCURACY = 4
 _FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
 _CODEBOOKS = (
     (*_FP4, *(-magnitude for magnitude in _FP4)),
@@ -44,9 +44,10 @@ def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Value:
     return levels if levels.shape[1] == columns else levels[:, :columns]
 
 
-def _nibbles(packed: Array, rows: int, columns: int) -> Array:
-    """`_unpacked` for an array of four-bit fields."""
-    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(rows, -1)[:, :columns]
+def unpacked_array(packed: Array, bits: int, rows: int, columns: int) -> Array:
+    """`_unpacked` for an array."""
+    fields = [packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return np.stack(fields, axis=-1).reshape(rows, -1)[:, :columns]
 
 
 def _product_type(call: Call, inner: int, outer: int) -> TensorType:
@@ -111,7 +112,7 @@ def _matmul_n_bits(
     elif bits == 4 and _can_repack(b) and (zero_points is None or _can_repack(zero_points)):
         # ONNX Runtime turns MatMul(a, DequantizeLinear(...)) back into this operator, and rounds
         # `a` to int8 in it. So weights are stored that way only where that was asked for.
-        transposed = accuracy_level == _INT8_ACCURACY and scales.value is not None
+        transposed = accuracy_level == INT8_ACCURACY and scales.value is not None
         weights = _from_four_bits(b, scales, zero_points, K, block_size, transposed)
     else:
         middle = a.graph.constant(np.uint8(1 << bits - 1))
@@ -136,7 +137,7 @@ def _from_four_bits(
 ) -> Value:
     """Constant weights as [K, N], from a tensor of ONNX's own four-bit integers."""
     rows, blocks = scales.shape
-    levels = _nibbles(b.value, rows, depth)
+    levels = unpacked_array(b.value, 4, rows, depth)
 
     def stored(array: Array) -> Value:
         return b.graph.constant(np.ascontiguousarray(array.T if transposed else array))
@@ -146,7 +147,7 @@ def _from_four_bits(
         data, zeros = stored((levels ^ 8).view(ml_dtypes.int4)), None
     else:
         data = stored(levels.view(ml_dtypes.uint4))
-        zeros = stored(_nibbles(zero_points.value, rows, blocks).view(ml_dtypes.uint4))
+        zeros = stored(unpacked_array(zero_points.value, 4, rows, blocks).view(ml_dtypes.uint4))
     if transposed:
         return data.dequantize_linear(stored(scales.value), zeros, axis=0, block_size=block_size)
     return data.dequantize_linear(scales, zeros, axis=1, block_size=block_size).T

@@ -27,7 +27,8 @@ def freeze(module: Module, values: Mapping[str, Any] | Iterable[str] | str | Non
     if values is None:
         values = [value.name for value in graph.inputs if value.initializer is not None]
     if not isinstance(values, Mapping):
-        values = dict.fromkeys([values] if isinstance(values, str) else values)
+        listed = [values] if isinstance(values, str) else values
+        values = {find_input(module, name).name: None for name in listed}
     with module.edit():
         faulty = whole_model.settle(module)
         given = {find_input(module, name): data for name, data in values.items()}

@@ -16,7 +16,7 @@ from graphkit.ir import Graph, Node, Outlet
 from graphkit.providers.base import DeviceArray, Executable, Provider, Value
 from graphkit.providers.control_flow import compile_control_flow, is_control_flow
 from graphkit.providers.opencl import fusions, ops
-from graphkit.providers.opencl.codegen.sources import FLOAT64, STORED_TYPES
+from graphkit.providers.opencl.codegen.sources import STORED_TYPES
 from graphkit.providers.opencl.codegen.targets import group_within
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
 from graphkit.providers.opencl.device.arrays import OpenCLArray
@@ -30,7 +30,7 @@ from graphkit.providers.opencl.lowering.nodes import given_outputs
 from graphkit.providers.opencl.lowering.registry import LOWERINGS, Lowering, registered_for
 from graphkit.providers.opencl.ops.custom import CUSTOM_LOWERING
 from graphkit.providers.opencl.ops.elementwise import copy, prepare_copy
-from graphkit.types import Array, DType, TensorType, ValueType, static_shape
+from graphkit.types import FLOAT64, Array, DType, TensorType, ValueType, static_shape
 
 # Importing a module registers its lowerings or fusions.
 for _package in (ops, fusions):

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from graphkit.ir import Node, Outlet
-from graphkit.providers.opencl.codegen.sources import FLOAT64, computed_dtype, scalar_type
+from graphkit.providers.opencl.codegen.sources import computed_dtype, scalar_type
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.types import Array, DType
+from graphkit.types import FLOAT64, Array, DType
 from graphkit.types.tracing import Deferred, defer
 
 _LITERAL = re.compile(r"#(-?[\d.]+(?:e[-+]?\d+)?)")

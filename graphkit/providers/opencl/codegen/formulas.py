@@ -9,15 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphkit.providers.opencl.codegen.expressions import Expr, checked, code, literal
-from graphkit.providers.opencl.codegen.sources import (
-    FLOAT16,
-    FLOAT64,
-    INT32,
-    computed_dtype,
-    mask_type,
-    scalar_type,
-)
-from graphkit.types import BOOL, FLOAT32, INT64, DType
+from graphkit.providers.opencl.codegen.sources import computed_dtype, mask_type, scalar_type
+from graphkit.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 
 _SOFTPLUS = "(AT_LEAST({0}, #0) + log1p(exp_{t}(-fabs({0}))))"
 _BUILT_IN = "Acos Acosh Asin Asinh Atan Atanh Ceil Cosh Expm1 Floor Log Log1p Sinh Sqrt"

@@ -11,11 +11,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from graphkit.types import FLOAT32, DType
-
-INT32: DType = np.dtype(np.int32)
-FLOAT16: DType = np.dtype(np.float16)
-FLOAT64: DType = np.dtype(np.float64)
+from graphkit.types import FLOAT16, FLOAT32, DType
 
 STORED_TYPES: dict[DType, str] = {
     np.dtype(name): stored

@@ -15,14 +15,13 @@ import numpy as np
 from graphkit.errors import RunError
 from graphkit.ir import Graph
 from graphkit.providers.base import Resizable, RunContext, Value, is_on_device
-from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
 from graphkit.providers.opencl.device.arrays import GrowingArray, OpenCLArray, Room
 from graphkit.providers.opencl.device.memory import Arena
 from graphkit.providers.opencl.lowering.context import CACHE_STATE_SIZE, Context
 from graphkit.providers.opencl.lowering.launches import CompiledRegion
 from graphkit.providers.opencl.lowering.nodes import dtype_of, shape_of
-from graphkit.types import Array, DType
+from graphkit.types import INT32, Array, DType
 from graphkit.types.tracing import Kept, Replay, keep
 
 if TYPE_CHECKING:

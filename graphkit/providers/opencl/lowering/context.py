@@ -15,7 +15,7 @@ from graphkit.ir import Graph, Node, Outlet
 from graphkit.ir.doors.looking import uses
 from graphkit.providers.base import blame
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
-from graphkit.providers.opencl.codegen.sources import INT32, KernelSource
+from graphkit.providers.opencl.codegen.sources import KernelSource
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage, View
 from graphkit.providers.opencl.device.memory import Background, WeightCache
@@ -29,7 +29,7 @@ from graphkit.providers.opencl.lowering.nodes import (
     tensor_of,
 )
 from graphkit.providers.opencl.lowering.registry import FUSIONS, Fusion, registered_for
-from graphkit.types import Array, DType, Tensor
+from graphkit.types import INT32, Array, DType, Tensor
 from graphkit.types.tracing import Deferred, defer, for_each_shape, least, present_value
 
 if TYPE_CHECKING:

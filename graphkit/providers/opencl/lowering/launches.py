@@ -16,7 +16,6 @@ import numpy as np
 
 from graphkit.errors import DeviceError, RunError
 from graphkit.providers.base import Recorder, Resizable, RunContext, Value, to_host
-from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import Storage, View
 from graphkit.providers.opencl.device.arrays import OpenCLArray
 from graphkit.providers.opencl.device.memory import AnyBuffer, Arena
@@ -25,7 +24,7 @@ from graphkit.providers.opencl.lowering.context import Context, Launch, failure
 from graphkit.providers.opencl.lowering.queueing import QueuedLaunches
 from graphkit.providers.opencl.lowering.scratch import assign_slots, lifetimes_of
 from graphkit.providers.opencl.lowering.tables import StepTable
-from graphkit.types import Array, DType
+from graphkit.types import INT32, Array, DType
 from graphkit.types.tracing import Kept, Replay, keep
 
 if TYPE_CHECKING:

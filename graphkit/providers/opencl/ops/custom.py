@@ -14,13 +14,14 @@ import numpy as np
 from graphkit.errors import GraphError
 from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
-from graphkit.providers.opencl.codegen.sources import FLOAT64, STORED_TYPES, KernelSource
+from graphkit.providers.opencl.codegen.sources import STORED_TYPES, KernelSource
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS, Storage
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import dtype_of, given_outputs, shape_of
 from graphkit.providers.opencl.lowering.registry import Lowering
 from graphkit.providers.opencl.ops.elementwise import copied, dense
+from graphkit.types import FLOAT64
 
 _GROUP_SIZE = 64
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)

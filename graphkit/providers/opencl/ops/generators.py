@@ -12,7 +12,7 @@ from graphkit.ops import checked_axis, next_seed
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in
-from graphkit.providers.opencl.codegen.sources import INT32, computed_dtype, kernel_source
+from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
@@ -26,7 +26,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute, epilogue, launch_streaming
-from graphkit.types import BOOL, FLOAT32, INT64, Array, DType
+from graphkit.types import BOOL, FLOAT32, INT32, INT64, Array, DType
 from graphkit.types.tracing import defer
 
 _CPU_DRAWS_EACH = 4096

@@ -8,12 +8,7 @@ from graphkit.ir import Node, Outlet
 from graphkit.providers.opencl.codegen.expressions import load, result
 from graphkit.providers.opencl.codegen.formulas import cast
 from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, MatrixAxes, tiling
-from graphkit.providers.opencl.codegen.sources import (
-    INT32,
-    computed_dtype,
-    kernel_source,
-    type_defines,
-)
+from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
@@ -31,6 +26,7 @@ from graphkit.providers.opencl.ops.elementwise import (
     reshape,
     widened,
 )
+from graphkit.types import INT32
 from graphkit.types.tracing import defer
 
 _LARGE_TABLE = 1 << 22

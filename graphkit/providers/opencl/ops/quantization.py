@@ -9,7 +9,7 @@ from graphkit.ops import checked_axis
 from graphkit.providers.opencl.codegen.expressions import Expr, load, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
-from graphkit.providers.opencl.codegen.sources import FLOAT16, FLOAT64, kernel_source
+from graphkit.providers.opencl.codegen.sources import kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.epilogues import operand
@@ -24,7 +24,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute, dense, evaluate
 from graphkit.providers.opencl.ops.resampling import copying_table, resample
-from graphkit.types import FLOAT32, DType, as_dtype
+from graphkit.types import FLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from graphkit.types.tracing import greatest
 
 _CPU_ELEMENTS_EACH = 8192

@@ -11,7 +11,7 @@ from graphkit.ir import Node
 from graphkit.ops import integers_argument
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
-from graphkit.providers.opencl.codegen.sources import FLOAT64, computed_dtype
+from graphkit.providers.opencl.codegen.sources import computed_dtype
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.lowering.nodes import (
@@ -24,7 +24,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute
 from graphkit.providers.opencl.ops.reducer import Reducer, empty_statistic, reduce
-from graphkit.types import INT64, DType
+from graphkit.types import FLOAT64, INT64, DType
 
 _NEED_REALS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 _SUMS = ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceLogSum")

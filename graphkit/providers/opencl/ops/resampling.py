@@ -23,8 +23,6 @@ from graphkit.providers.opencl.codegen.expressions import Expr, code, result
 from graphkit.providers.opencl.codegen.formulas import cast
 from graphkit.providers.opencl.codegen.matrix_stacks import MatrixAxes
 from graphkit.providers.opencl.codegen.sources import (
-    FLOAT64,
-    INT32,
     STORED_TYPES,
     computed_dtype,
     mask_type,
@@ -44,7 +42,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import epilogue, launch_streaming
-from graphkit.types import FLOAT32, INT64, Array, DType
+from graphkit.types import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from graphkit.types.tracing import Deferred, defer, for_each_shape
 
 _OUTSIDE = np.iinfo(np.int32).min

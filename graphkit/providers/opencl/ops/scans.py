@@ -9,12 +9,7 @@ from graphkit.ops import as_scalar, checked_axis
 from graphkit.providers.opencl.codegen.expressions import result
 from graphkit.providers.opencl.codegen.formulas import cast
 from graphkit.providers.opencl.codegen.matrix_stacks import MAX_OUTER_AXES, MatrixAxes, blocks_in
-from graphkit.providers.opencl.codegen.sources import (
-    INT32,
-    computed_dtype,
-    kernel_source,
-    type_defines,
-)
+from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
 from graphkit.providers.opencl.lowering.context import Argument, Context
@@ -27,7 +22,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import dense, epilogue
 from graphkit.providers.opencl.ops.rows import teams_for_lines
-from graphkit.types import INT64
+from graphkit.types import INT32, INT64
 
 _CPU_ELEMENTS_EACH = 16384
 _GPU_ELEMENTS_EACH = 32

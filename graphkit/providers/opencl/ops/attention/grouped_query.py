@@ -6,7 +6,7 @@ import attrs
 
 from graphkit.ir import Node
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
-from graphkit.providers.opencl.codegen.sources import INT32, kernel_source
+from graphkit.providers.opencl.codegen.sources import kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
@@ -24,6 +24,7 @@ from graphkit.providers.opencl.ops.attention.launch import attend_by_head, has_k
 from graphkit.providers.opencl.ops.attention.masking import Masking, attend_in_steps, usual_scale
 from graphkit.providers.opencl.ops.attention.rotation import Rotation, angles_at, over_heads
 from graphkit.providers.opencl.ops.elementwise import reshape
+from graphkit.types import INT32
 
 _PAST, _LASTS, _TABLES, _BIAS = (3, 4), 5, (7, 8), 10
 _POSITION, _SHIFT = 2, 3

@@ -6,11 +6,11 @@ import attrs
 import numpy as np
 
 from graphkit.ir import Node, Outlet
-from graphkit.providers.opencl.codegen.sources import INT32, type_defines
+from graphkit.providers.opencl.codegen.sources import type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import CACHE_STATE_SIZE, Argument, Context
-from graphkit.types import DType
+from graphkit.types import INT32, DType
 
 _GPU_TEAM = 8
 

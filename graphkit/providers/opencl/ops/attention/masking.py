@@ -10,7 +10,7 @@ import numpy as np
 
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
-from graphkit.providers.opencl.codegen.sources import INT32, computed_dtype
+from graphkit.providers.opencl.codegen.sources import computed_dtype
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
 from graphkit.providers.opencl.ops.attention.heads import grouped
@@ -19,7 +19,7 @@ from graphkit.providers.opencl.ops.elementwise import compute, copy, fill, prepa
 from graphkit.providers.opencl.ops.products.matmul import matmul
 from graphkit.providers.opencl.ops.reducer import Reducer, empty_statistic, reduce
 from graphkit.providers.opencl.ops.rows import softmax
-from graphkit.types import BOOL, FLOAT32, DType
+from graphkit.types import BOOL, FLOAT32, INT32, DType
 from graphkit.types.tracing import defer, greatest
 
 _BIASED_STAGE, _WEIGHTS_STAGE = 2, 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkit.ir import Node
-from graphkit.providers.opencl.codegen.sources import INT32, computed_dtype, kernel_source
+from graphkit.providers.opencl.codegen.sources import computed_dtype, kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
@@ -21,6 +21,7 @@ from graphkit.providers.opencl.ops.attention.heads import (
 from graphkit.providers.opencl.ops.attention.launch import attend_by_head, has_kernel
 from graphkit.providers.opencl.ops.attention.masking import Masking, attend_in_steps, usual_scale
 from graphkit.providers.opencl.ops.elementwise import copy
+from graphkit.types import INT32
 
 _MASK, _PAST_KEY, _PAST_VALUE, _KEY_COUNTS = range(3, 7)
 _STAGE_OUTPUT = 3

@@ -46,7 +46,7 @@ class Finish:
     def parameters(self) -> list[Argument]:
         """The values of FINISH_PARAMETERS."""
         table, residual = self.table, self.residual
-        step = -1 if residual is None else _pixel_step(residual)
+        step = -1 if residual is None else pixel_step(residual)
         low, high = map(table.dtype.type, self.bounds)
         return [table.storage, table.shape[1], residual or table, step, low, high]
 
@@ -66,12 +66,12 @@ class Finish:
         if self.interleaves:
             steps = (out.shape[1] * out.shape[2], *out.strides[1:3])
         else:
-            steps = (_pixel_step(out), out.strides[1], out.strides[1] * out_channels)
+            steps = (pixel_step(out), out.strides[1], out.strides[1] * out_channels)
         residual = self.residual or self.table
         return (*steps, residual.storage.nbytes // residual.dtype.itemsize)
 
 
-def _pixel_step(image: View) -> int:
+def pixel_step(image: View) -> int:
     """The stride from one pixel to the next; negative if there is none."""
     step = image.merged_stride(pixel_axes(image.rank))
     return -1 if step is None else step
@@ -114,7 +114,7 @@ def _take_residual(ctx: Context, value: Outlet, dtype: DType) -> tuple[Outlet, V
     if not ctx.first_choice(("residual", addition.label), is_same_shape) or not is_same_shape:
         return value, None
     residual = with_adjacent_channels(ctx, ctx.view(other), dtype)
-    if _pixel_step(residual) < 0:
+    if pixel_step(residual) < 0:
         residual = dense(ctx, residual, channels_last(residual.rank))
     ctx.take(addition)
     return addition.outputs[0], residual

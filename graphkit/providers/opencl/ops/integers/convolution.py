@@ -11,7 +11,6 @@ from graphkit.ops import sliding_windows
 from graphkit.providers.narrow import QuantizedFilters
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result
 from graphkit.providers.opencl.codegen.formulas import apply, cast
-from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
@@ -49,7 +48,7 @@ from graphkit.providers.opencl.ops.integers.operands import (
     Filters,
     Image,
 )
-from graphkit.types import FLOAT32, Tensor
+from graphkit.types import FLOAT32, INT32, Tensor
 
 
 def _fits(node: Node, weights: int, single: list[int], by_channel: list[int], bias: int) -> bool:

@@ -9,13 +9,14 @@ import numpy as np
 
 from graphkit.ops import Window
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
-from graphkit.providers.opencl.codegen.sources import INT32, kernel_source
+from graphkit.providers.opencl.codegen.sources import kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.conv.images import with_adjacent_channels
 from graphkit.providers.opencl.ops.integers.finishing import Finish
 from graphkit.providers.opencl.ops.integers.operands import ConstantFilters, Image, Lanes
+from graphkit.types import INT32
 from graphkit.types.tracing import for_each_shape
 
 _MOST_TAPS = 256

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
 from graphkit.ops import Window
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, reciprocals, round_up, tiling
-from graphkit.providers.opencl.codegen.sources import INT32, kernel_source
+from graphkit.providers.opencl.codegen.sources import kernel_source
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
@@ -19,15 +20,15 @@ from graphkit.providers.opencl.ops.conv.geometry import int4
 from graphkit.providers.opencl.ops.elementwise import compute, copy, fill, reshape
 from graphkit.providers.opencl.ops.integers.finishing import Finish
 from graphkit.providers.opencl.ops.integers.operands import (
-    UINT8,
     ComputedFilters,
     ConstantFilters,
     Filters,
     Image,
     Lanes,
+    as_lanes,
 )
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
-from graphkit.types import Array
+from graphkit.types import INT32, UINT8, Array
 from graphkit.types.tracing import for_each_shape
 
 _TILES_IN_A_BLOCK = 64
@@ -102,7 +103,7 @@ def _staged(ctx: Context, x: Image, filters: Filters, windows: Sequence[Window])
     batch, _, *sizes = x.levels.shape
     source = x.levels.transposed((0, *range(2, x.levels.rank), 1)).reinterpreted(UINT8)
     source = source.regrouped((batch, *sizes, groups, channels))
-    whole = _as_lanes(source) if lanes.terms == 4 else None
+    whole = _aligned_lanes(source) if lanes.terms == 4 else None
     is_padded = any(window.pad_begin or window.pad_end for window in windows)
     if whole is not None and not is_padded and not x.flip:
         return whole
@@ -136,13 +137,12 @@ def _staged(ctx: Context, x: Image, filters: Filters, windows: Sequence[Window])
     return image
 
 
-def _as_lanes(x: View) -> View | None:
+def _aligned_lanes(x: View) -> View | None:
     """Bytes as 32-bit integers along the last axis, if they are aligned."""
     steps = [0 if size == 1 else step for size, step in zip(x.shape, x.strides, strict=True)]
     if steps[-1] != 1 or any(each % 4 for each in (x.offset, x.shape[-1], *steps[:-1])):
         return None
-    strides = (*[step // 4 for step in steps[:-1]], 1)
-    return View(x.storage, INT32, (*x.shape[:-1], x.shape[-1] // 4), strides, x.offset // 4)
+    return as_lanes(attrs.evolve(x, strides=tuple(steps)))
 
 
 def _as_terms(x: View, lanes: Lanes) -> View:

@@ -11,18 +11,16 @@ from graphkit.ir import Node, Outlet
 from graphkit.ops import array_argument
 from graphkit.providers.opencl.codegen.expressions import Expr, result
 from graphkit.providers.opencl.codegen.formulas import cast
-from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.chains import Chain, chain_defines
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.levels import Levels, dequantizer_of, levels_of
 from graphkit.providers.opencl.lowering.nodes import input_of, output_of, shape_of
-from graphkit.providers.opencl.ops.conv.finishing import interleaving_chain
-from graphkit.providers.opencl.ops.conv.geometry import pixel_axes
+from graphkit.providers.opencl.ops.conv.finishing import interleaving_chain, pixel_step
 from graphkit.providers.opencl.ops.conv.images import image_chain
 from graphkit.providers.opencl.ops.conv.shuffles import shuffle_after
-from graphkit.providers.opencl.ops.integers.operands import UINT8, ConstantFilters, Image
-from graphkit.types import FLOAT32, Array, Tensor
+from graphkit.providers.opencl.ops.integers.operands import ConstantFilters, Image
+from graphkit.types import FLOAT32, INT32, UINT8, Array, Tensor
 
 
 @attrs.frozen
@@ -85,15 +83,9 @@ class Finish:
         else:
             other, scale = residual.levels, residual.total.levels.scale
             flip = 0 if other.dtype == UINT8 else 128
-            args += [residual.view, _pixel_step(residual.view), flip, float(other.zero + flip)]
+            args += [residual.view, pixel_step(residual.view), flip, float(other.zero + flip)]
             args += [first.levels.scale / scale, other.scale / scale, *residual.total.bounds]
-        return [*args, out, _pixel_step(out), self.interleaves]
-
-
-def _pixel_step(image: View) -> int:
-    """The stride from one pixel to the next; negative if there is none."""
-    step = image.merged_stride(pixel_axes(image.rank))
-    return -1 if step is None else step
+        return [*args, out, pixel_step(out), self.interleaves]
 
 
 def is_usual(scale: float) -> bool:
@@ -193,7 +185,7 @@ def _take_residual(ctx: Context, rounding: Rounding) -> _Residual | None:
     if not ctx.is_ready(other) or shape_of(other) != shape_of(rounding.outlet):
         return None
     view = ctx.view(other)
-    if view.strides[1] != 1 or _pixel_step(view) < 0:
+    if view.strides[1] != 1 or pixel_step(view) < 0:
         return None
     for node in (own, addition, *total.nodes):
         ctx.take(node)

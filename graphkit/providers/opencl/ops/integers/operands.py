@@ -10,9 +10,8 @@ import numpy as np
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
-from graphkit.types import Array, DType, Tensor
+from graphkit.types import INT32, UINT8, Array, DType, Tensor
 
-UINT8: DType = np.dtype(np.uint8)
 DEEPEST_GROUP = 1 << 15
 """A longer sum could pass 32 bits, where the floats of a Q/DQ group would not."""
 SMALL = 64
@@ -126,3 +125,11 @@ def _lanes(target: Target, low: int, high: int) -> Lanes:
     if target.family == "gpu" or target.has_byte_dot:
         return _QUADS
     return _SMALL_QUADS if max(-low, high) <= SMALL else PAIRS
+
+
+def as_lanes(x: View) -> View:
+    """The same bytes as 32-bit integers along the last axis. They have to be aligned."""
+    terms = INT32.itemsize // x.dtype.itemsize
+    strides = (*[stride // terms for stride in x.strides[:-1]], 1)
+    shape = (*x.shape[:-1], x.shape[-1] // terms)
+    return View(x.storage, INT32, shape, strides, x.offset // terms)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up, tiling
-from graphkit.providers.opencl.codegen.sources import INT32, kernel_source, type_defines
+from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.lowering.chains import Chain
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.products.panels import ROUNDED_GROUP, Panels, panel_width
-from graphkit.types import DType
+from graphkit.types import INT32, DType
 from graphkit.types.tracing import for_each_shape
 
 _BLOCK_BYTES = 256 * 1024

@@ -15,7 +15,6 @@ from graphkit.providers.narrow import Narrow, narrow_form
 from graphkit.providers.opencl.codegen.expressions import Expr, code, load, result, scalar
 from graphkit.providers.opencl.codegen.formulas import apply, cast
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
-from graphkit.providers.opencl.codegen.sources import INT32
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Context
@@ -29,7 +28,7 @@ from graphkit.providers.opencl.lowering.nodes import (
 )
 from graphkit.providers.opencl.lowering.registry import lowers
 from graphkit.providers.opencl.ops.elementwise import compute, copy, prepare_copy
-from graphkit.providers.opencl.ops.integers.operands import DEEPEST_GROUP, SMALL, UINT8
+from graphkit.providers.opencl.ops.integers.operands import DEEPEST_GROUP, SMALL, as_lanes
 from graphkit.providers.opencl.ops.products.matmul import (
     gemm_value,
     multiply,
@@ -44,7 +43,7 @@ from graphkit.providers.opencl.ops.products.panels import (
     panel_width,
 )
 from graphkit.providers.opencl.ops.reducer import Reducer, reduce
-from graphkit.types import FLOAT32, Array, DType, Tensor
+from graphkit.types import FLOAT32, INT32, UINT8, Array, DType, Tensor
 
 _CENTRED: DType = np.dtype(np.int16)
 """Holds an 8-bit integer less its zero point."""
@@ -87,14 +86,6 @@ def _zero_point(ctx: Context, outlet: Outlet | None, x: View | Outlet, by_row: b
     return None if outlet is None else _parameter(ctx, outlet, shape_of(x), by_row)
 
 
-def _as_lanes(x: View) -> View:
-    """The same bytes as 32-bit integers along the last axis."""
-    terms = INT32.itemsize // x.dtype.itemsize
-    strides = (*[stride // terms for stride in x.strides[:-1]], 1)
-    shape = (*x.shape[:-1], x.shape[-1] // terms)
-    return View(x.storage, INT32, shape, strides, x.offset // terms)
-
-
 def _pairs(ctx: Context, x: View, zero_point: Expr | None, is_left: bool) -> View:
     """An operand whose summed axis holds pairs, with a zero to complete the last one."""
     value = cast(load(x), _CENTRED)
@@ -105,7 +96,7 @@ def _pairs(ctx: Context, x: View, zero_point: Expr | None, is_left: bool) -> Vie
     terms = whole.sliced(-1, 0, depth)
     compute(ctx, value, terms if is_left else terms.swapped())
     copy(ctx, ctx.constant(np.zeros((), _CENTRED)), whole.sliced(-1, depth, depth % 2))
-    return _as_lanes(whole) if is_left else _as_lanes(whole).swapped()
+    return as_lanes(whole) if is_left else as_lanes(whole).swapped()
 
 
 def _of_pairs(ctx: Context, a: View, a_zero: Expr | None, b: View, b_zero: Expr | None) -> _Product:
@@ -143,12 +134,12 @@ def _unsigned_quads(ctx: Context, a: View) -> View:
     depth = a.shape[-1]
     steps = [a.offset, depth, *a.strides[:-1]]
     if a.dtype == UINT8 and a.strides[-1] == 1 and all(step % 4 == 0 for step in steps):
-        return _as_lanes(a)
+        return as_lanes(a)
     whole = ctx.empty((*a.shape[:-1], round_up(depth, 4)), UINT8)
     value = load(a.reinterpreted(UINT8))
     value = value if a.dtype == UINT8 else code("{0} ^ #128", UINT8, value)
     compute(ctx, value, whole.sliced(-1, 0, depth))
-    return _as_lanes(whole)
+    return as_lanes(whole)
 
 
 def _of_quads(

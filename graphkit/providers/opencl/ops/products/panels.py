@@ -20,8 +20,6 @@ from graphkit.providers.opencl.codegen.matrix_stacks import (
     tiling,
 )
 from graphkit.providers.opencl.codegen.sources import (
-    FLOAT16,
-    INT32,
     STORED_TYPES,
     computed_dtype,
     kernel_source,
@@ -31,7 +29,7 @@ from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL
-from graphkit.types import FLOAT32, Array, DType, Tensor, as_dtype, is_float
+from graphkit.types import FLOAT16, FLOAT32, INT32, Array, DType, Tensor, as_dtype, is_float
 from graphkit.types.memory import release_pages
 
 ROUNDED_GROUP = 32
