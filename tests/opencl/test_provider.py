@@ -58,7 +58,9 @@ def test_weights_and_scratch_are_allocated_once(model, monkeypatch):
     bare = driver.host_buffer
     monkeypatch.setattr(driver, "host_buffer", lambda size: allocated.append(size) or bare(size))
     result = session.run(tokens(2, 3))["y"]
-    assert max(allocated) == result.nbytes
+    # A GPU's results come from a pool, which is not counted.
+    is_counted = open_device(None)[1].shares_memory
+    assert max(allocated) == result.nbytes if is_counted else max(allocated) < result.nbytes
 
 
 def test_a_small_gpu_with_memory_of_its_own(model, monkeypatch):

@@ -60,7 +60,8 @@ def test_tuning_keeps_the_fastest_variant_that_is_right(opened, monkeypatch):
 
 def test_later_sessions_use_the_cached_choice(opened):
     cases = Cases()
-    cases.add(cases.op.MatMul(cases.random(37, 19), cases.weight(19, 53)))
+    # Large enough for a GPU's largest block, which is the one that is tuned.
+    cases.add(cases.op.MatMul(cases.random(1021, 19), cases.weight(19, 1013)))
 
     def kernels():
         events = profile(cases.model, cases.feeds)

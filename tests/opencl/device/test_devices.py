@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,9 +32,16 @@ def refusal(action):
 """
 
 
+def python_command():
+    """This interpreter, with any loader that started it: a driver may need other libraries."""
+    cmdline = Path("/proc/self/cmdline")
+    words = os.fsdecode(cmdline.read_bytes()).split("\0")[:-1] if cmdline.exists() else []
+    return [*words[: -len(sys.orig_argv)], sys.executable]
+
+
 def run_script(script, **variables):
     """Runs code in a new process, where OpenCL has not started."""
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    command = [*python_command(), "-c", PRELUDE + textwrap.dedent(script)]
     done = subprocess.run(
         command, env=os.environ | variables, cwd=ROOT, capture_output=True, text=True, timeout=120
     )

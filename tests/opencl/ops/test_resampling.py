@@ -3,7 +3,7 @@ import pytest
 
 import graphkit as gk
 from tests.opencl.ops.agreement import Agreement, ints
-from tests.opencl.support import launches, run_on_opencl
+from tests.opencl.support import launches, require_float64, run_on_opencl
 
 
 def floats(*values):
@@ -31,10 +31,16 @@ def test_old_forms_and_other_dtypes():
     cases.check()
     cases = Agreement()
     cases.add(cases.op.Pad(cases.random(2, 9, dtype=bool), ints(1, 1, 0, 2)))
-    pixels = cases.random(1, 1, 5, 9, dtype=np.uint8, high=256)
-    cases.add_alone(cases.op.Resize(pixels, None, floats(1, 1, 2, 2), mode="cubic"))
     halves = cases.random(1, 1, 5, 9, dtype=np.float16)
     cases.add(cases.op.Resize(halves, None, floats(1, 1, 2, 2), mode="linear"))
+    cases.check()
+
+
+def test_blended_integers():
+    require_float64()
+    cases = Agreement()
+    pixels = cases.random(1, 1, 5, 9, dtype=np.uint8, high=256)
+    cases.add_alone(cases.op.Resize(pixels, None, floats(1, 1, 2, 2), mode="cubic"))
     cases.check()
 
 

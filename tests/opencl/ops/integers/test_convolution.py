@@ -116,7 +116,8 @@ def test_moves_between_convolutions_stay_in_bytes():
     ]
 
 
-def test_new_image_sizes_need_no_new_plan(tmp_path):
+def test_new_image_sizes_need_no_new_plan(tmp_path, monkeypatch):
+    use_kernels(monkeypatch, "cpu")  # A GPU plans again where another size of block is better.
     cases = IntegerCases()
     x = cases.graph.input("x", "uint8", (1, "H", "W", 24)).transpose(0, 3, 1, 2)
     cases.add(cases.qlinear(cases.block(x, SMALL), (24, 24, 3, 3), pads=[1] * 4))

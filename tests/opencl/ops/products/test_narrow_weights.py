@@ -160,7 +160,8 @@ def test_narrow_kernels_under_oclgrind(name, monkeypatch):
     run_under_oclgrind("tests.opencl.ops.products.narrow_cases")
 
 
-def test_new_numbers_of_rows_need_no_new_plan(tmp_path):
+def test_new_numbers_of_rows_need_no_new_plan(tmp_path, monkeypatch):
+    use_kernels(monkeypatch, "cpu")  # A GPU plans again where another size of block is better.
     cases = NarrowCases()
     a = cases.graph.input("a", "float32", ("S", 64))
     forms = [cases.n_bits(a, 70), cases.n_bits(a, 70, level=4)]
