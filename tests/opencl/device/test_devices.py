@@ -199,7 +199,8 @@ def test_a_forked_child_falls_back_or_raises_and_the_parent_goes_on():
             assert "forked" in refusal(lambda: gk.Session(model, providers=["opencl"]))
             assert not any(device.works for device in gk.devices())
             assert placed(default) == placed(gk.Session(model)) == {"numpy"}
-            sys.exit(0)
+            # Mesa's own exit handler waits for threads that a child does not have.
+            (os._exit if strict.device.platform == "rusticl" else sys.exit)(0)
         assert os.wait()[1] == 0
         assert placed(strict) == {"opencl"}
     """)
