@@ -17,6 +17,7 @@ MODULES = (
     "inference",
     "shapes",
     "decoding",
+    "bandwidth",
     "startup",
     "graphs",
     "files",
