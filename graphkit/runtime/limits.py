@@ -7,7 +7,7 @@ import os
 
 PLANS_PER_STAGE = 32
 OPS_TRACED_AT_ONCE = 100
-"""A stage this large leaves sizes open in its first plan, and a smaller one in its second."""
+"""Among several stages, one this large leaves sizes open in its first plan, not its second."""
 TRACES_WITHOUT_REUSE = 12
 """A stage that has made this many more open plans than it has reused makes no more."""
 RUNS_BEFORE_MOVING = 50

@@ -149,8 +149,7 @@ class Runner:
 
         plan = None
         if not barred and self.planner.may_trace(stage):
-            is_costly = len(stage.ops) >= limits.OPS_TRACED_AT_ONCE
-            expected = signature.likely_to_change(stage.inputs) if is_costly else ()
+            expected = signature.likely_to_change(stage.inputs) if stage.traces_at_once else ()
             plan = stage.open_plans.make(signature, expected, plan_for, log)
         plan = plan or plan_for(signature.sizes)
         if log.verbosity:

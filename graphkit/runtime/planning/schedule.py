@@ -36,6 +36,8 @@ class Stage:
     arithmetic: Set[Op]
     outputs: Sequence[Slot]
     last_read: Sequence[Slot]
+    traces_at_once: bool
+    """Whether even the first plan leaves sizes open, which makes it slower."""
     plans: RecentCache[Plan] = attrs.Factory(lambda: RecentCache(limits.PLANS_PER_STAGE))
     open_plans: OpenPlans = attrs.Factory(OpenPlans)
     parts: Sequence[Stage] = ()
@@ -82,7 +84,11 @@ def split_stages(
         needed = {slot for op in members for slot in to_know[op]}
         by_value = [slot for slot in inputs if slot in needed]
         done = [slot for slot in inputs if slot not in later] + to_check
-        stages.append(Stage(members, own, inputs, by_value, structural, arithmetic, outputs, done))
+        # Where shapes depend on data, they seldom come twice.
+        at_once = len(levels) > 1 and len(members) >= limits.OPS_TRACED_AT_ONCE
+        stages.append(
+            Stage(members, own, inputs, by_value, structural, arithmetic, outputs, done, at_once)
+        )
         later.update(inputs)
     return stages[::-1]
 

@@ -8,7 +8,7 @@ from tests.ops.microsoft.oracle import Fed, assert_like_onnxruntime, batch, norm
 from tests.support import assert_close
 
 
-@pytest.mark.parametrize("flags", itertools.product([0, 1], repeat=4))
+@pytest.mark.parametrize("flags", list(itertools.product([0, 1], repeat=4)))
 def test_matmul_permutes_either_operand(flags):
     attributes = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))
 

@@ -83,7 +83,7 @@ def test_product_to_float_of_batches_with_their_own_scales(provider):
 
 
 @pytest.mark.parametrize(("left", "right"), PAIRS)
-@pytest.mark.parametrize(("transposed", "is_narrow"), itertools.product([0, 1], repeat=2))
+@pytest.mark.parametrize(("transposed", "is_narrow"), list(itertools.product([0, 1], repeat=2)))
 def test_gemm(left, right, transposed, is_narrow):
     b, b_scale, b_zero = weights(right, (6,) if transposed else (), True)
     a, added = integers(left, 3, 8), integers(np.int32, 6, limit=5000) if transposed else None
