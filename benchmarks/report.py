@@ -5,6 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+CHARTED = (
+    "minilm", "resnet50", "piper", "shufflenet", "mobilenet", "mobilevit", "minilm-int8",
+    "mobilenet-qdq",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Row:
@@ -51,7 +56,7 @@ def chart(rows: Sequence[Row], path: Path) -> None:
 
     base = {row.work: row for row in rows if row.peer == "ONNX Runtime"}
     other = {row.work: row for row in rows if row.peer == "OpenVINO"}
-    works = [work for work in base if work in other]
+    works = [work for work in base if work in other and work in CHARTED]
     series = {
         "graphkit": ("#1565c0", [base[work].ratio for work in works]),
         "ONNX Runtime": ("#9e9e9e", [1.0] * len(works)),
