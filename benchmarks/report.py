@@ -69,7 +69,7 @@ def chart(rows: Sequence[Row], path: Path) -> None:
         axes.bar_label(
             axes.bar(places, heights, 0.28, label=name, color=colour), fmt="%.2f", size=7
         )
-    axes.set_xticks(range(len(works)), works)
+    axes.set_xticks(range(len(works)), works, size=8)
     axes.set_ylabel("time / ONNX Runtime's (lower is better)", size=9)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, ncols=3, loc="outside upper center")
