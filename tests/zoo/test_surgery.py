@@ -21,7 +21,9 @@ def test_the_stages_compute_the_model(name, tmp_path):
     model, files = gk.load(path), [tmp_path / f"{index}.onnx" for index in range(3)]
     for stage, file in zip(model.split(3), files, strict=True):
         stage.save(file)
-        onnx.checker.check_model(file, full_check=True)
+        # onnx refuses the whole of that model too, for its SimplifiedLayerNormalization.
+        if name != "smollm-int4":
+            onnx.checker.check_model(file, full_check=True)
     assert_close(run_stages(files, feeds), run_onnxruntime(path, feeds))
     for file in list(tmp_path.iterdir()):
         file.unlink()
