@@ -11,7 +11,7 @@ import numpy as np
 
 from graphkit.errors import FeedError
 from graphkit.providers.base import DeviceArray, to_host
-from graphkit.providers.opencl.device.memory import AnyBuffer, HostBuffer
+from graphkit.providers.opencl.device.memory import AnyBuffer
 from graphkit.types import Array, DType, TensorType
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ class OpenCLArray(DeviceArray):
 
     def into_numpy(self) -> Array:
         """The value on the host, for a caller that drops this array. A CPU copies nothing."""
-        buffer = self.buffer
-        memory = buffer.hostbuf if type(buffer) is HostBuffer else self.device.host_memory(buffer)
+        memory = self.device.host_memory(self.buffer)
         if memory is None or memory.nbytes != math.prod(self.shape) * self.dtype.itemsize:
             return self.numpy()
         return np.ndarray(self.shape, self.dtype, memory)

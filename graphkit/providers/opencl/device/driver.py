@@ -303,9 +303,11 @@ class Device:
     def write(self, buffer: AnyBuffer, source: Array | AnyBuffer, nbytes: int) -> None:
         """Overwrite the start of a buffer, from a contiguous array or another buffer."""
         with self.doing("write a buffer"):
-            if nbytes and isinstance(source, np.ndarray):
+            if not nbytes:
+                return
+            if isinstance(source, np.ndarray):
                 cl.enqueue_copy(self.queue, self.handle(buffer), source)
-            elif nbytes and not isinstance(source, np.ndarray):
+            else:
                 ends = self.handle(buffer), self.handle(source)
                 cl.enqueue_copy(self.queue, *ends, byte_count=nbytes).wait()
 

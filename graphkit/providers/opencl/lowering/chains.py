@@ -31,12 +31,7 @@ class Chain:
     @property
     def is_plain(self) -> bool:
         """Whether it stores values as they are."""
-        return self.defines == _plain_defines(computed_dtype(self.out.dtype))
-
-
-@functools.cache
-def _plain_defines(dtype: DType) -> dict[str, str]:
-    return chain_defines(result(dtype))
+        return self.defines == chain_defines(result(computed_dtype(self.out.dtype)))
 
 
 def loads_of(value: Expr) -> list[View]:

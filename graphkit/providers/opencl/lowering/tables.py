@@ -44,8 +44,8 @@ class StepTable:
         self._progress = aligned_bytes((2 + self._workers) * _LINE_BYTES).view(np.uint64)
 
         storages = [arg for call in calls for arg in call.args if isinstance(arg, Storage)]
-        constants = [s for s in dict.fromkeys(storages) if s.buffer is not None]
-        self._constants = [s.buffer for s in constants if s.buffer is not None]  # kept alive
+        constants = {s: s.buffer for s in storages if s.buffer is not None}
+        self._constants = list(constants.values())  # kept alive
         self._first_changing = 1 + len(constants)
         self._addresses = np.zeros(self._first_changing + places.buffer_count, np.uint64)
         self._addresses[1 : self._first_changing] = list(map(device.address, self._constants))
