@@ -89,6 +89,15 @@ def limits_of(dtype: DType) -> Any:
     return describe(dtype)
 
 
+def extremes_of(dtype: DType) -> tuple[Any, Any]:
+    """The values from which a maximum and a minimum start: infinities, for floats."""
+    if dtype == BOOL:
+        return False, True
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return -np.inf, np.inf
+
+
 def convert_literal(literal: object, dtype: DType) -> Array:
     """Python scalars or nested lists as a new array; ValueError if `dtype` cannot hold them."""
     if isinstance(literal, float | int) and dtype == FLOAT32 and abs(literal) < 1e38:

@@ -16,7 +16,7 @@ from graphkit.ops.support.axes import on_axis, reducing
 from graphkit.ops.support.call import Call, Inferred, along_axis
 from graphkit.ops.support.dims import checked_axis, numbers
 from graphkit.ops.support.values import converted, holding, largest, smallest
-from graphkit.types import BOOL, INT64, Array, Dim, DType, Shape, TensorType, dims
+from graphkit.types import INT64, Array, Dim, Shape, TensorType, dims, extremes_of
 
 _Axes: TypeAlias = tuple[int, ...]
 # Reduces an array over axes, keeping them with size 1.
@@ -41,20 +41,12 @@ def _mean(x: Array, axes: _Axes) -> Any:
     return divide(total, np.array(count, total.dtype))
 
 
-def _extremes(dtype: DType) -> tuple[Any, Any]:
-    if dtype == BOOL:
-        return False, True
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return -np.inf, np.inf
-
-
 def _max(x: Array, axes: _Axes) -> Any:
-    return np.maximum.reduce(x, axes, keepdims=True, initial=_extremes(x.dtype)[0])
+    return np.maximum.reduce(x, axes, keepdims=True, initial=extremes_of(x.dtype)[0])
 
 
 def _min(x: Array, axes: _Axes) -> Any:
-    return np.minimum.reduce(x, axes, keepdims=True, initial=_extremes(x.dtype)[1])
+    return np.minimum.reduce(x, axes, keepdims=True, initial=extremes_of(x.dtype)[1])
 
 
 def _as_real(x: Array) -> Array:

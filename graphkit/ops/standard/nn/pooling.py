@@ -21,7 +21,7 @@ from graphkit.ops.support.windows import (
     spatial_shape,
     transposed_windows,
 )
-from graphkit.types import INT64, Array, Shape, TensorType
+from graphkit.types import INT64, Array, Shape, TensorType, extremes_of
 
 
 def _infer_pool(call: Call) -> list[Inferred]:
@@ -44,7 +44,7 @@ def max_pool(
     """The largest element of each window and, if asked for, its flat index in `x`."""
     windows = sliding_windows(attrs, spatial_sizes(x))
     data = widened(x)
-    lowest = np.iinfo(data.dtype).min if data.dtype.kind in "iu" else -np.inf
+    lowest = extremes_of(data.dtype)[0]
     top = _pool(data, windows, np.maximum, lowest)
     y = top.astype(x.dtype, copy=False)
     return y if num_outputs < 2 else (y, _locate(data, top, windows, storage_order))

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Literal
-
-import numpy as np
 
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
@@ -17,7 +14,7 @@ from graphkit.providers.opencl.ops.conv.filters import Filters, constants
 from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
 from graphkit.providers.opencl.ops.reducer import Reducer
-from graphkit.types import DType
+from graphkit.types import extremes_of
 
 Mode = Literal["DEPTHWISE", "MAXIMUM", "AVERAGE", "NORM"]
 
@@ -54,7 +51,8 @@ def reduce_windows(
         tiles = blocks_in(pixels, rows)
         run = rows * blocks_in(tiles, 4 * wanted_items)
         span = pair * blocks_in(channels, pair * blocks_in(wanted_items, tiles))
-        padding = constants(ctx, channels, x.dtype, _lowest(x.dtype) if mode == "MAXIMUM" else 0)
+        filler = extremes_of(x.dtype)[0] if mode == "MAXIMUM" else 0
+        padding = constants(ctx, channels, x.dtype, filler)
         files = "conv/channelwise.cl", "conv/channelwise_cpu.cl"
         source = kernel_source(
             *files, ROWS=rows, IS_PLAIN=chain.is_plain, MOST_TAPS=_MOST_TAPS, **defines
@@ -66,7 +64,3 @@ def reduce_windows(
     items = blocks_in(pixels, run) * blocks_in(channels, target.width)
     source = kernel_source("conv/channelwise.cl", "conv/channelwise_pixels.cl", **defines)
     ctx.launch_items(source, [*args, run, items, *parameters, *chain.args], items)
-
-
-def _lowest(dtype: DType) -> float:
-    return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min
