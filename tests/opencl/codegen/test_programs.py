@@ -6,6 +6,7 @@ import pytest
 
 from graphkit.providers.opencl.device import driver
 from graphkit.providers.opencl.device.discovery import open_device
+from tests import decoder
 from tests.opencl.ops.conv.networks import Network
 from tests.opencl.support import opencl_session, use_kernels
 from tests.support import require_program
@@ -65,3 +66,14 @@ def test_weights_packed_in_the_background_are_whole_at_the_first_run():
     for _ in range(3):
         (y,) = opencl_session(net.model).run(net.feeds).values()
         np.testing.assert_array_equal(y, x @ weights)
+
+
+def test_a_decoders_token_joins_the_kernel_that_ran_its_prompt(texts, monkeypatch):
+    use_kernels(monkeypatch, "cpu")
+    model = decoder.layer()
+    session = opencl_session(model)
+    session.run(decoder.step_feeds(model, 1, 37, 0))
+    ((_, entries),) = texts
+    attention = [entry for source, entry in entries.items() if "attention" in source.name]
+    assert len(attention) == 3
+    assert len({entry.kernel for entry in attention}) == 1

@@ -88,6 +88,7 @@ class Context:
         """Whether a formula may be rearranged into a quicker one that can round worse."""
         self.launches: list[Launch] = []
         self.sources: set[KernelSource] = set()
+        self.awaited: set[KernelSource] = set()
         self.flags = Storage(0)
         self.flag_errors: list[tuple[str, str, str | Deferred]] = []
         """For each flag, the label and operator of a node, and its problem."""
@@ -372,9 +373,14 @@ class Context:
         self.cache_states = View(storage, INT32, (size,), (1,))
         return self.cache_states.sliced(0, size - CACHE_STATE_SIZE, CACHE_STATE_SIZE)
 
-    def prepare(self, source: KernelSource) -> None:
-        """Build a kernel with the region's others, because another shape may need it."""
+    def prepare(self, source: KernelSource, is_awaited: bool = False) -> None:
+        """Build a kernel with the region's others, because another shape may need it.
+
+        If one surely will, it `is_awaited`, and a CPU can then run it in the same launch as those.
+        """
         self.sources.add(source)
+        if is_awaited:
+            self.awaited.add(source)
 
     def launch(
         self,

@@ -66,6 +66,7 @@ class CompiledRegion(Resizable):
         self._results = results
         self._flags = lowered.flags
         counts = Counter(launch.source for launch in lowered.launches)
+        counts.update(dict.fromkeys(lowered.awaited, 0))
         built = device.build(lowered.target, lowered.sources, counts)
         entries = {source: (arena.kernel(*at), at[1].function) for source, at in built.items()}
         places, scratch = self._place_storage(lowered, reuse)

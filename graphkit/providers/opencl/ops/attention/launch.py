@@ -185,7 +185,8 @@ def _launch(
     extends = work is not None and fills_cores
     files = extension.FILES if extends else [_SHARED]
     few = kernel_source(*files, "attention/single.cl", EXTENDS=extends, **defines)
-    ctx.prepare(few if lanes_are_queries else many)
+    # A decoder's prompt is followed by single tokens.
+    ctx.prepare(few if lanes_are_queries else many, is_awaited=work is not None)
     if work is not None and extends and not lanes_are_queries:
         ctx.prepare(extension.extension_source(ctx, work))
     elif work is not None:
