@@ -33,8 +33,15 @@
 // Instances that differ only in their chains can share a helper, defined if IS_FIRST_OF_KIND.
 #define SHARED(name) CAT(KIND, CAT(_, name))
 
+#if defined(FAMILY_CPU) && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+// PoCL's vstore writes a vector in three pieces, and bytes and shorts one at a time.
+#define VECTOR_AT(p) __typeof__(CAT(vload, W)(0, p))
+#define VLOAD(p) ({ VECTOR_AT(p) moved_; __builtin_memcpy(&moved_, p, sizeof moved_); moved_; })
+#define VSTORE(v, p) ({ VECTOR_AT(p) moving_ = v; __builtin_memcpy(p, &moving_, sizeof moving_); })
+#else
 #define VLOAD(p) CAT(vload, W)(0, p)
 #define VSTORE(v, p) CAT(vstore, W)(v, 0, p)
+#endif
 #define CONVERT(type, v) CAT(CAT(convert_, type), W)(v)
 #define REINTERPRET(type, v) CAT(CAT(as_, type), W)(v)
 
@@ -67,17 +74,7 @@
 #ifdef FAMILY_CPU
 #define IS_WHOLE(type, p, stride, count) (stride == 1 && count == W)
 #define WHOLE_LOAD(type, p) VLOAD(p)
-#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
-// PoCL's vstore writes bytes and shorts one at a time.
-#define WHOLE_STORE(type, v, p)                                         \
-    do {                                                                \
-        typedef CAT(type, W) Unaligned __attribute__((aligned(1)));     \
-        if (sizeof(type) < 4) *(__global Unaligned *)(p) = (v);         \
-        else VSTORE(v, p);                                              \
-    } while (0)
-#else
 #define WHOLE_STORE(type, v, p) VSTORE(v, p)
-#endif
 #define SCATTER(type, v, p, stride, count)                      \
     const union { type##v whole; type lane[W]; } parts = {v};   \
     if (count == W) UNROLL for (long i = 0; i < W; i++) p[i * stride] = parts.lane[i]; \

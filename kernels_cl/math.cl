@@ -7,6 +7,20 @@
 #define AT_LEAST(x, low) ((x) < (low) ? (low) : (x))
 #define AT_MOST(x, high) ((x) > (high) ? (high) : (x))
 
+// The same for floats. x86 has an instruction for each, which its compilers do not find.
+#if defined(FAMILY_CPU) && defined(__clang__) && W == 16 && defined(__AVX512F__)
+#define at_least_float(x, low) REINTERPRET(float, __builtin_ia32_maxps512(low, x, 4))
+#define at_most_float(x, high) REINTERPRET(float, __builtin_ia32_minps512(high, x, 4))
+#elif defined(FAMILY_CPU) && defined(__clang__) && W == 8 && defined(__AVX__)
+#define at_least_float(x, low) REINTERPRET(float, __builtin_ia32_maxps256(low, x))
+#define at_most_float(x, high) REINTERPRET(float, __builtin_ia32_minps256(high, x))
+#else
+#define at_least_float AT_LEAST
+#define at_most_float AT_MOST
+#endif
+#define at_least_double AT_LEAST
+#define at_most_double AT_MOST
+
 // Added to a small number, this leaves the nearest integer, biased as an exponent, in the low bits.
 #define ROUNDER (12582912.0f + 127.0f)
 
@@ -47,8 +61,8 @@ INLINE floatv exp_near_zero(floatv x) {
 INLINE floatv power_of_two(intv power) { return REINTERPRET(float, (power + 127) << 23); }
 
 INLINE floatv exp_float(floatv x) {
-    x = AT_LEAST(x, FLOATS(-150.0f));
-    x = AT_MOST(x, FLOATS(90.0f));
+    x = at_least_float(x, FLOATS(-150.0f));
+    x = at_most_float(x, FLOATS(90.0f));
     const floatv shifted = MULADD(x, FLOATS(M_LOG2E_F), FLOATS(ROUNDER));
     const floatv whole = shifted - ROUNDER;
     // ln(2) in two parts, the first with few enough bits that its multiples are exact.
@@ -69,12 +83,12 @@ INLINE floatv decay_float(floatv x) {
 
 // The limit changes no result, and keeps slow subnormals out.
 INLINE floatv sigmoid_float(floatv x) {
-    return 1.0f / (1.0f + exp_float(-AT_MOST(x, FLOATS(80.0f))));
+    return 1.0f / (1.0f + exp_float(-at_most_float(x, FLOATS(80.0f))));
 }
 
 INLINE floatv within(floatv x, float limit) {
-    x = AT_LEAST(x, FLOATS(-limit));
-    return AT_MOST(x, FLOATS(limit));
+    x = at_least_float(x, FLOATS(-limit));
+    return at_most_float(x, FLOATS(limit));
 }
 
 INLINE floatv erf_float(floatv x) {

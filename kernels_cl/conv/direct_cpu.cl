@@ -98,7 +98,7 @@ typedef struct {
     __global const char *ahead;
     long ahead_step;
     int panel, group, channel, first_group, first_channel, row_count, count;
-    bool is_interior, joins_taps;
+    int is_interior, joins_taps;  // two bytes would be read as one word, which stalls
 } SHARED(Job);
 
 INLINE void OWN(start_tile)(SHARED(Job) *job, long panel_size) {
