@@ -177,9 +177,20 @@ class Device:
             if in_tables and missing & frequent:
                 missing |= frequent
             for text, entries in programs(target, missing, launches if in_tables else None):
-                program = self._build(text)
+                if all(entry.function is not None for entry in entries.values()):
+                    program = self._build_functions(text)
+                else:
+                    program = self._build(text)
                 self._programs |= {(form, s): (program, entry) for s, entry in entries.items()}
             return {source: self._programs[form, source] for source in launches}
+
+    def _build_functions(self, text: str) -> cl.Program:
+        """PoCL 3.1 optimises a program when it is built and again at its launch. Once will do."""
+        if not (self._is_pocl_before(4) and self.driver_version.startswith("3.1")):
+            return self._build(text)
+        # Clang bars the later optimising of any function that lacks this. `noinline` overrules it.
+        start = "#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)"
+        return self._build(f"{start}\n{text}\n#pragma clang attribute pop\n", "-cl-opt-disable")
 
     def _build(self, text: str, *extra_options: str) -> cl.Program:
         options = ["-cl-std=CL1.2", "-w", *extra_options]
