@@ -234,7 +234,7 @@ typedef struct {
     int outer, first_row, end_row, first_col, end_col;
 } Block;
 
-INLINE Block block_at(int item, int8 tiling, int8 shape) {
+OUT_OF_LINE Block block_at(int item, int8 tiling, int8 shape) {
     const int band = item / tiling.s3;
     Block block;
     block.outer = band / tiling.s2;
