@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
 
 import attrs
 import numpy as np
@@ -50,7 +50,8 @@ ARRAYS = (np.ndarray, DeviceArray)
 
 def is_on_device(value: Value) -> TypeGuard[DeviceArray]:
     """Whether a value is a `DeviceArray`. Asking the abstract class each time is slow."""
-    return type(value) is not np.ndarray and _is_device_class(cast("type", type(value)))
+    kind: type = type(value)
+    return kind is not np.ndarray and _is_device_class(kind)
 
 
 @functools.lru_cache(maxsize=64)
@@ -129,7 +130,7 @@ class Provider(ABC):
 
 def to_host(value: Value) -> Value:
     """A value in host memory."""
-    return value.numpy() if isinstance(value, DeviceArray) else value
+    return value.numpy() if is_on_device(value) else value
 
 
 def blame(label: str, op_type: str, error: BaseException) -> RunError:

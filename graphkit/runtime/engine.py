@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -21,6 +20,7 @@ from graphkit.runtime.context import Log, SessionContext, merged
 from graphkit.runtime.feeds import FeedChecker, Feeds
 from graphkit.runtime.profiling import Profiler
 from graphkit.runtime.provider_order import ProviderList, ProviderOrder
+from graphkit.runtime.repeated_feeds import RepeatedFeeds
 from graphkit.runtime.results import Buffer, ResultCopier, check_buffer
 from graphkit.runtime.runner import Runner
 from graphkit.runtime.settings import RunOptions, SessionOptions
@@ -70,7 +70,7 @@ class Engine:
         self._placements: Mapping[int, Mapping[str, str]] = {}
         self._log = Log(self._options.log_id, "", self._options.verbosity)
         self._profiler = None
-        self._accepted: tuple[list[Any] | None, list[Slot]] = None, []
+        self._feeds = RepeatedFeeds(snapshot)
 
     def __getstate__(self) -> tuple[Snapshot, SessionOptions, ProviderList | None]:
         # Stored pickles hold this very triple.
@@ -210,7 +210,7 @@ class Engine:
         start = time.perf_counter_ns()
         if options is not None and not isinstance(options, RunOptions):
             raise FeedError(f"A run's options must be a gk.RunOptions, not {options!r}.")
-        fed = self._checked(feeds)
+        fed = self._feeds.checked(feeds)
         if needs_all_inputs:
             self._snapshot.require_inputs(fed, self._snapshot.program.inputs)
         context = SessionContext(self._profiler, self._log)
@@ -237,23 +237,6 @@ class Engine:
             context.log.say(1, f"Run took {elapsed / 1e6:.3f} ms.")
         return results
 
-    def _checked(self, feeds: Feeds) -> dict[Slot, Value]:
-        """The feeds by slot. Arrays just like the latest run's need no checking."""
-        if type(feeds) is not dict:
-            return self._snapshot.check_feeds(feeds)
-        kinds = [
-            (name, x.shape, x.dtype) if type(x) is np.ndarray and type(name) is str else None
-            for name, x in feeds.items()
-        ]
-        accepted, slots = self._accepted
-        if kinds == accepted:
-            return dict(zip(slots, feeds.values(), strict=True))
-        fed = self._snapshot.check_feeds(feeds)
-        is_plain = all(kind and not kind[2].hasobject for kind in kinds)
-        if is_plain and all(map(operator.is_, fed.values(), feeds.values())):
-            self._accepted = kinds, list(fed)
-        return fed
-
     def _execute(
         self,
         runner: Runner,
@@ -262,12 +245,12 @@ class Engine:
         context: RunContext,
     ) -> dict[str, Any]:
         snapshot = self._snapshot
-        wanted = list(map(snapshot.value, destinations))
+        wanted = snapshot.slots(destinations)
         schedule = runner.schedule(snapshot.program, wanted, fed)
         snapshot.require_inputs(fed, schedule.inputs)
         values = dict(fed)
         runner.run(schedule, values, context)
-        computed = {name: values[snapshot.values[name]] for name in destinations}
+        computed = dict(zip(destinations, map(values.__getitem__, wanted), strict=True))
         copier = ResultCopier([*fed.values(), *computed.values()], context)
         results: dict[str, Any] = {}
         buffers: dict[str, Buffer] = {}

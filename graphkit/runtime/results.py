@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -20,22 +21,17 @@ Buffer = Array | DeviceArray
 class ResultCopier:
     """Copies an output only if a feed, a weight or another output shares its memory."""
 
-    def __init__(self, feeds_and_outputs: Iterable[Value], context: RunContext) -> None:
+    def __init__(self, feeds_and_outputs: Collection[Value], context: RunContext) -> None:
         self._context = context
-        self._holders: dict[int, int] = {}
-        self._count(feeds_and_outputs)
-
-    def _count(self, values: Iterable[Value]) -> None:
-        for value in values:
-            if isinstance(value, (list, dict)):
-                self._count(value.values() if isinstance(value, dict) else value)
-            else:
-                self._holders[id(value)] = self._holders.get(id(value), 0) + 1
+        held = list(map(id, _leaves(feeds_and_outputs)))
+        self._shared: Collection[int] = ()
+        if len(set(held)) < len(held):
+            self._shared = {key for key, count in Counter(held).items() if count > 1}
 
     def on_host(self, value: Value) -> Value:
         """A value as a writable, contiguous array, or a container of those."""
         if is_on_device(value):
-            if self.is_shared(value) or self._context.recorder is not None:
+            if id(value) in self._shared or self._context.recorder is not None:
                 return download(value, self._context)
             return value.into_numpy()
         if isinstance(value, list):
@@ -51,7 +47,7 @@ class ResultCopier:
 
     def is_shared(self, value: object) -> bool:
         """Whether this very object is also a feed or another output."""
-        return self._holders.get(id(value), 0) > 1
+        return id(value) in self._shared
 
     def fill(self, buffers: Mapping[str, Buffer], results: Mapping[str, Value]) -> None:
         """Copy outputs into preallocated buffers; none is written unless all fit."""
@@ -79,6 +75,19 @@ class ResultCopier:
                 download(sources[name], self._context, buffer)
             else:
                 buffer[...] = download(sources[name], self._context)
+
+
+def _leaves(values: Collection[Value]) -> Collection[Value]:
+    """Values, with what they hold in the place of lists and dicts."""
+    if not any(issubclass(kind, (list, dict)) for kind in set(map(type, values))):
+        return values
+    leaves: list[Value] = []
+    for value in values:
+        if isinstance(value, (list, dict)):
+            leaves += _leaves(value.values() if isinstance(value, dict) else value)
+        else:
+            leaves.append(value)
+    return leaves
 
 
 def _overlap_test(buffers: Collection[Buffer]) -> Callable[[Buffer], bool]:

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from graphkit.ops import constant_fact
-from graphkit.providers.base import ARRAYS, DeviceArray, RunContext, Value, is_on_device
+from graphkit.providers.base import ARRAYS, RunContext, Value, is_on_device
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
 from graphkit.runtime.cache import RecentCache
@@ -115,7 +115,7 @@ class Runner:
     def _plan_for(
         self, stage: Stage, values: Mapping[Slot, Value], context: RunContext, barred: frozenset[Op]
     ) -> Plan:
-        key = tuple([_kind_of(values[slot]) for slot in stage.inputs])
+        key = tuple(map(_kind_of, map(values.__getitem__, stage.inputs)))
         structural = []
         for slot in stage.structural_inputs:
             structural.append(download(values[slot], context))
@@ -136,7 +136,7 @@ class Runner:
         context: RunContext,
         barred: frozenset[Op],
     ) -> Plan:
-        inputs = [values[slot] for slot in stage.inputs]
+        inputs = list(map(values.__getitem__, stage.inputs))
         signature = Signature(inputs, structural)
         if not barred and (plan := stage.open_plans.find(signature)):
             return plan
@@ -178,7 +178,7 @@ def _log_plan(log: Log, stage: Stage, inputs: Sequence[Value], plan: Plan) -> No
 def _kind_of(value: Value) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype
-    return (value.shape, value.dtype, "device") if isinstance(value, DeviceArray) else None
+    return (value.shape, value.dtype, "device") if is_on_device(value) else None
 
 
 class _Body(Subgraph):

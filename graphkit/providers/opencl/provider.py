@@ -23,7 +23,7 @@ from graphkit.providers.opencl.device.arrays import OpenCLArray
 from graphkit.providers.opencl.device.discovery import DeviceChoice, open_device
 from graphkit.providers.opencl.device.memory import Arena
 from graphkit.providers.opencl.device.tuning_cache import tuned_target
-from graphkit.providers.opencl.lowering.caches import GrowingCaches, add_cache_inputs
+from graphkit.providers.opencl.lowering.caches import GrowingCaches, lend_caches
 from graphkit.providers.opencl.lowering.context import Context, Resources
 from graphkit.providers.opencl.lowering.launches import CompiledRegion, Result
 from graphkit.providers.opencl.lowering.nodes import given_outputs
@@ -123,7 +123,7 @@ class OpenCLProvider(Provider):
             ctx = Context(self._resources, region, background)
             ctx.lower_nodes(lowerings)
             results = _results(ctx, region)
-            add_cache_inputs(ctx)
+            lend_caches(ctx)
             return CompiledRegion(self._device, self._arena, ctx, results, self._reuse), ctx
 
     def _lowering_for(self, node: Node, held: dict[int, bool]) -> Lowering | None:

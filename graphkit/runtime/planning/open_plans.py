@@ -29,10 +29,10 @@ class Signature:
         ranks: list[int | None] = []
         rest: list[Hashable] = []
         for value in inputs:
-            if isinstance(value, ARRAYS):
-                self.sizes += value.shape
-                ranks.append(len(value.shape))
-                rest += value.dtype, is_on_device(value)
+            if (is_on_host := isinstance(value, np.ndarray)) or is_on_device(value):
+                self.sizes += (shape := value.shape)
+                ranks.append(len(shape))
+                rest += value.dtype, is_on_host
             else:
                 ranks.append(None)
         for array in structural:

@@ -47,6 +47,13 @@ class Step:
     outputs: Sequence[Slot]
     last_read: Sequence[Slot]
 
+    def at(self, replay: Replay) -> Step:
+        """The same region for the sizes of a replay."""
+        if not isinstance(self.executable, Resizable):
+            return self
+        resized = self.executable.at(replay)
+        return Step(resized, self.group, self.inputs, self.outputs, self.last_read)
+
 
 @attrs.frozen
 class Plan:
@@ -62,24 +69,19 @@ class Plan:
 
     def at(self, replay: Replay) -> Plan:
         """A plan that was made in a trace, for the sizes of a replay."""
-        steps = [
-            attrs.evolve(step, executable=step.executable.at(replay))
-            if isinstance(step.executable, Resizable)
-            else step
-            for step in self.steps
-        ]
+        steps = [step.at(replay) for step in self.steps]
         return Plan(steps, self.known, Kept(self.arrays.at(replay)), self.placement, self.barred)
 
     def run(self, values: dict[Slot, Value], context: RunContext) -> None:
         """Add the stage's outputs to `values`, which holds its inputs."""
         note_placement(context, self.placement)
-        values.update(zip(self.known, self.arrays.value, strict=True))
+        if self.known:
+            values.update(zip(self.known, self.arrays.value, strict=True))
         for step in self.steps:
             context.raise_if_cancelled()
-            if step.group.provider.on_device:
-                inputs = [values[slot] for slot in step.inputs]
-            else:
-                inputs = [download(values[slot], context) for slot in step.inputs]
+            inputs = list(map(values.__getitem__, step.inputs))
+            if not step.group.provider.on_device and any(map(is_on_device, inputs)):
+                inputs = [download(value, context) for value in inputs]
             try:
                 values.update(zip(step.outputs, step.executable.run(inputs, context), strict=True))
             except DeviceError as error:

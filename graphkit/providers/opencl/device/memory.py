@@ -26,19 +26,20 @@ Background: TypeAlias = Callable[[Callable[[], None], int], None]
 """Takes a job that writes so many bytes, and that may go on in another thread."""
 _Entry = TypeVar("_Entry")
 _ALIGNMENT = 128
+_first_byte = ctypes.c_char.from_buffer
 # One alone mostly waits for the interpreter's lock, and then leaves a core idle at the end.
 _FILLING_THREADS = 2
 # A smaller job is mostly Python, so it would only hold up the planning. It waits until the end.
 _OVERLAPPED_FROM_BYTES = 1 << 20
 
 
-def address_of(array: Array) -> int:
+def address_of(array: Any) -> int:
     """Where an array's first element is."""
     try:
         # Three times as quick as numpy's own way, and a run asks for each feed and result.
-        return ctypes.addressof(ctypes.c_char.from_buffer(cast("Any", array)))
+        return ctypes.addressof(_first_byte(array))
     except (TypeError, ValueError):  # it is read-only, empty or strided
-        return array.ctypes.data
+        return int(array.ctypes.data)
 
 
 class HostBuffer:

@@ -6,6 +6,7 @@ twice, so every earlier value stays as it was. One that is fed a second time is 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,11 +18,11 @@ from graphkit.ir import Graph
 from graphkit.providers.base import Resizable, RunContext, Value, is_on_device
 from graphkit.providers.opencl.codegen.views import MAX_ELEMENTS
 from graphkit.providers.opencl.device.arrays import GrowingArray, OpenCLArray, Room
-from graphkit.providers.opencl.device.memory import Arena
+from graphkit.providers.opencl.device.memory import AnyBuffer, Arena
 from graphkit.providers.opencl.lowering.context import CACHE_STATE_SIZE, Context
 from graphkit.providers.opencl.lowering.launches import CompiledRegion
 from graphkit.providers.opencl.lowering.nodes import dtype_of, shape_of
-from graphkit.types import INT32, Array, DType
+from graphkit.types import INT32, DType
 from graphkit.types.tracing import Kept, Replay, keep
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class GrowingCaches(Resizable):
     def around(
         cls, region: CompiledRegion, graph: Graph, lowered: Context, device: Device, arena: Arena
     ) -> GrowingCaches:
-        """For a region that was compiled after `add_cache_inputs`."""
+        """For a region that was compiled after `lend_caches`."""
         inputs, outputs = ({v: n for n, v in enumerate(x)} for x in (graph.inputs, graph.outputs))
         layers = [
             _Layer(
@@ -85,53 +86,51 @@ class GrowingCaches(Resizable):
 
     def _attempt(self, inputs: Sequence[Value], context: RunContext, may_grow: bool) -> list[Value]:
         """The results, or none if new rows turned out to belong among those of the past."""
+        device, allocate = self._device, self._arena.run_buffers.allocate
         given = list(inputs)
         present: list[OpenCLArray] = []
-        numbers: list[int] = []
-        for layer, shapes in zip(self._layers, self._shapes.value, strict=True):
-            numbers += self._prepare(layer, shapes, given, present, may_grow)
-        buffer = self._arena.run_buffers.fed(np.array(numbers, INT32), is_written=True)
-        states = OpenCLArray(self._device, buffer, (len(numbers),), INT32)
+        lent: list[AnyBuffer] = []
+        numbers = np.zeros((len(self._layers), CACHE_STATE_SIZE), INT32)
+        may_stop = False
+        for number, (layer, shapes) in enumerate(
+            zip(self._layers, self._shapes.value, strict=True)
+        ):
+            dtype = layer.dtype
+            if is_on_device(given[layer.past[0]]):
+                rooms, numbers[number] = self._grown(layer, shapes, given, may_grow)
+                may_stop |= layer.may_overwrite
+                for shape, room in zip(shapes, rooms, strict=True):
+                    lent.append(room.buffer)
+                    present.append(GrowingArray(device, room, shape, dtype))
+                continue
+            # A cache that comes from the host goes back there, and is handed over as it lies.
+            for shape in shapes:
+                lent.append(buffer := allocate(math.prod(shape) * dtype.itemsize))
+                present.append(OpenCLArray(device, buffer, shape, dtype))
+        lent.append(states := self._arena.run_buffers.fed(numbers, is_written=True))
         try:
-            results = self._region.run([*given, states], context)
+            results = self._region.run(given, context, lent)
         except RunError:
-            if self._was_stopped(states, present):
+            if may_stop and self._was_stopped(states, present):
                 return []
             raise
-        if self._was_stopped(states, present):
+        if may_stop and self._was_stopped(states, present):
             return []
         return list(map([*present, *results].__getitem__, self._order))
 
-    def _prepare(
-        self,
-        layer: _Layer,
-        shapes: Sequence[_Shape],
-        given: list[Value],
-        present: list[OpenCLArray],
-        may_grow: bool,
-    ) -> tuple[int, ...]:
-        """Add a layer's new values to `present` and their memory to `given`; return its state."""
-        device, dtype, rows = self._device, layer.dtype, shapes[0][2]
-        if not is_on_device(given[layer.past[0]]):
-            # A cache that comes from the host goes back there, and is handed over as it lies.
-            for shape in shapes:
-                buffer = self._arena.run_buffers.allocate(_size(shape, rows) * dtype.itemsize)
-                present.append(OpenCLArray(device, buffer, shape, dtype))
-            given += present[-2:]
-            return (0,) * CACHE_STATE_SIZE
-
+    def _grown(
+        self, layer: _Layer, shapes: Sequence[_Shape], given: list[Value], may_grow: bool
+    ) -> tuple[list[Room], tuple[int, ...]]:
+        """Where a layer's new values go, and its state. Its past in `given` loses any room."""
         past = [given[index] for index in layer.past]
-        kept, rooms = past[0].shape[2], _rooms_of(past, device)
+        kept, rows, rooms = past[0].shape[2], shapes[0][2], _rooms_of(past, self._device)
         for index, value, room in zip(layer.past, past, rooms, strict=False):
-            given[index] = OpenCLArray(device, room.buffer, value.shape, value.dtype)
+            given[index] = OpenCLArray(self._device, room.buffer, value.shape, value.dtype)
         past_spare = rooms[0].capacity - kept if rooms else 0
         is_in_place = may_grow and bool(rooms) and all(room.claim(kept, rows) for room in rooms)
         if not is_in_place:
-            rooms = self._new_rooms(shapes, dtype)
-        for shape, room in zip(shapes, rooms, strict=True):
-            given.append(OpenCLArray(device, room.buffer, shape, dtype))
-            present.append(GrowingArray(device, room, shape, dtype))
-        return past_spare, rooms[0].capacity - rows, is_in_place, layer.may_overwrite, 0
+            rooms = self._new_rooms(shapes, layer.dtype)
+        return rooms, (past_spare, rooms[0].capacity - rows, is_in_place, layer.may_overwrite, 0)
 
     def _new_rooms(self, shapes: Sequence[_Shape], dtype: DType) -> list[Room]:
         rows = shapes[0][2]
@@ -141,12 +140,11 @@ class GrowingCaches(Resizable):
         sizes = [_size(shape, capacity) * dtype.itemsize for shape in shapes]
         return [Room(self._arena.run_buffers.allocate(size), capacity, rows) for size in sizes]
 
-    def _was_stopped(self, states: OpenCLArray, present: Sequence[OpenCLArray]) -> bool:
+    def _was_stopped(self, states: AnyBuffer, present: Sequence[OpenCLArray]) -> bool:
         """Whether a kernel declined to write over the past. Such a cache is copied next time."""
-        if GrowingArray not in map(type, present) or not any(x.may_overwrite for x in self._layers):
-            return False
         rooms = [value.room if type(value) is GrowingArray else None for value in present]
-        table: Array = states.numpy().reshape(-1, CACHE_STATE_SIZE)
+        table = np.empty((len(self._layers), CACHE_STATE_SIZE), INT32)
+        self._device.read(states, table)
         ragged = np.flatnonzero(table[:, _IS_RAGGED])
         for layer in ragged:
             for room in filter(None, rooms[2 * layer : 2 * layer + 2]):
@@ -154,11 +152,11 @@ class GrowingCaches(Resizable):
         return bool(table[ragged, _IS_IN_PLACE].any())
 
 
-def add_cache_inputs(ctx: Context) -> None:
-    """Have the region take, after its own inputs, what `GrowingCaches` gives it."""
+def lend_caches(ctx: Context) -> None:
+    """List the memory that `GrowingCaches` gives the region."""
     if ctx.caches:
-        ctx.inputs += [ctx.view(value) for cache in ctx.caches for value in cache.present]
-        ctx.inputs.append(ctx.cache_states)
+        ctx.lent += [ctx.view(value).storage for cache in ctx.caches for value in cache.present]
+        ctx.lent.append(ctx.cache_states.storage)
 
 
 def _rooms_of(past: Sequence[Value], device: Device) -> list[Room]:

@@ -97,6 +97,8 @@ class Context:
         self.dynamic_shapes: dict[Outlet, View] = {}
         self.caches: list[GrowingCache] = []
         self.cache_states = View.new((0,), INT32)
+        self.lent: list[Storage] = []
+        """Memory that the region's caller provides for each run, besides the inputs."""
         self.copies: set[Hashable] = set()
         """The fingerprint of each source and target that a Concat has copied."""
         self.position = {node: index for index, node in enumerate(region.nodes)}

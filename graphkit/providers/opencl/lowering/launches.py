@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
 import time
@@ -16,7 +15,7 @@ import numpy as np
 
 from graphkit.errors import DeviceError, RunError
 from graphkit.providers.base import Recorder, Resizable, RunContext, Value, to_host
-from graphkit.providers.opencl.codegen.views import Storage, View
+from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.device.arrays import OpenCLArray
 from graphkit.providers.opencl.device.memory import AnyBuffer, Arena
 from graphkit.providers.opencl.lowering.calls import Call, Places, RunValues
@@ -64,12 +63,12 @@ class CompiledRegion(Resizable):
         self._reuse = reuse
         self._dtypes = [view.dtype for view in lowered.inputs]
         self._results = results
-        self._flags = lowered.flags
         counts = Counter(launch.source for launch in lowered.launches)
         counts.update(dict.fromkeys(lowered.awaited, 0))
         built = device.build(lowered.target, lowered.sources, counts)
         entries = {source: (arena.kernel(*at), at[1].function) for source, at in built.items()}
         places, scratch = self._place_storage(lowered, reuse)
+        self._place = places.of_buffer
         calls = [
             Call(*entries[launch.source], launch.args, launch.global_size, launch.local_size)
             for launch in lowered.launches
@@ -93,8 +92,8 @@ class CompiledRegion(Resizable):
         self._sizes = _Sizes(*self._kept.value)
 
     def at(self, replay: Replay) -> CompiledRegion:
-        resized = copy.copy(self)
-        resized._sizes = _Sizes(*self._kept.at(replay))  # noqa: SLF001
+        resized = object.__new__(CompiledRegion)  # ten times as quick as copy.copy
+        vars(resized).update(vars(self), _sizes=_Sizes(*self._kept.at(replay)))
         return resized
 
     def group_limit(self) -> int | None:
@@ -110,21 +109,25 @@ class CompiledRegion(Resizable):
         lifetimes = lifetimes_of(lowered.launches)
         for storage in lifetimes:
             self._device.check_size(storage.nbytes)
-        given = [view.storage for view in (*lowered.inputs, *(v for v, _ in lowered.tables))]
-        self._read = [index for index, storage in enumerate(given) if storage in lifetimes]
+        inputs, tables = [v.storage for v in lowered.inputs], [v.storage for v, _ in lowered.tables]
+        self._read = [index for index, storage in enumerate(inputs) if storage in lifetimes]
+        self._read_tables = [index for index, storage in enumerate(tables) if storage in lifetimes]
         returned = [v.storage for r in self._results for v in (r.view, r.shape) if v is not None]
-        fed = [given[index] for index in self._read]
-        external = {self._flags, *returned, *fed}
+        fed = [storage for storage in (*inputs, *tables) if storage in lifetimes] + lowered.lent
+        external = {lowered.flags, *returned, *fed}
         scratch = {s: life for s, life in lifetimes.items() if s not in external}
         self._fresh = returned if reuse else [*returned, *scratch]
-        self._own = [*self._fresh, *fed, *([self._flags] if lowered.flag_errors else [])]
+        own = [*self._fresh, *fed, *([lowered.flags] if lowered.flag_errors else [])]
         slots, sizes = assign_slots(scratch if reuse else {})
-        return Places(self._own, slots), sizes
+        return Places(own, slots), sizes
 
-    def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
+    def run(
+        self, inputs: Sequence[Value], context: RunContext, lent: Sequence[AnyBuffer] = ()
+    ) -> Sequence[Value]:
+        """The results. `lent` has a buffer for each storage in the lowering's list of that name."""
         try:
             with self._device.doing("run kernels"):
-                own = self._own_buffers(inputs, context.recorder)
+                own = self._own_buffers(inputs, lent, context.recorder)
                 if context.recorder is None:
                     self._execute(own, context)
                 else:
@@ -134,23 +137,24 @@ class CompiledRegion(Resizable):
             with suppress(DeviceError), self._device.doing("release buffers"):
                 self._arena.release()
             raise
-        buffers = dict(zip(self._own, own, strict=True))
         if problems := self._sizes.problems:
-            flags = self._read_integers(buffers[self._flags], len(problems))
+            flags = self._read_integers(own[-1], len(problems))
             if any(flags):
                 raise failure(*problems[np.flatnonzero(flags)[0]])
         shaped = zip(self._results, self._sizes.results, strict=True)
-        return [self._result(result, shape, buffers) for result, shape in shaped]
+        return [self._result(result, shape, own) for result, shape in shaped]
 
-    def _own_buffers(self, inputs: Sequence[Value], recorder: Recorder | None) -> list[AnyBuffer]:
-        run_buffers, sizes = self._arena.run_buffers, self._sizes
+    def _own_buffers(
+        self, inputs: Sequence[Value], lent: Sequence[AnyBuffer], recorder: Recorder | None
+    ) -> list[AnyBuffer]:
+        """The buffer for flags comes last."""
+        run_buffers, sizes, dtypes = self._arena.run_buffers, self._sizes, self._dtypes
         own = list(map(run_buffers.allocate if self._reuse else self._device.allocate, sizes.fresh))
         for index in self._read:
-            if index < len(inputs):
-                value, shape = inputs[index], sizes.inputs[index]
-                own.append(self._fed(value, self._dtypes[index], shape, recorder))
-            else:
-                own.append(run_buffers.fed(sizes.tables[index - len(inputs)]))
+            own.append(self._fed(inputs[index], dtypes[index], sizes.inputs[index], recorder))
+        for index in self._read_tables:
+            own.append(run_buffers.fed(sizes.tables[index]))
+        own += lent
         if sizes.problems:
             own.append(run_buffers.fed(np.zeros(len(sizes.problems), INT32), is_written=True))
         return own
@@ -207,14 +211,13 @@ class CompiledRegion(Resizable):
         numbers: list[int] = array.tolist()
         return numbers
 
-    def _result(
-        self, result: Result, shape: tuple[int, ...], buffers: dict[Storage, AnyBuffer]
-    ) -> OpenCLArray:
+    def _result(self, result: Result, shape: tuple[int, ...], own: list[AnyBuffer]) -> OpenCLArray:
+        view, place = result.view, self._place
         if result.shape is not None:
             most = math.prod(shape)
-            shape = tuple(self._read_integers(buffers[result.shape.storage], result.shape.size))
+            shape = tuple(self._read_integers(own[place(result.shape.storage)], result.shape.size))
             assert math.prod(shape) <= most
-        return OpenCLArray(self._device, buffers[result.view.storage], shape, result.view.dtype)
+        return OpenCLArray(self._device, own[place(view.storage)], shape, view.dtype)
 
 
 def _description(launch: Launch) -> tuple[str, dict[str, object]]:
