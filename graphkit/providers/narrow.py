@@ -18,7 +18,8 @@ from graphkit.ops.microsoft.packed_weights import INT8_ACCURACY, unpacked_array
 from graphkit.ops.schema.opset import MICROSOFT_DOMAIN
 from graphkit.types import FLOAT32, Array, DType, Tensor, TensorType, as_dtype, is_float
 
-_LEVELS = frozenset(map(as_dtype, ("int2", "uint2", "int4", "uint4", "int8", "uint8")))
+_SIGNED_LEVELS = frozenset(map(as_dtype, ("int2", "int4", "int8")))
+_LEVELS = _SIGNED_LEVELS.union(map(as_dtype, ("uint2", "uint4", "uint8")))
 _HALVES = frozenset(map(as_dtype, ("float16", "bfloat16")))
 # Reading fewer elements narrow would not repay compiling another kernel.
 _FEWEST_ELEMENTS = 1024
@@ -61,7 +62,7 @@ class Narrow:
     @property
     def sign_bit(self) -> int:
         """What flipping a signed level's top bit adds to it. Unsigned levels have 0."""
-        return 1 << self.bits - 1 if self.dtype.name.startswith("int") else 0
+        return 1 << self.bits - 1 if self.dtype in _SIGNED_LEVELS else 0
 
     @property
     def turned(self) -> Narrow:

@@ -32,9 +32,12 @@ def present_value(value: _T | Deferred) -> _T:
     """A value at the shape being planned, with no guard: for a choice that is right either way."""
     item: Any = value
     kind = type(item)
+    present: _T
     if kind is tuple or kind is list:
-        return cast("_T", kind(map(present_value, item)))
-    return cast("_T", item.value if kind is TracedSize or kind is Deferred else item)
+        present = kind([x if type(x) is int else present_value(x) for x in item])
+    else:
+        present = item.value if kind is TracedSize or kind is Deferred else item
+    return present
 
 
 def defer(function: Callable[..., _T], *args: Any) -> _T | Deferred:
@@ -115,10 +118,10 @@ def _fingerprint(value: Any, memo: dict[Hashable, Any]) -> Any:
         return tuple([x if type(x) in _PLAIN else _fingerprint(x, memo) for x in value])
     if kind is TracedSize:
         return (TracedSize, value.text)
-    if not (fields := _compared_fields(kind)):
-        return value
     # Layers share their records. An entry holds its record, so that no other gets the same id.
     if (known := memo.get(id(value))) is None:
+        if not (fields := _compared_fields(kind)):
+            return value
         key = _fingerprint((kind, *[getattr(value, field) for field in fields]), memo)
         known = memo[id(value)] = key, value
     return known[0]

@@ -26,7 +26,11 @@ class Recorder(Protocol):
 def _binary(sign: str, function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
     def method(self: TracedSize, other: Any) -> Any:
         kind = type(other)
-        if kind is TracedSize and other.is_pinned:
+        if kind is int and not self.is_pinned:  # by far the most common case
+            known = self.trace.results.get((sign, is_reflected, self.text, other))
+            if known is not None:
+                return known
+        elif kind is TracedSize and other.is_pinned:
             other, kind = other.value, int
         if kind is not int and kind is not TracedSize:
             if isinstance(other, bool | np.integer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -153,11 +154,12 @@ class Trace:
         """The expression for a value. Plain tuples and lists are looked into."""
         kind = type(value)
         if kind is TracedSize or kind is Deferred:
-            return cast("str", value.text)
+            text: str = value.text
+            return text
         if kind is int or value is None:
             return str(value)
         if kind is tuple or kind is list:
-            items = "".join([f"{self.source_of(item)}," for item in value])
+            items = "".join([f"{x if type(x) is int else self.source_of(x)}," for x in value])
             if kind is list:
                 return f"[{items}]"
             # Layers repeat their shapes, and a replay then makes each only once.
@@ -173,9 +175,15 @@ class Trace:
             if variable is None or variable in needed:
                 needed.update(_VARIABLE.findall(source))
                 lines.append(f"{variable} = {source}" if variable else f"if not ({source}): return")
+        text = "def replay(sizes):\n " + "\n ".join(reversed(lines))
         scope: dict[str, Any] = dict(self._objects.values())
-        exec("def replay(sizes):\n " + "\n ".join(reversed(lines)), scope)
-        return cast("Callable[[list[int]], Replay | None]", scope.pop("replay"))
+
+        @functools.cache  # compiling waits for another shape, which may never come
+        def function() -> Callable[[list[int]], Replay | None]:
+            exec(text, scope)
+            return cast("Callable[[list[int]], Replay | None]", scope.pop("replay"))
+
+        return lambda sizes: function()(sizes)
 
     def _of(self, polynomial: Polynomial, value: int) -> int:
         if as_number(polynomial) is not None:
