@@ -2,7 +2,12 @@
 //
 // The interpolation points are 0, +-NEAR, +-FAR and infinity. They round less than 0, +-1, +-2.
 // Transformed patches are stored as [block of tiles][chunk of channels][36 points][vector in chunk]
-// [tile in block][W channels].
+// [tile in block][W channels]. A spare vector follows each point, or all 36 would share a cache set.
+
+#define POINT_SIZE(depth) (ROWS * (depth) + W)
+#define CHUNK_START(block, channels, first) \
+    (36 * ((long)(block) * (ROWS * (channels) + ((channels) + CHUNK - 1) / CHUNK * W) + \
+           (first) / CHUNK * POINT_SIZE(CHUNK)))
 
 #define WINOGRAD_NEAR M_SQRT1_2_F
 #define WINOGRAD_FAR M_SQRT2_F

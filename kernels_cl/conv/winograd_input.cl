@@ -57,12 +57,11 @@ __kernel void KERNEL(__global const float *x, int x_offset, __global const float
         const int width = min(4, output_width - position.x * 4);
         is_uneven[patch] = OWN(is_uneven)(sources, gains, channels, height, width);
 
-        __global float *block = patches + (long)(patch / ROWS) * channels * 36 * ROWS;
         for (int channel = 0; channel < channels; channel += W) {
             const int first = channel / CHUNK * CHUNK;
-            const int point_step = ROWS * min(CHUNK, channels - first);
-            __global float *target =
-                block + (first * 36 + channel - first) * ROWS + patch % ROWS * W;
+            const int point_step = POINT_SIZE(min(CHUNK, channels - first));
+            __global float *target = patches + CHUNK_START(patch / ROWS, channels, first) +
+                                     (channel - first) * ROWS + patch % ROWS * W;
             floatv points[6][6], line[6];
             NO_UNROLL for (int j = 0; j < 6; j++) {
                 UNROLL for (int i = 0; i < 6; i++) line[i] = VLOAD(sources[i][j] + channel);

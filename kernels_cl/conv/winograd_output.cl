@@ -25,6 +25,25 @@ INLINE void OWN(transform_row)(floatv points[6][CHUNK * VECTORS], int row,
     }
 }
 
+// One point's products for the first `rows` (a constant) of a block, added to `products` if it `adds`.
+INLINE void OWN(multiply)(floatv *products, int rows, bool adds, __global const float *source,
+                          const floatv *weight, long depth, __global const char **ahead,
+                          long ahead_step) {
+#define FOR_EACH_SUM(i, j) \
+    UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) if (i < rows)
+    floatv sums[ROWS][VECTORS];
+    FOR_EACH_SUM(i, j) sums[i][j] = 0;
+    if (adds) FOR_EACH_SUM(i, j) sums[i][j] = products[(i * VECTORS + j) * 36];
+    NO_UNROLL for (long k = 0; k < depth; k += W, source += ROWS * W)
+        NO_UNROLL for (long lane = 0; lane < W; lane += 4) {
+            PREFETCH(*ahead += ahead_step);
+            UNROLL for (int n = 0; n < 4; n++, weight += VECTORS)
+                FOR_EACH_SUM(i, j)
+                    sums[i][j] = MULADD(FLOATS(source[i * W + lane + n]), weight[j], sums[i][j]);
+        }
+    FOR_EACH_SUM(i, j) products[(i * VECTORS + j) * 36] = sums[i][j];
+}
+
 #if IS_FIRST_OF_KIND
 // One vector of a tile's outputs, each from its own window alone, into a corner of 6x6 `outputs`.
 OUT_OF_LINE void SHARED(convolve_tile)(floatv *outputs, __global const float *x,
@@ -69,9 +88,10 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *x, int x_offset, __global
     FOR_EACH_ITEM(run, run_count) {
         const int first_block = run * blocks_per_item;
         const int blocks = min(blocks_per_item, block_count - first_block);
+        const int tiles = min(blocks * ROWS, tile_count - first_block * ROWS);
         // Weights come from main memory, so the next panel is fetched while this one is used.
         __global const char *ahead = (__global const char *)(weights + 9 * tap_step);
-        const long ahead_step = (VECTORS * sizeof(floatv) + 4 * blocks - 1) / (4 * blocks);
+        const long step = 4 * ((VECTORS * sizeof(floatv) + 4 * blocks - 1) / (4 * blocks));
         floatv products[BLOCKS][ROWS][VECTORS][36];
 
         NO_UNROLL for (int first = 0; first < in_channels; first += CHUNK) {
@@ -84,36 +104,18 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *x, int x_offset, __global
                 NO_UNROLL for (int column = 0; column < 6; column++) {
                     const int point = row * 6 + column;
                     __global const float *source =
-                        patches + ((long)(first_block + block) * in_channels + first) * 36 * ROWS +
-                        point * ROWS * depth;
-                    floatv sums[ROWS][VECTORS];
-                    UNROLL for (int i = 0; i < ROWS; i++)
-                        UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = 0;
-                    if (first > 0) {
-                        UNROLL for (int i = 0; i < ROWS; i++)
-                            UNROLL for (int j = 0; j < VECTORS; j++)
-                                sums[i][j] = products[block][i][j][point];
-                    }
-                    const floatv *weight = points[column];
-                    NO_UNROLL for (long k = 0; k < depth; k += W, source += ROWS * W) {
-                        _Pragma("unroll 4")
-                        for (long lane = 0; lane < W; lane++, weight += VECTORS) {
-                            if (lane % 4 == 0) PREFETCH(ahead += 4 * ahead_step);
-                            UNROLL for (int i = 0; i < ROWS; i++) {
-                                const floatv value = source[i * W + lane];
-                                UNROLL for (int j = 0; j < VECTORS; j++)
-                                    sums[i][j] = MULADD(value, weight[j], sums[i][j]);
-                            }
-                        }
-                    }
-                    UNROLL for (int i = 0; i < ROWS; i++)
-                        UNROLL for (int j = 0; j < VECTORS; j++)
-                            products[block][i][j][point] = sums[i][j];
+                        patches + CHUNK_START(first_block + block, in_channels, first) +
+                        point * POINT_SIZE(depth);
+                    floatv *sums = products[block][0][0] + point;
+                    if (tiles - block * ROWS > ROWS / 2)
+                        OWN(multiply)(sums, ROWS, first, source, points[column], depth, &ahead, step);
+                    else
+                        OWN(multiply)(sums, ROWS / 2, first, source, points[column], depth, &ahead,
+                                      step);
                 }
             }
         }
 
-        const int tiles = min(blocks * ROWS, tile_count - first_block * ROWS);
         int4 tile = window_unravel(first_block * ROWS, window.output);
         NO_UNROLL for (int i = 0; i < tiles; i++, tile = window_next(tile, window.output)) {
             const int first_row = (tile.w * height + tile.y * 4) * width + tile.x * 4;

@@ -100,10 +100,12 @@ def convolve_by_winograd(
 ) -> None:
     """Convolve an image whose channels are adjacent, and pass the sums to `finish`."""
     rows, vectors = register_tile(ctx.target)
+    rows = round_up(rows, 2)  # the last block may be a half
     patches = _patches(sweep)
     channels = filters.in_channels
     blocks = blocks_in(patches.pixel_count, rows)
-    points = ctx.empty((blocks, channels, _POINTS, rows), FLOAT32).storage
+    spare = blocks_in(channels, _CHUNK) * ctx.target.width
+    points = ctx.empty((blocks, _POINTS, channels * rows + spare), FLOAT32).storage
     is_uneven = ctx.empty((blocks * rows,), BOOL).storage
     image: list[Argument] = [x, constants(ctx, channels, FLOAT32).storage]
     image += [*patches.arguments(x.strides), *(w.output_size for w in sweep.windows), channels]
