@@ -18,8 +18,6 @@
 #define at_least_float AT_LEAST
 #define at_most_float AT_MOST
 #endif
-#define at_least_double AT_LEAST
-#define at_most_double AT_MOST
 
 // Added to a small number, this leaves the nearest integer, biased as an exponent, in the low bits.
 #define ROUNDER (12582912.0f + 127.0f)

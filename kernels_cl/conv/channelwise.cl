@@ -14,7 +14,7 @@ INLINE X_VECTOR OWN(include)(X_VECTOR total, X_VECTOR value, X_VECTOR weight, fl
 #if MODE == DEPTHWISE
     return MULADD(value, weight, total);
 #elif MODE == MAXIMUM
-    return ((value > total) | (value != value)) ? value : total;
+    return value != value ? value : X_AT_LEAST(total, value);
 #elif MODE == AVERAGE
     return total + value;
 #else

@@ -10,9 +10,8 @@
 
 #define SCALED(value, column) \
     MULADD(value, VLOAD(scales + (column)), VLOAD(scales + shift_offset + (column)))
-#define CLAMP(value)                                          \
-    (value = CAT(at_least_, X_TYPE)(value, (X_VECTOR)lowest), \
-     value = CAT(at_most_, X_TYPE)(value, (X_VECTOR)highest))
+#define CLAMP(value) \
+    (value = X_AT_LEAST(value, (X_VECTOR)lowest), value = X_AT_MOST(value, (X_VECTOR)highest))
 
 // Updates `count` lanes of the variable `value`.
 #define FINISH(value, row, column, count)                                            \

@@ -52,6 +52,7 @@ def mask_type(dtype: DType) -> str:
 def type_defines(prefix: str, dtype: DType) -> dict[str, str]:
     """Macros with which one kernel file serves every dtype."""
     stored, is_half = STORED_TYPES[dtype], dtype == FLOAT16
+    is_float = computed_dtype(dtype) == FLOAT32
     return {
         f"{prefix}_STORED": stored,
         f"{prefix}_TYPE": scalar_type(dtype),
@@ -60,6 +61,8 @@ def type_defines(prefix: str, dtype: DType) -> dict[str, str]:
         f"{prefix}_PUT(v, p, i)": "vstore_half(v, 0, (p) + (i))" if is_half else "((p)[i] = (v))",
         f"{prefix}_LOAD": f"load_{stored}",
         f"{prefix}_STORE": f"store_{stored}",
+        f"{prefix}_AT_LEAST": "at_least_float" if is_float else "AT_LEAST",
+        f"{prefix}_AT_MOST": "at_most_float" if is_float else "AT_MOST",
         f"{prefix}_MULADD(a, b, c)": "MULADD(a, b, c)" if dtype.kind == "f" else "((a)*(b) + (c))",
     }
 
