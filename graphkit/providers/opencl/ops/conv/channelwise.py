@@ -7,6 +7,7 @@ from typing import Literal
 
 from graphkit.providers.opencl.codegen.matrix_stacks import blocks_in, round_up
 from graphkit.providers.opencl.codegen.sources import kernel_source, type_defines
+from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.chains import Chain
 from graphkit.providers.opencl.lowering.context import Argument, Context
@@ -20,6 +21,9 @@ Mode = Literal["DEPTHWISE", "MAXIMUM", "AVERAGE", "NORM"]
 
 _ITEMS_PER_CORE = 8
 _MOST_TAPS = 1024
+_STRIP = 7
+_MOST_TAPS_ACROSS = 7
+_MOST_TAPS_DOWN = 32
 
 
 def convolve_depthwise(
@@ -29,7 +33,41 @@ def convolve_depthwise(
     width = round_up(filters.groups, ctx.target.width)
     weights = filters.side_by_side().panels(ctx, sweep.taps, width)
     parameters = [weights.storage, *finish.parameters]
-    reduce_windows(ctx, x, sweep, finish.chain, "DEPTHWISE", parameters)
+    if _slides(ctx.target, filters, sweep):
+        _convolve_strips(ctx, x, sweep, finish.chain, parameters)
+    else:
+        reduce_windows(ctx, x, sweep, finish.chain, "DEPTHWISE", parameters)
+
+
+def _slides(target: Target, filters: Filters, sweep: Sweep) -> bool:
+    """Whether neighbouring windows share enough pixels for conv/depthwise_cpu.cl."""
+    if target.family != "cpu" or len(sweep.windows) != 2 or filters.groups < target.width:
+        return False
+    down, across = sweep.windows
+    overlaps = across.dilation == 1 and across.stride <= 2 and across.stride < across.kernel
+    return overlaps and across.kernel <= _MOST_TAPS_ACROSS and down.kernel <= _MOST_TAPS_DOWN
+
+
+def _convolve_strips(
+    ctx: Context, x: View, sweep: Sweep, chain: Chain, parameters: Sequence[Argument]
+) -> None:
+    target, channels, (down, across) = ctx.target, x.shape[1], sweep.windows
+    lines, wanted_items = sweep.batch * down.output_size, _ITEMS_PER_CORE * target.compute_units
+    run = blocks_in(lines, 4 * wanted_items)
+    span = _channel_span(channels, target.width, blocks_in(wanted_items, lines))
+    source = kernel_source(
+        "conv/depthwise_cpu.cl", ROWS=_STRIP, TAPS=across.kernel, STRIDE=across.stride,
+        MOST_LINES=_MOST_TAPS_DOWN, IS_PLAIN=chain.is_plain,
+        **type_defines("X", x.dtype), **chain.defines,
+    )  # fmt: skip
+    args: list[Argument] = [x, *sweep.arguments(x.strides), sweep.first_row, channels, span, run]
+    args += [constants(ctx, channels, x.dtype).storage, *parameters, *chain.args]
+    ctx.launch(source, args, (blocks_in(lines, run), blocks_in(channels, span)))
+
+
+def _channel_span(channels: int, unit: int, parts: int) -> int:
+    """How many channels an item takes, in whole units, to cut them into about so many parts."""
+    return unit * blocks_in(channels, unit * parts)
 
 
 def reduce_windows(
@@ -50,7 +88,7 @@ def reduce_windows(
         rows, pair = 8 if target.registers >= 32 else 6, 2 * target.width
         tiles = blocks_in(pixels, rows)
         run = rows * blocks_in(tiles, 4 * wanted_items)
-        span = pair * blocks_in(channels, pair * blocks_in(wanted_items, tiles))
+        span = _channel_span(channels, pair, blocks_in(wanted_items, tiles))
         filler = extremes_of(x.dtype)[0] if mode == "MAXIMUM" else 0
         padding = constants(ctx, channels, x.dtype, filler)
         files = "conv/channelwise.cl", "conv/channelwise_cpu.cl"
