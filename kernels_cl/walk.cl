@@ -47,6 +47,7 @@ typedef struct {
     Walk walk;
     int index, count;  // of the workers
     int step, function, shares_tried, items_taken;
+    uint item, end_item;  // claimed, and still to run
     size_t grid[4];  // the item's two coordinates, then their limits
     __global void *buffers[MOST_BUFFERS];
     __global const void *scalars;
@@ -74,26 +75,35 @@ INLINE bool join_step(Worker *worker) {
     return true;
 }
 
-INLINE bool take_item(Worker *worker) {
+// Takes a third of what is left of a share, since each atomic waits for all earlier stores.
+INLINE bool claim_items(Worker *worker) {
     const ulong items = worker->grid[2] * worker->grid[3], tag = (ulong)worker->step << 32;
     NO_UNROLL for (; worker->shares_tried < worker->count; worker->shares_tried++) {
         const int share = (worker->index + worker->shares_tried) % worker->count;
         const ulong begin = tag + items * share / worker->count;
         const ulong end = tag + items * (share + 1) / worker->count;
         volatile __global ulong *next = &PROGRESS(worker)->shares[share].next;
-        ulong seen, item;
+        ulong seen, item, count;
         do {
             seen = *next;
             item = seen > begin ? seen : begin;
-        } while (item < end && atom_cmpxchg(next, seen, item + 1) != seen);
+            count = (end - item + 2) / 3;
+        } while (item < end && atom_cmpxchg(next, seen, item + count) != seen);
         if (item < end) {
-            worker->grid[0] = (uint)item % (uint)worker->grid[2];
-            worker->grid[1] = (uint)item / (uint)worker->grid[2];
-            worker->items_taken++;
+            worker->item = item;
+            worker->end_item = item + count;
+            worker->items_taken += count;
             return true;
         }
     }
     return false;
+}
+
+INLINE bool take_item(Worker *worker) {
+    if (worker->item == worker->end_item && !claim_items(worker)) return false;
+    worker->grid[0] = worker->item % (uint)worker->grid[2];
+    worker->grid[1] = worker->item++ / (uint)worker->grid[2];
+    return true;
 }
 
 // Whoever finishes a step's last item opens the next step. False if this worker leaves.
