@@ -58,17 +58,21 @@ INLINE floatv exp_near_zero(floatv x) {
 
 INLINE floatv power_of_two(intv power) { return REINTERPRET(float, (power + 127) << 23); }
 
+// exp(x) over the power of two that `shifted` holds, which is x / ln(2) + ROUNDER.
+INLINE floatv exp_fraction(floatv x, floatv shifted) {
+    const floatv whole = shifted - ROUNDER;
+    // ln(2) in two parts, the first with few enough bits that its multiples are exact.
+    x = MULADD(whole, FLOATS(-0.693145752f), x);
+    return exp_near_zero(MULADD(whole, FLOATS(-1.42860677e-6f), x));
+}
+
 INLINE floatv exp_float(floatv x) {
     x = at_least_float(x, FLOATS(-150.0f));
     x = at_most_float(x, FLOATS(90.0f));
     const floatv shifted = MULADD(x, FLOATS(M_LOG2E_F), FLOATS(ROUNDER));
-    const floatv whole = shifted - ROUNDER;
-    // ln(2) in two parts, the first with few enough bits that its multiples are exact.
-    x = MULADD(whole, FLOATS(-0.693145752f), x);
-    x = MULADD(whole, FLOATS(-1.42860677e-6f), x);
     // Two steps reach both the subnormal numbers and infinity.
     const intv power = REINTERPRET(int, shifted) - as_int(ROUNDER), first = power >> 1;
-    return exp_near_zero(x) * power_of_two(first) * power_of_two(power - first);
+    return exp_fraction(x, shifted) * power_of_two(first) * power_of_two(power - first);
 }
 
 // A quicker exp(x) for x <= 0. It is zero where tiny, because subnormals slow many CPUs down.
@@ -79,9 +83,14 @@ INLINE floatv decay_float(floatv x) {
     return x < FLOATS(-87.0f) ? FLOATS(0.0f) : factor * power;
 }
 
-// The limit changes no result, and keeps slow subnormals out.
+// The lower limit changes no result, and keeps slow subnormals out. At the upper one the power of
+// two is infinite, and the result 0.
 INLINE floatv sigmoid_float(floatv x) {
-    return 1.0f / (1.0f + exp_float(-at_most_float(x, FLOATS(80.0f))));
+    x = at_least_float(-x, FLOATS(-80.0f));
+    x = at_most_float(x, FLOATS(89.0f));
+    const floatv shifted = MULADD(x, FLOATS(M_LOG2E_F), FLOATS(ROUNDER));
+    const floatv power = REINTERPRET(float, REINTERPRET(int, shifted) << 23);
+    return 1.0f / MULADD(exp_fraction(x, shifted), power, FLOATS(1.0f));
 }
 
 INLINE floatv within(floatv x, float limit) {
