@@ -11,6 +11,7 @@ from graphkit.types.dtypes import Array
 
 # From this size on, malloc too would give the bytes a mapping of their own.
 _MAPPED_FROM_BYTES = 128 * 1024
+_STRETCH_BYTES = 1 << 22
 
 
 def allocate(size: int) -> Array:
@@ -27,7 +28,11 @@ def allocate(size: int) -> Array:
 
 
 def release_pages(array: Array) -> None:
-    """Let go of a file's pages behind an array. The system reads them again if they are needed."""
+    """Let go of a file's pages behind an array. The system reads them again if they are needed.
+
+    Each release interrupts the other cores, so small arrays wait for a neighbour that crosses
+    into the next stretch of the file.
+    """
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
@@ -37,6 +42,8 @@ def release_pages(array: Array) -> None:
     # Pages that can be written may be the only copy of their contents.
     if not mapping.flags.writeable:
         start, end = (at - mapping.ctypes.data for at in np.lib.array_utils.byte_bounds(array))
-        start -= start % mmap.PAGESIZE
-        with contextlib.suppress(OSError):  # locked pages stay
-            owner.madvise(mmap.MADV_DONTNEED, start, end - start)
+        first, last = start // _STRETCH_BYTES, end // _STRETCH_BYTES
+        if first < last:
+            with contextlib.suppress(OSError):  # locked pages stay
+                length = (last + 1 - first) * _STRETCH_BYTES
+                owner.madvise(mmap.MADV_DONTNEED, first * _STRETCH_BYTES, length)
