@@ -69,6 +69,8 @@ class View:
 
     def merged_stride(self, axes: Sequence[int]) -> int | None:
         """The stride of `axes` flattened into one, or None if there is none. One element has 0."""
+        if len(axes) == 1:  # most are, and planning asks this of every operand
+            return self.strides[axes[0]] if self.shape[axes[0]] > 1 else 0
         stride, span = 0, 1
         for axis in reversed(axes):
             size = self.shape[axis]
