@@ -20,13 +20,31 @@
         weight += VECTORS;                                                          \
     } while (0)
 
+// Adds `length` terms that lie in order. Meanwhile it fetches the weights at `ahead`.
+#define ADD_RUN(length)                                                     \
+    do {                                                                    \
+        long k = 0;                                                         \
+        NO_UNROLL for (; k + 2 <= (length); ahead += ahead_step) {          \
+            PREFETCH(ahead);                                                \
+            UNROLL for (int twice = 0; twice < 2; twice++) ADD_PRODUCTS();  \
+        }                                                                   \
+        if (k < (length)) ADD_PRODUCTS();                                   \
+    } while (0)
+
 #if IS_FIRST_OF_KIND
-// Sums the first `vectors` (a constant) of a panel. Meanwhile it fetches the weights at `ahead`.
+// Sums the first `vectors` (a constant) of a panel.
 INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], int vectors, const Tile *tile,
                             const Window *window, __global const X_TYPE *x,
                             __global const X_VECTOR *weight, __global const X_TYPE *zeros,
                             int channels, bool is_interior, bool joins_taps,
                             __global const char *ahead, long ahead_step) {
+    __global const X_TYPE *sources[ROWS];
+    // A pointwise layer with few channels would notice the work of walking a window.
+    if (window->taps.w == 1 && is_interior) {
+        UNROLL for (int i = 0; i < ROWS; i++) sources[i] = x + ((int *)&tile->offsets)[i];
+        ADD_RUN(channels);
+        return;
+    }
     const int4 tap_step = window->dilation * window->input_step;
     const int runs_per_line = joins_taps ? 1 : window->taps.x;
     const long run_length = joins_taps ? window->taps.x * channels : channels;
@@ -35,7 +53,6 @@ INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], int vectors, const Til
     NO_UNROLL do {
         __global const X_TYPE *start =
             x + (tap_x * tap_step.x + tap_y * tap_step.y + tap_z * tap_step.z);
-        __global const X_TYPE *sources[ROWS];
         UNROLL for (int i = 0; i < ROWS; i++) sources[i] = start + ((int *)&tile->offsets)[i];
         if (!is_interior) {
             const long is_inside = as_long(convert_char8(TAP_IS_INSIDE(tile, window, x, tap_x) &
@@ -44,12 +61,7 @@ INLINE void OWN(accumulate)(X_VECTOR sums[ROWS][VECTORS], int vectors, const Til
             UNROLL for (int i = 0; i < ROWS; i++)
                 sources[i] = is_inside >> 8 * i & 1 ? sources[i] : zeros;
         }
-        long k = 0;
-        NO_UNROLL for (; k + 2 <= run_length; ahead += ahead_step) {
-            PREFETCH(ahead);
-            UNROLL for (int twice = 0; twice < 2; twice++) ADD_PRODUCTS();
-        }
-        if (k < run_length) ADD_PRODUCTS();
+        ADD_RUN(run_length);
         if (++tap_x < runs_per_line) continue;
         tap_x = 0;
         if (++tap_y < window->taps.y) continue;
@@ -89,6 +101,7 @@ typedef struct {
     __global const X_VECTOR *weights;
     __global X_TYPE *y;
     int8 y_steps;  // strides of a row, a channel and a group; the residual's size; whether to store
+    int pointwise_step;  // between pixels, if each result reads only its own; else not positive
     int first_row, in_channels, out_channels, shift_offset, residual_offset, residual_step;
     X_TYPE lowest, highest;
     int pixel, end_pixel, first_panel, end_panel;
@@ -115,13 +128,20 @@ INLINE void OWN(start_tile)(SHARED(Job) *job, long panel_size) {
                      job->pixel / ROWS * steps * job->ahead_step;
     }
     job->row_count = min(ROWS, job->end_pixel - job->pixel);
+    if (job->pointwise_step > 0) {
+        const int8 rows = job->pixel + TILE_LANES(job->row_count);
+        *(int8 *)job->tile.rows = rows;
+        job->tile.offsets = rows * job->pointwise_step;
+        job->is_interior = true;
+    } else {
+        locate_tile(&job->tile, window, &job->position, job->row_count);
+        const bool fits = holds_in_all(IS_UNPADDED(&job->tile, window, x));
+        job->is_interior = fits && holds_in_all(IS_UNPADDED(&job->tile, window, y) &
+                                                IS_UNPADDED(&job->tile, window, z));
+        // Taps that adjoin in memory are read as one run, which matters when channels are few.
+        job->joins_taps = fits && window->dilation.x * window->input_step.x == job->in_channels;
+    }
     job->pixel += job->row_count;
-    locate_tile(&job->tile, window, &job->position, job->row_count);
-    const bool fits_across = holds_in_all(IS_UNPADDED(&job->tile, window, x));
-    job->is_interior = fits_across && holds_in_all(IS_UNPADDED(&job->tile, window, y) &
-                                                   IS_UNPADDED(&job->tile, window, z));
-    // Taps that adjoin in memory are read as one run, which matters when channels are few.
-    job->joins_taps = fits_across && window->dilation.x * window->input_step.x == job->in_channels;
     job->panel = job->first_panel;
     job->group = job->first_group;
     job->channel = job->first_channel;
@@ -193,14 +213,15 @@ OUT_OF_LINE bool SHARED(convolve)(SHARED(Job) *restrict job, X_VECTOR results[VE
 
 __kernel GROUP_OF(1) void KERNEL(
     __global const X_TYPE *x, int x_offset, __global const X_VECTOR *weights,
-    __global const X_TYPE *zeros, WINDOW_PARAMETERS, int first_row, int in_channels,
-    int out_channels, int panel_count, int panels_per_item, int pixels_per_item, __global X_TYPE *y,
-    int y_offset, int8 y_steps, int interleaves, FINISH_PARAMETERS CHAIN_PARAMETERS) {
+    __global const X_TYPE *zeros, WINDOW_PARAMETERS, int first_row, int pointwise_step,
+    int in_channels, int out_channels, int panel_count, int panels_per_item, int pixels_per_item,
+    __global X_TYPE *y, int y_offset, int8 y_steps, int interleaves,
+    FINISH_PARAMETERS CHAIN_PARAMETERS) {
     const int first_pixel = get_global_id(0) * pixels_per_item;
     const int first_panel = get_global_id(1) * panels_per_item;
     SHARED(Job) job = {
         WINDOW_ARGUMENTS, x + x_offset, zeros, scales, residual, weights,
-        y + (y_offset + first_row * y_steps.s0), y_steps,
+        y + (y_offset + first_row * y_steps.s0), y_steps, pointwise_step,
         first_row, in_channels, out_channels, shift_offset, residual_offset, residual_step,
         lowest, highest,
         first_pixel, first_pixel + min(pixels_per_item, window_sizes.s7 - first_pixel),

@@ -5,9 +5,12 @@ typedef struct {
     int rows[8];   // in the result
 } Tile;
 
-// Describes `count` pixels from `position`, which it moves on. A short tile repeats its last pixel.
+// A short tile repeats its last pixel.
+#define TILE_LANES(count) min((int8)(0, 1, 2, 3, 4, 5, 6, 7), (int8)((count) - 1))
+
+// Describes `count` pixels from `position`, which it moves on.
 OUT_OF_LINE void locate_tile(Tile *tile, const Window *window, int4 *position, int count) {
-    const int8 lanes = min((int8)(0, 1, 2, 3, 4, 5, 6, 7), (int8)(count - 1));
+    const int8 lanes = TILE_LANES(count);
     int4 at = *position;
     int8 x = lanes + at.x, y = at.y, z = at.z, image = at.w;
     int passed = window->output.x - at.x;

@@ -36,10 +36,21 @@ def test_residuals_of_every_layout(family):
     for addend in addends:
         net.add(op.Relu(net.conv(x, (16, 16, 3, 3), pads=[1] * 4) + addend))
         net.add(op.Relu(addend + net.conv(x, (16, 16, 1, 1))))
+        net.add(op.Tanh(addend + net.conv(x, (16, 1, 3, 3), group=16, pads=[1] * 4)))
     twice = net.conv(x, (5, 16, 1, 1))
     net.add(twice + twice)
     spread = net.conv(x, (16, 3, 2, 2), transposed=True, strides=[2, 2])
     net.add(spread + net.feed(sample(spread.shape)))
+    net.check()
+
+
+def test_images_of_every_layout(family):
+    net = Network()
+    wide = net.conv(net.random(2, 3, 10, 8), (21, 3, 1, 1))
+    spread = net.op.Expand(wide[:1, :17, :1, :1], [2, 17, 3, 9])
+    for image in (wide[:, 2:19], wide[:, :17, 1:], wide[:, :17, :, ::-1], wide[::-1, 4:], spread):
+        net.add(net.conv(image, (33, 17, 1, 1)))
+        net.add(net.conv(image, (17, 1, 3, 3), group=17, pads=[1] * 4))
     net.check()
 
 

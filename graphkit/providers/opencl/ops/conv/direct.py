@@ -8,7 +8,7 @@ from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.ops.conv.filters import Filters, constants
-from graphkit.providers.opencl.ops.conv.finishing import Finish
+from graphkit.providers.opencl.ops.conv.finishing import Finish, pixel_step
 from graphkit.providers.opencl.ops.conv.geometry import Sweep, int4
 from graphkit.providers.opencl.ops.products.gpu_blocking import GPU_PANEL, launch_product
 from graphkit.types.tracing import for_each_shape, greatest
@@ -55,7 +55,8 @@ def _launch_on_cpu(ctx: Context, x: View, filters: Filters, sweep: Sweep, finish
     )
     padding = constants(ctx, sweep.windows[-1].kernel * filters.in_channels, x.dtype)
     arguments: list[Argument] = [x, weights.storage, padding.storage, *sweep.arguments(x.strides)]
-    arguments.append(sweep.first_row)
+    is_pointwise = sweep.is_pointwise and not filters.is_transposed
+    arguments += [sweep.first_row, pixel_step(x) if is_pointwise else 0]
     sizes = [filters.in_channels, filters.out_channels, panels, panels_per_item, pixels_per_item]
     grid = (blocks_in(sweep.pixel_count, pixels_per_item), blocks_in(panels, panels_per_item))
     out: list[Argument] = [

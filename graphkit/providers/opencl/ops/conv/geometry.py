@@ -61,6 +61,14 @@ class Sweep:
         """How many elements of one channel the window covers."""
         return math.prod(window.kernel for window in self.windows)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether the window covers one pixel, and visits every pixel and no padding."""
+        return all(
+            w.kernel == w.stride == 1 and w.pad_begin == 0 and w.output_size == w.input_size
+            for w in self.windows
+        )
+
     def arguments(self, strides: Sequence[int]) -> list[tuple[int, ...]]:
         """The values of WINDOW_PARAMETERS, for an input with these strides."""
         windows = self.windows
