@@ -54,7 +54,9 @@ def test_avx512_kernels_multiply_whole_vectors(texts, monkeypatch):
     layers().check()
     command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", "-w"]
     command += ["--target=x86_64-linux-gnu", "-march=skylake-avx512", "-O2", "-S", "-o", "-", "-"]
-    done = subprocess.run(command, input=texts[0][0], capture_output=True, text=True, check=True)
+    # Without a driver's library, fma() would stay a call.
+    text = texts[0][0].replace("#define EXPLICIT_FMA", "#define UNUSED")
+    done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
     assert set(re.findall(r"vfmadd\d+ps\s.*%(\wmm)\d+", done.stdout)) == {"zmm"}
 
 

@@ -22,6 +22,9 @@ def small_network():
     for output in op.MaxPool(wide, kernel_shape=[2, 3], pads=[1] * 4, outputs=2):
         net.add(output)
     net.add(op.AveragePool(wide, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1))
+    line = net.random(2, 19, 2, 9)
+    net.add(net.conv(line, (19, 1, 3, 3), group=19, pads=[1] * 4))
+    net.add(op.Tanh(net.conv(line, (19, 1, 2, 5), group=19, pads=[3, 2, 0, 2], strides=[1, 2])))
     net.add(op.LRN(wide, size=5))
     return net
 
