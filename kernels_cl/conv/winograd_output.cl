@@ -134,6 +134,19 @@ __kernel GROUP_OF(1) void KERNEL(__global const float *x, int x_offset, __global
                     NO_UNROLL for (int u = 0; u < 6; u++) winograd_collect(points + u, 6);
                 }
                 NO_UNROLL for (int v = 0; v < tile_height; v++) {
+#if IS_PLAIN
+                    // The usual ending keeps a line of the tile in registers.
+                    if (!is_direct && tile_width == 4 && count == W && residual_step < 0 &&
+                        COL_STRIDE(chain_out_layout) == 1) {
+                        floatv line[6];
+                        UNROLL for (int u = 0; u < 6; u++) line[u] = points[6 * v + u];
+                        winograd_collect(line, 1);
+                        UNROLL for (int u = 0; u < 4; u++) FINISH(line[u], 0, column, W);
+                        UNROLL for (int u = 0; u < 4; u++)
+                            CHAIN_STORE(line[u], first_row + v * width + u, column, W);
+                        continue;
+                    }
+#endif
                     if (!is_direct) winograd_collect(points + 6 * v, 1);
                     NO_UNROLL for (int u = 0; u < tile_width; u++) {
                         const int row = first_row + v * width + u;

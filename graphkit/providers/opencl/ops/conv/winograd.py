@@ -30,7 +30,7 @@ _CHUNK = 64
 # Transforming the weights takes about as long as this many tiles.
 _WEIGHT_TRANSFORM_TILES = 3
 _LARGEST_SHARE_OF_WORK = 0.75
-_ITEMS_PER_CORE = 4
+_ITEMS_PER_CORE = 2
 _MOST_GROUPS = 4096
 
 # How many times a patch's peak may exceed that of any window in it.
@@ -125,6 +125,7 @@ def convolve_by_winograd(
         ROWS=rows,
         VECTORS=vectors,
         BLOCKS=_BLOCKS,
+        IS_PLAIN=finish.chain.is_plain,
         CHUNK=_CHUNK,
         **type_defines("X", FLOAT32),
         **finish.chain.defines,
