@@ -12,6 +12,7 @@ import pytest
 import graphkit as gk
 from graphkit.providers.opencl.device import driver
 from graphkit.providers.opencl.device.discovery import open_device
+from graphkit.providers.opencl.lowering import tables
 from tests.opencl.encoder import encoder, tokens
 from tests.opencl.support import Cases, assert_close, opencl_session, run_onnxruntime, use_kernels
 
@@ -149,3 +150,31 @@ def test_any_number_of_workers_gets_through_a_table(workers, monkeypatch):
         x = x.log_softmax(axis=-1)
     cases.add(x)
     cases.check()
+
+
+def test_only_a_table_that_keeps_ending_soon_is_polled(monkeypatch):
+    clock, yields = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(tables, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    table = object.__new__(tables.StepTable)
+    table._brief_runs = 0
+
+    def is_polled(seconds):
+        event = SimpleNamespace(command_execution_status=1)
+        start, before = clock.now, len(yields)
+
+        def pass_time():
+            yields.append(clock.now)
+            clock.now += 1e-5
+            event.command_execution_status = int(clock.now < start + seconds)
+
+        monkeypatch.setattr(tables, "os", SimpleNamespace(sched_yield=pass_time))
+        event.wait = lambda: setattr(clock, "now", start + seconds)
+        table._wait(event)
+        return len(yields) > before
+
+    assert not any(is_polled(1e-2) for _ in range(40))
+    assert [is_polled(1e-4) for _ in range(18)] == [False] * 16 + [True] * 2
+    yields.clear()
+    assert is_polled(1.0)
+    assert len(yields) <= 31
+    assert not is_polled(1e-4)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import os
 import struct
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +29,10 @@ _STEPS_IN_A_ROUND = 256
 _LINE_BYTES = 128
 _STEP, _IS_STOPPED = 0, 1
 _INT_BYTES = 4
+_BRIEF_SECONDS = 3e-4
+# On a busy machine, yielding can cost a whole time slice. A late run therefore stops the polling.
+_BRIEF_RUNS_BEFORE_POLLING = 16
+_COMPLETE = 0
 
 
 class StepTable:
@@ -56,6 +62,7 @@ class StepTable:
         }
         self._table = places.of_value(_table(calls, numbers))
         self._latest_table = b""
+        self._brief_runs = 0
 
     def run(self, queue: CommandQueue, values: RunValues, context: RunContext) -> list[Event]:
         """Run every step, and wait. A recorded run gives an event for each."""
@@ -82,10 +89,19 @@ class StepTable:
                 kernel = self._kernels[first]
                 self._device.set_bytes(kernel, 0, struct.pack("QQii", *self._where, first, end))
                 events.append(self._device.enqueue(queue, kernel, (self._workers,), (1,)))
-            events[-1].wait()
+            self._wait(events[-1])
             if progress.item(_STEP) == step:
                 raise DeviceError(f"{self._device.name} ended a launch without running it.")
         return events
+
+    def _wait(self, event: Event) -> None:
+        """Waking from sleep takes as long as a small table does, so those are polled for."""
+        deadline = time.perf_counter() + _BRIEF_SECONDS
+        if self._brief_runs >= _BRIEF_RUNS_BEFORE_POLLING and hasattr(os, "sched_yield"):
+            while event.command_execution_status > _COMPLETE and time.perf_counter() < deadline:
+                os.sched_yield()
+        event.wait()
+        self._brief_runs = self._brief_runs + 1 if time.perf_counter() < deadline else 0
 
 
 def _table(calls: Sequence[Call], numbers: dict[Storage, int]) -> bytes | Deferred:
