@@ -1,5 +1,6 @@
 """Raises KeyboardInterrupt at chosen lines, and describes a model down to its private tables."""
 
+import gc
 import inspect
 import sys
 
@@ -17,7 +18,9 @@ class Interrupter:
         return next(self._run(work) for _ in [None])
 
     def _run(self, work):
-        outer = sys.gettrace()
+        outer, was_collecting = sys.gettrace(), gc.isenabled()
+        # Python 3.11 crashes if a finaliser, run as it prepares to trace a call, is interrupted.
+        gc.disable()
         self._base = sys._getframe()
         try:
             sys.settrace(self._trace)
@@ -27,6 +30,8 @@ class Interrupter:
         finally:
             sys.setprofile(None)
             sys.settrace(outer)
+            if was_collecting:
+                gc.enable()
         return None
 
     def _trace(self, frame, event, _):
