@@ -186,7 +186,9 @@ def _launch(
     files = extension.FILES if extends else [_SHARED]
     few = kernel_source(*files, "attention/single.cl", EXTENDS=extends, **defines)
     # A decoder's prompt is followed by single tokens.
-    ctx.prepare(few if lanes_are_queries else many, is_awaited=work is not None)
+    ctx.prepare(
+        few if lanes_are_queries else many, is_awaited=lanes_are_queries and work is not None
+    )
     if work is not None and extends and not lanes_are_queries:
         ctx.prepare(extension.extension_source(ctx, work))
     elif work is not None:
