@@ -245,7 +245,7 @@ class Engine:
         context: RunContext,
     ) -> dict[str, Any]:
         snapshot = self._snapshot
-        wanted = snapshot.slots(destinations)
+        wanted = list(map(snapshot.value, destinations))
         schedule = runner.schedule(snapshot.program, wanted, fed)
         snapshot.require_inputs(fed, schedule.inputs)
         values = dict(fed)

@@ -31,7 +31,7 @@ class ResultCopier:
     def on_host(self, value: Value) -> Value:
         """A value as a writable, contiguous array, or a container of those."""
         if is_on_device(value):
-            if id(value) in self._shared or self._context.recorder is not None:
+            if self.is_shared(value) or self._context.recorder is not None:
                 return download(value, self._context)
             return value.into_numpy()
         if isinstance(value, list):

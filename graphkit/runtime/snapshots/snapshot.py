@@ -79,13 +79,6 @@ class Snapshot:
             )
         return self.values[name]
 
-    def slots(self, names: Collection[str]) -> list[Slot]:
-        """The `value` of each name."""
-        try:
-            return list(map(self.values.__getitem__, names))
-        except KeyError:
-            return list(map(self.value, names))
-
     def check_feeds(self, feeds: Feeds) -> dict[Slot, Value]:
         """Feeds, by name or by position, checked and converted."""
         checker, fed = FeedChecker(), {}

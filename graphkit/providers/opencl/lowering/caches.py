@@ -6,7 +6,6 @@ twice, so every earlier value stays as it was. One that is fed a second time is 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -86,51 +85,51 @@ class GrowingCaches(Resizable):
 
     def _attempt(self, inputs: Sequence[Value], context: RunContext, may_grow: bool) -> list[Value]:
         """The results, or none if new rows turned out to belong among those of the past."""
-        device, allocate = self._device, self._arena.run_buffers.allocate
         given = list(inputs)
         present: list[OpenCLArray] = []
-        lent: list[AnyBuffer] = []
-        numbers = np.zeros((len(self._layers), CACHE_STATE_SIZE), INT32)
-        may_stop = False
-        for number, (layer, shapes) in enumerate(
-            zip(self._layers, self._shapes.value, strict=True)
-        ):
-            dtype = layer.dtype
-            if is_on_device(given[layer.past[0]]):
-                rooms, numbers[number] = self._grown(layer, shapes, given, may_grow)
-                may_stop |= layer.may_overwrite
-                for shape, room in zip(shapes, rooms, strict=True):
-                    lent.append(room.buffer)
-                    present.append(GrowingArray(device, room, shape, dtype))
-                continue
-            # A cache that comes from the host goes back there, and is handed over as it lies.
-            for shape in shapes:
-                lent.append(buffer := allocate(math.prod(shape) * dtype.itemsize))
-                present.append(OpenCLArray(device, buffer, shape, dtype))
-        lent.append(states := self._arena.run_buffers.fed(numbers, is_written=True))
+        numbers: list[int] = []
+        for layer, shapes in zip(self._layers, self._shapes.value, strict=True):
+            numbers += self._prepare(layer, shapes, given, present, may_grow)
+        states = self._arena.run_buffers.fed(np.array(numbers, INT32), is_written=True)
+        lent = [*map(_memory_of, present), states]
         try:
             results = self._region.run(given, context, lent)
         except RunError:
-            if may_stop and self._was_stopped(states, present):
+            if self._was_stopped(states, present):
                 return []
             raise
-        if may_stop and self._was_stopped(states, present):
+        if self._was_stopped(states, present):
             return []
         return list(map([*present, *results].__getitem__, self._order))
 
-    def _grown(
-        self, layer: _Layer, shapes: Sequence[_Shape], given: list[Value], may_grow: bool
-    ) -> tuple[list[Room], tuple[int, ...]]:
-        """Where a layer's new values go, and its state. Its past in `given` loses any room."""
+    def _prepare(
+        self,
+        layer: _Layer,
+        shapes: Sequence[_Shape],
+        given: list[Value],
+        present: list[OpenCLArray],
+        may_grow: bool,
+    ) -> tuple[int, ...]:
+        """Add a layer's new values to `present`, unwrap its past in `given`; return its state."""
+        device, dtype, rows = self._device, layer.dtype, shapes[0][2]
+        if not is_on_device(given[layer.past[0]]):
+            # A cache that comes from the host goes back there, and is handed over as it lies.
+            for shape in shapes:
+                buffer = self._arena.run_buffers.allocate(_size(shape, rows) * dtype.itemsize)
+                present.append(OpenCLArray(device, buffer, shape, dtype))
+            return (0,) * CACHE_STATE_SIZE
+
         past = [given[index] for index in layer.past]
-        kept, rows, rooms = past[0].shape[2], shapes[0][2], _rooms_of(past, self._device)
+        kept, rooms = past[0].shape[2], _rooms_of(past, device)
         for index, value, room in zip(layer.past, past, rooms, strict=False):
-            given[index] = OpenCLArray(self._device, room.buffer, value.shape, value.dtype)
+            given[index] = OpenCLArray(device, room.buffer, value.shape, value.dtype)
         past_spare = rooms[0].capacity - kept if rooms else 0
         is_in_place = may_grow and bool(rooms) and all(room.claim(kept, rows) for room in rooms)
         if not is_in_place:
-            rooms = self._new_rooms(shapes, layer.dtype)
-        return rooms, (past_spare, rooms[0].capacity - rows, is_in_place, layer.may_overwrite, 0)
+            rooms = self._new_rooms(shapes, dtype)
+        for shape, room in zip(shapes, rooms, strict=True):
+            present.append(GrowingArray(device, room, shape, dtype))
+        return past_spare, rooms[0].capacity - rows, is_in_place, layer.may_overwrite, 0
 
     def _new_rooms(self, shapes: Sequence[_Shape], dtype: DType) -> list[Room]:
         rows = shapes[0][2]
@@ -142,6 +141,8 @@ class GrowingCaches(Resizable):
 
     def _was_stopped(self, states: AnyBuffer, present: Sequence[OpenCLArray]) -> bool:
         """Whether a kernel declined to write over the past. Such a cache is copied next time."""
+        if GrowingArray not in map(type, present) or not any(x.may_overwrite for x in self._layers):
+            return False
         rooms = [value.room if type(value) is GrowingArray else None for value in present]
         table = np.empty((len(self._layers), CACHE_STATE_SIZE), INT32)
         self._device.read(states, table)
@@ -157,6 +158,11 @@ def lend_caches(ctx: Context) -> None:
     if ctx.caches:
         ctx.lent += [ctx.view(value).storage for cache in ctx.caches for value in cache.present]
         ctx.lent.append(ctx.cache_states.storage)
+
+
+def _memory_of(value: OpenCLArray) -> AnyBuffer:
+    """Where kernels write a present value. A growing one's `buffer` would be a dense copy."""
+    return value.room.buffer if type(value) is GrowingArray and value.room else value.buffer
 
 
 def _rooms_of(past: Sequence[Value], device: Device) -> list[Room]:

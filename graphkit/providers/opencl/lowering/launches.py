@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import time
@@ -92,8 +93,8 @@ class CompiledRegion(Resizable):
         self._sizes = _Sizes(*self._kept.value)
 
     def at(self, replay: Replay) -> CompiledRegion:
-        resized = object.__new__(CompiledRegion)  # ten times as quick as copy.copy
-        vars(resized).update(vars(self), _sizes=_Sizes(*self._kept.at(replay)))
+        resized = copy.copy(self)
+        resized._sizes = _Sizes(*self._kept.at(replay))  # noqa: SLF001
         return resized
 
     def group_limit(self) -> int | None:
