@@ -43,7 +43,9 @@
 #define VSTORE(v, p) CAT(vstore, W)(v, 0, p)
 #endif
 #define CONVERT(type, v) CAT(CAT(convert_, type), W)(v)
+#ifndef REINTERPRET
 #define REINTERPRET(type, v) CAT(CAT(as_, type), W)(v)
+#endif
 
 // For floating types only. Which form becomes one instruction depends on the driver.
 #if defined(EXPLICIT_FMA) && (defined(__FMA__) || !defined(__x86_64__))
@@ -222,9 +224,14 @@ INLINE int locate(int8 at, int8 layout) {
 #define ELEMENT(p, layout, row, col) \
     ((p) + ((row) * ROW_STRIDE(layout) + (col) * COL_STRIDE(layout)))
 
-// A grid may be smaller than the work.
+// A GPU's grid may be smaller than the work. A CPU's is not, since less looping compiles sooner.
+#ifdef FAMILY_CPU
+#define FOR_EACH_ITEM(item, count) \
+    for (int item = get_global_id(0), is_due = item < (count); is_due; is_due = 0)
+#else
 #define FOR_EACH_ITEM(item, count) \
     for (int item = get_global_id(0); item < (count); item += get_global_size(0))
+#endif
 
 // A tiling cuts each matrix into blocks: (block rows, block columns, blocks down, blocks across,
 // blocks in all). One item of work is one block.

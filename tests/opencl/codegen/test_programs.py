@@ -4,6 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from graphkit.providers.opencl.codegen.sources import read_file
 from graphkit.providers.opencl.device import driver
 from graphkit.providers.opencl.device.discovery import open_device
 from tests import decoder
@@ -58,6 +59,22 @@ def test_avx512_kernels_multiply_whole_vectors(texts, monkeypatch):
     text = texts[0][0].replace("#define EXPLICIT_FMA", "#define UNUSED")
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
     assert set(re.findall(r"vfmadd\d+ps\s.*%(\wmm)\d+", done.stdout)) == {"zmm"}
+
+
+@pytest.mark.parametrize("processor", ["aarch64", "riscv64"])
+def test_the_short_header_serves_other_processors(processor, texts, monkeypatch):
+    require_program("clang")
+    use_kernels(monkeypatch, "neon")
+    net = layers()
+    levels = np.arange(63, dtype=np.uint8).reshape(7, 9)
+    net.add(net.op.MatMulInteger(net.feed(levels), levels.T.astype(np.int8)))
+    net.check()
+    assert "quad_products" in texts[0][0]
+    command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "-w", "-fsyntax-only"]
+    command += [f"--target={processor}-linux-gnu", "-Xclang", "-cl-ext=+cl_khr_fp64", "-"]
+    text = read_file("builtins.cl") + texts[0][0]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_weights_packed_in_the_background_are_whole_at_the_first_run():

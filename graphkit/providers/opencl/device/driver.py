@@ -41,6 +41,8 @@ _SPARE_POOL_BYTES = 1 << 24
 # A larger feed or result gets the driver's buffer and its checks, which then cost next to nothing.
 _LARGEST_BARE_BYTES = 1 << 20
 _APPLE_TICK_NS = Fraction(125, 3)
+# With this guard defined, an old PoCL skips its declarations of the built-in functions.
+_WITHOUT_HEADER = "-D_OPENCL_H_"
 
 
 def list_devices() -> list[Device]:
@@ -126,8 +128,7 @@ class Device:
         with self.doing("build and run a kernel"):
             self.context = cl.Context([self._handle])
             self.queue = cl.CommandQueue(self.context)
-            # The probe calls nothing, and this guard spares PoCL a megabyte of declarations.
-            options = ["-D_OPENCL_H_"] if self._is_pocl_before(4) else []
+            options = [_WITHOUT_HEADER] if self._is_pocl_before(4) else []
             if self.type == "cpu" and "Portable" in self.platform:
                 options.append("-DASKS_PROCESSOR")
             self._probe = self._build(read_file("probe.cl"), *options)
@@ -185,12 +186,13 @@ class Device:
             return {source: self._programs[form, source] for source in launches}
 
     def _build_functions(self, text: str) -> cl.Program:
-        """PoCL 3.1 optimises a program when it is built and again at its launch. Once will do."""
+        """Spare PoCL 3.1 its header, and the optimising that it repeats at the first launch."""
         if not (self._is_pocl_before(4) and self.driver_version.startswith("3.1")):
             return self._build(text)
         # Clang bars the later optimising of any function that lacks this. `noinline` overrules it.
         start = "#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)"
-        return self._build(f"{start}\n{text}\n#pragma clang attribute pop\n", "-cl-opt-disable")
+        parts = [read_file("builtins.cl"), start, text, "#pragma clang attribute pop\n"]
+        return self._build("\n".join(parts), "-cl-opt-disable", _WITHOUT_HEADER)
 
     def _build(self, text: str, *extra_options: str) -> cl.Program:
         options = ["-cl-std=CL1.2", "-w", *extra_options]

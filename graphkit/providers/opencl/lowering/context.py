@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 Argument: TypeAlias = View | Storage | int | float | np.generic | Deferred | bytes | tuple[int, ...]
 Choice = TypeVar("Choice")
 
-# PoCL compiles a kernel a second time for a grid of 65536 work-items or more.
-_MOST_CPU_GROUPS = 65000
 _MOST_GPU_GROUPS = 65535
 _shape_of_table: Callable[[Any], tuple[int, ...]] = for_each_shape(np.shape)
 _REMEMBERED = 8
@@ -401,17 +399,16 @@ class Context:
 
     def launch_items(self, source: KernelSource, args: Sequence[Argument], count: int) -> None:
         """Run a kernel that loops over `count` items with FOR_EACH_ITEM."""
-        most = _MOST_CPU_GROUPS if self.target.family == "cpu" else _MOST_GPU_GROUPS
-        size = self.target.group_size
-        self.launch(source, args, least(blocks_in(count, size), most), (size,))
+        if self.target.family == "cpu":
+            self.launch(source, args, count)
+        else:
+            size = self.target.group_size
+            self.launch(source, args, least(blocks_in(count, size), _MOST_GPU_GROUPS), (size,))
 
     def launch_teams(self, source: KernelSource, args: Sequence[Argument], size: int) -> None:
         """Run a kernel that uses FOR_EACH_BASE, whose teams have `size` work-items in all."""
-        if self.target.family == "cpu":
-            self.launch_items(source, args, size)
-        else:
-            group = self.target.group_size
-            self.launch(source, args, blocks_in(size, group), (group,))
+        group = self.target.group_size
+        self.launch(source, args, blocks_in(size, group), (group,))
 
 
 def failure(label: str, op_type: str, problem: str) -> RunError:

@@ -16,7 +16,7 @@ from graphkit.providers.opencl.codegen.views import View, merge_axes
 from graphkit.providers.opencl.lowering.context import Argument, Context
 from graphkit.providers.opencl.lowering.nodes import shape_of
 from graphkit.providers.opencl.ops.elementwise import copied, epilogue, prepare_copy
-from graphkit.types import DType
+from graphkit.types import DType, extremes_of
 from graphkit.types.tracing import for_each_shape
 
 _CPU_LOADS_EACH = 4096
@@ -40,8 +40,7 @@ class Reducer:
         if dtype.kind == "f":
             combine = f"(a {'>' if largest else '<'} b || a != a) ? a : b"
             return cls(dtype, combine, "-INFINITY" if largest else "INFINITY")
-        top = "1" if dtype.kind == "b" else f"{scalar_type(dtype).upper()}_MAX"
-        bottom = f"{scalar_type(dtype).upper()}_MIN" if dtype.kind == "i" else "0"
+        bottom, top = (str(int(end)) for end in extremes_of(dtype))
         return cls(dtype, "max(a, b)", bottom) if largest else cls(dtype, "min(a, b)", top)
 
     @property

@@ -18,7 +18,7 @@ from graphkit.providers.opencl.ops.conv.filters import Filters, constants
 from graphkit.providers.opencl.ops.conv.finishing import Finish
 from graphkit.providers.opencl.ops.conv.geometry import Sweep
 from graphkit.types import BOOL, FLOAT32, Array
-from graphkit.types.tracing import greatest, least, present_value
+from graphkit.types.tracing import greatest, present_value
 
 _TILE = 4
 _PATCH = 6
@@ -31,7 +31,6 @@ _CHUNK = 64
 _WEIGHT_TRANSFORM_TILES = 3
 _LARGEST_SHARE_OF_WORK = 0.75
 _ITEMS_PER_CORE = 2
-_MOST_GROUPS = 4096
 
 # How many times a patch's peak may exceed that of any window in it.
 _MOST_CONTRAST = 32
@@ -131,8 +130,7 @@ def convolve_by_winograd(
         **finish.chain.defines,
     )
     args = [*image, points, is_uneven, weights.storage, filters.out_channels, blocks_per_item]
-    grid = (least(blocks_in(blocks, blocks_per_item), _MOST_GROUPS), panels)
-    ctx.launch(source, [*args, *finish.args], grid)
+    ctx.launch(source, [*args, *finish.args], (blocks_in(blocks, blocks_per_item), panels))
 
 
 def _patches(sweep: Sweep) -> Sweep:
