@@ -19,8 +19,9 @@ from graphkit.runtime.cache import RecentCache
 from graphkit.runtime.context import Log, SessionContext, note_placement
 from graphkit.runtime.planning.open_plans import Signature
 from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, download
-from graphkit.runtime.planning.planner import Planner, UnknownSizesError
+from graphkit.runtime.planning.planner import Planner
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic, split_stages
+from graphkit.runtime.planning.specializing import UnknownSizesError
 from graphkit.runtime.provider_order import OPENCL, ProviderOrder
 from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs, needed_ops
 from graphkit.types import Tensor, TensorType

@@ -16,8 +16,8 @@ def test_repeated_shape_arithmetic_is_done_once_and_only_where_it_is_the_same(mo
     for index, start in enumerate([0, 1, 0, 1]):
         g.output(g.op.Cast(g.op.Shape(x, start=start), to=np.float32), f"y{index}")
     g.output(g.op.Cast(g.op.Shape(x, start=0), to=np.int32), "ints")
-    folded, fold = [], op_facts.fold
-    monkeypatch.setattr(op_facts, "fold", lambda op, *rest: folded.append(op) or fold(op, *rest))
+    folded, fold = [], op_facts.folded
+    monkeypatch.setattr(op_facts, "folded", lambda op, *rest: folded.append(op) or fold(op, *rest))
     session = gk.Model(g).into_session()
     for rows in (2, 4):
         folded.clear()

@@ -46,18 +46,22 @@ def shapeless(slot: Slot | None) -> Fact:
     return Fact(with_shape(type_, None)) if type_ else UNKNOWN
 
 
-def fold(
-    op: Op, inputs: Sequence[Fact | None], outputs: Sequence[Fact], budget: float
-) -> list[Fact] | None:
-    """An op's outputs as constants, if they can be computed now and take at most `budget` bytes."""
+def folded(op: Op, inputs: Sequence[Fact | None], budget: float, optimize: bool) -> list[Fact]:
+    """An op's output facts: constants, if they can be computed now within a budget of bytes.
+
+    Without `optimize`, it computes only what has no budget, or what the rule has worked out.
+    """
     assert op.schema is not None
+    outputs = infer(op, inputs)
+    if not (optimize or budget == math.inf or all(f.elements is not None for f in outputs)):
+        return outputs
     if outputs and (narrow := folded_narrow(op.schema, op.attrs, inputs, outputs[0])) is not None:
         return [constant_fact(narrow)]
     try:
         results = fold_node(op.schema, op.attrs, inputs, outputs, lambda size: size <= budget)
     except Exception as error:
         raise blame(op.label, op.op_type, error) from error
-    return None if results is None else [constant_fact(Tensor.wrap(r.view())) for r in results]
+    return outputs if results is None else [constant_fact(Tensor.wrap(r.view())) for r in results]
 
 
 @cached_unless_tracing

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import attrs
 
 from graphkit.errors import DeviceError, GraphError
-from graphkit.ops import Fact, OpSchema, Trait, can_fold, estimate_flops, has_trait
+from graphkit.ops import Fact, Trait, can_fold, estimate_flops, has_trait
 from graphkit.providers.base import Value
 from graphkit.providers.control_flow import Subgraph
 from graphkit.runtime import limits
@@ -19,21 +18,15 @@ from graphkit.runtime.planning.partition import Group, partition
 from graphkit.runtime.planning.plan import PLANNED, Plan, RegionError, Step, compile_region
 from graphkit.runtime.planning.regions import RegionMaker
 from graphkit.runtime.planning.schedule import Stage, shape_arithmetic
-from graphkit.runtime.planning.traced_values import TracedValues
+from graphkit.runtime.planning.specializing import Specialization
 from graphkit.runtime.provider_order import ProviderOrder
 from graphkit.runtime.snapshots.program import Op, Program, Slot, external_inputs, needed_ops
-from graphkit.types import OptionalType, static_shape
-from graphkit.types.tracing import active_trace, fingerprint, keep, present_value
+from graphkit.types.tracing import keep, present_value
 
 # Below this, numpy finishes in about a millisecond and would never repay compiling.
 MIN_DEVICE_FLOPS = 20_000_000
 _FLOPS_IN_A_BRANCH = 500
 _NODES_THAT_REPAY_A_LAUNCH = 20
-_Done = dict[Hashable, list[Fact]]
-
-
-class UnknownSizesError(Exception):
-    """A user's rule, whose schema this holds, left open some sizes that the stage depends on."""
 
 
 @attrs.define
@@ -43,7 +36,7 @@ class Planner:
     providers: ProviderOrder
     opsets: Mapping[str, int]
     optimize: bool
-    _constants: _Done = attrs.Factory(dict)
+    _constants: dict[Hashable, list[Fact]] = attrs.Factory(dict)
     _products: PackedProducts = attrs.Factory(PackedProducts)
 
     def can_fold(self, op: Op) -> bool:
@@ -78,7 +71,9 @@ class Planner:
             is_known = self.optimize and all(map(constants.__contains__, filter(None, op.inputs)))
             if is_known and self.can_fold(op):
                 inputs = [slot and constants[slot] for slot in op.inputs]
-                results = self._fold(op, inputs, budget, self._constants)
+                key = (op.schema, len(op.outputs), tuple(inputs), *op.attrs.items())
+                if (results := self._constants.get(key)) is None:
+                    results = self._constants[key] = op_facts.folded(op, inputs, budget, True)
                 if all(fact.tensor for fact in results):
                     constants.update((s, f) for s, f in zip(op.outputs, results, strict=True) if s)
                     continue
@@ -107,16 +102,9 @@ class Planner:
         barred: frozenset[Op],
     ) -> Plan:
         """The plan for the facts of a stage's inputs and of its structural values."""
-        facts = dict(stage.constants)
-        traced = TracedValues(facts)
-        for slot, fact in zip(stage.inputs, given[0], strict=True):
-            is_optional = isinstance(slot.fact.type, OptionalType)
-            facts[slot] = op_facts.shapeless(slot) if fact is None or is_optional else fact
-        for slot, fact in zip(stage.structural_inputs, given[1], strict=True):
-            facts[slot] = fact
-            if fact.tensor is None:
-                traced.add(slot, fact)
-        ops = needed_ops(self._specialize(stage, facts, traced), stage.outputs)
+        specialized = Specialization(stage, given, self.optimize)
+        facts, arrays = specialized.facts, specialized.arrays
+        ops = needed_ops(specialized.remaining, stage.outputs)
         maker = RegionMaker(ops, facts, stage.outputs, self.opsets, subgraph)
         # Listed providers get any work, so its size is not asked: that would leave a guard.
         is_large = on_device or not self.providers.may_add_opencl or _repays_compiling(ops, facts)
@@ -130,7 +118,7 @@ class Planner:
             if facts[slot].tensor and (array := facts[slot].array) is not None
         }
         read = [*stage.outputs, *(slot for step in steps for slot in step.inputs)]
-        known |= {slot: traced.arrays[slot] for slot in read if slot in traced.arrays}
+        known |= {slot: arrays[slot] for slot in read if slot in arrays}
         return Plan(steps, list(known), keep(list(known.values())), placement, barred)
 
     def _share_out(
@@ -148,47 +136,6 @@ class Planner:
         return (
             partition(maker, providers.for_work(is_large), providers.pins, barred) if size else []
         )
-
-    def _specialize(self, stage: Stage, facts: dict[Slot, Fact], traced: TracedValues) -> list[Op]:
-        """Add every value's concrete fact, and return the ops that planning does not compute."""
-        remaining, is_tracing = [], active_trace() is not None
-        # Layers repeat their shape arithmetic, so most of it has been done earlier in the plan.
-        done: _Done = {}
-        unsized: dict[Slot | None, OpSchema | None] = {}
-        for op in stage.ops:
-            for slot in op.inputs if unsized else ():
-                if slot in unsized:
-                    raise UnknownSizesError(unsized[slot])
-            inputs = traced.inputs_of(op) if is_tracing else [s and facts[s] for s in op.inputs]
-            if op in stage.arithmetic:
-                is_required = not op.has_provider or not stage.structural.isdisjoint(op.outputs)
-                budget = math.inf if is_required else limits.MAX_FOLDED_SHAPE_BYTES
-                if is_tracing and traced.fold(
-                    op, inputs, budget if self.optimize or is_required else 0
-                ):
-                    continue
-                results = self._fold(op, inputs, budget, done)
-            else:
-                results = op_facts.infer(op, inputs)
-            if op not in stage.arithmetic or not all(fact.tensor for fact in results):
-                remaining.append(op)
-            for index, slot in enumerate(op.outputs):
-                if slot is not None:
-                    facts[slot] = results[index]
-                    if op.has_users_rule and static_shape(results[index].type) is None:
-                        unsized[slot] = op.schema
-        return remaining
-
-    def _fold(self, op: Op, inputs: list[Fact | None], budget: float, done: _Done) -> list[Fact]:
-        """An op's output facts: constants, if it is computed within a budget of bytes."""
-        key = (op.schema, len(op.outputs), budget, fingerprint(tuple(inputs)), *op.attrs.items())
-        facts = done.get(key)
-        if facts is None:
-            facts = op_facts.infer(op, inputs)
-            if self.optimize or budget == math.inf or all(f.elements is not None for f in facts):
-                facts = op_facts.fold(op, inputs, facts, budget) or facts
-            done[key] = facts
-        return facts
 
 
 def _repays_compiling(ops: Sequence[Op], facts: Mapping[Slot, Fact]) -> bool:

@@ -4,104 +4,59 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from graphkit.ops import Fact, Ratio, bind_kernel, constant_fact, small_shape
 from graphkit.runtime.planning import op_facts
-from graphkit.runtime.snapshots.program import Op, Slot
+from graphkit.runtime.snapshots.program import Op
 from graphkit.types import Array, DType, Tensor, TensorType, static_shape
-from graphkit.types.tracing import (
-    Deferred,
-    defer,
-    fingerprint,
-    for_each_shape,
-    is_traced,
-    present_value,
-)
+from graphkit.types.tracing import Deferred, defer, for_each_shape, is_traced, present_value
 
-_Results = list[tuple[Fact, Deferred]]
+Traced: TypeAlias = tuple[Fact, Deferred]
+"""A value that planning knows, but that is no constant."""
 
 
-class TracedValues:
-    """One plan's values that planning knows, but that are no constants."""
-
-    def __init__(self, facts: dict[Slot, Fact]) -> None:
-        self.arrays: dict[Slot | None, Deferred] = {}
-        self._facts = facts
-        self._done: dict[Hashable, _Results | None] = {}
-
-    def add(self, slot: Slot, fact: Fact) -> None:
-        """Add a small tensor of whole numbers, some of which are traced."""
-        self.arrays[slot] = _array_of(fact)
-        self._facts[slot] = fact if fact.elements else Fact(fact.type)
-
-    def fold(self, op: Op, inputs: list[Fact | None], budget: float) -> bool:
-        """Compute an op of shape arithmetic if it reads traced sizes and fits a budget of bytes."""
-        if op.reads_only_shape:
-            if not is_traced(inputs[0] and inputs[0].shape):
-                return False
-        elif self.arrays.keys().isdisjoint(op.inputs):
-            return False
-        sources = [
-            self.arrays.get(s) or fingerprint(f) for s, f in zip(op.inputs, inputs, strict=True)
-        ]
-        key = (op.schema, len(op.outputs), budget, *sources, *op.attrs.items())
-        if key not in self._done:
-            self._done[key] = self._results(op, inputs, budget)
-        if (results := self._done[key]) is None:
-            return False
-        for slot, (fact, array) in zip(op.outputs, results, strict=True):
-            if slot is not None:
-                self._facts[slot], self.arrays[slot] = fact, array
-        return True
-
-    def _results(self, op: Op, inputs: list[Fact | None], budget: float) -> _Results | None:
-        facts = op_facts.infer(op, inputs)
-        elements = facts[0].elements if len(facts) == 1 else None
-        if elements is not None and not any(element is None for element in elements):
-            return [(facts[0], _array_of(facts[0]))] if is_traced(elements) else None
-        arguments = [
-            self.arrays.get(s) or (f and f.tensor) for s, f in zip(op.inputs, inputs, strict=True)
-        ]
-        shapes = [static_shape(fact.type) for fact in facts]
-        given = zip(inputs, arguments, strict=True)
-        if None in shapes or any(fact and argument is None for fact, argument in given):
-            return None
-        types = cast("list[TensorType]", [fact.type for fact in facts])
-        sizes = [math.prod(cast("Any", t.shape)) * t.dtype.itemsize for t in types]
-        # Either choice is right at any size, so the guard leaves room to grow.
-        if present_value(sum(sizes)) > budget or (budget < math.inf and sum(sizes) > 4 * budget):
-            return None
-        assert op.schema is not None
-        computed = defer(_computed, bind_kernel(op.schema, op.attrs, len(facts)), *arguments)
-        arrays = [cast("Deferred", defer(operator.getitem, computed, n)) for n in range(len(facts))]
-        return [(_fact_of(*pair), pair[1]) for pair in zip(types, arrays, strict=True)]
-
-    def inputs_of(self, op: Op) -> list[Fact | None]:
-        """The facts of an op's inputs. Those that its rule needs but cannot follow are pinned."""
-        inputs = [slot and self._facts[slot] for slot in op.inputs]
-        structure = op.schema.structural_inputs if op.schema and self.arrays else ()
-        traced = {
-            n: s for n, s in enumerate(op.inputs) if n in structure and s and s in self.arrays
-        }
-        if not traced:
-            return inputs
-        for index, slot in traced.items():
-            inputs[index] = _with_whole_number(self._facts[slot], self.arrays[slot])
-        is_followed = all(cast("Fact", inputs[index]).computed for index in traced)
-        if not is_followed or any(static_shape(f.type) is None for f in op_facts.infer(op, inputs)):
-            for slot in dict.fromkeys(traced.values()):
-                array = self.arrays.pop(slot)
-                if _holds(array, array.value):  # true now, and a guard for other shapes
-                    self._facts[slot] = constant_fact(Tensor.wrap(array.value))
-            return [slot and self._facts[slot] for slot in op.inputs]
-        return inputs
+def given(fact: Fact) -> Traced:
+    """A small tensor of whole numbers, some of which are traced."""
+    return fact if fact.elements else Fact(fact.type), _array_of(fact)
 
 
-def _with_whole_number(fact: Fact, array: Deferred) -> Fact:
+def pinned(array: Deferred) -> Fact:
+    """A value as a constant, which keeps the plan to shapes at which it is the same."""
+    bool(_holds(array, array.value))  # asking leaves the guard
+    return constant_fact(Tensor.wrap(array.value))
+
+
+def fold(
+    op: Op, inputs: Sequence[Fact | None], arrays: Sequence[Deferred | None], budget: float
+) -> list[Traced] | None:
+    """Compute an op of shape arithmetic if it reads traced sizes and fits a budget of bytes."""
+    if not (is_traced(inputs[0] and inputs[0].shape) if op.reads_only_shape else any(arrays)):
+        return None
+    facts = op_facts.infer(op, inputs)
+    elements = facts[0].elements if len(facts) == 1 else None
+    if elements is not None and not any(element is None for element in elements):
+        return [(facts[0], _array_of(facts[0]))] if is_traced(elements) else None
+    arguments = [array or (f and f.tensor) for array, f in zip(arrays, inputs, strict=True)]
+    shapes = [static_shape(fact.type) for fact in facts]
+    pairs = zip(inputs, arguments, strict=True)
+    if None in shapes or any(fact and argument is None for fact, argument in pairs):
+        return None
+    types = cast("list[TensorType]", [fact.type for fact in facts])
+    sizes = [math.prod(cast("Any", t.shape)) * t.dtype.itemsize for t in types]
+    # Either choice is right at any size, so the guard leaves room to grow.
+    if present_value(sum(sizes)) > budget or (budget < math.inf and sum(sizes) > 4 * budget):
+        return None
+    assert op.schema is not None
+    computed = defer(_computed, bind_kernel(op.schema, op.attrs, len(facts)), *arguments)
+    results = [cast("Deferred", defer(operator.getitem, computed, n)) for n in range(len(facts))]
+    return [(_fact_of(*pair), pair[1]) for pair in zip(types, results, strict=True)]
+
+
+def with_whole_number(fact: Fact, array: Deferred) -> Fact:
     """A float that holds a size, as the limit of a Range may, in the form that rules read."""
     if array.value.dtype.kind != "f" or is_traced(fact.shape) or array.value.size != 1:
         return fact
