@@ -25,7 +25,8 @@ class Storage:
     buffer: Buffer | None = None
 
 
-@attrs.frozen
+# Never changed, but a plan makes thousands, and a frozen class is three times as slow to make.
+@attrs.define(unsafe_hash=True)
 class View:
     """Elements of a storage. Strides and offset count elements, and a stride may be 0 or less."""
 

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from graphkit.ir import Node, Outlet
+from graphkit.ir.doors.looking import uses
 from graphkit.providers.opencl.codegen.expressions import load, result
 from graphkit.providers.opencl.codegen.formulas import ELEMENTWISE, apply
 from graphkit.providers.opencl.lowering.context import Context
@@ -45,7 +46,7 @@ class _Projection:
 @fuses("MatMul", priority=-1)
 def _find_projections(node: Node, ctx: Context) -> Fusion | None:
     x = input_of(node)
-    first = _projection(ctx, node, x)
+    first = _projection(ctx, node, x) if len(uses(x)) > 1 else None
     if first is None or len(shape_of(x)) < 2 or 0 in shape_of(x):
         return None
     siblings = sorted(set(x.consumers), key=ctx.position.__getitem__)

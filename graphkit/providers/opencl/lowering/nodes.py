@@ -9,32 +9,33 @@ from graphkit.ir.matching import inferred
 from graphkit.ops import input_named, integers_argument
 from graphkit.providers.opencl.codegen.targets import Target
 from graphkit.providers.opencl.codegen.views import View
-from graphkit.types import DType, Tensor, TensorType
+from graphkit.types import DType, Tensor
 
 
+# These are asked so often that a call of `cast` would show.
 def shape_of(value: Outlet | View) -> tuple[int, ...]:
     """The sizes of a tensor."""
-    return value.shape  # type: ignore[return-value]  # `cast` is a call, and this is made often
+    return value.shape  # type: ignore[return-value]
 
 
 def dtype_of(outlet: Outlet) -> DType:
     """The element type of a tensor."""
-    return cast("TensorType", outlet.type).dtype
+    return outlet.dtype  # type: ignore[return-value]
 
 
 def tensor_of(outlet: Outlet | None) -> Tensor | None:
     """The contents of a constant, else None."""
-    return None if outlet is None else cast("Tensor | None", outlet.tensor)
+    return None if outlet is None else outlet.tensor  # type: ignore[return-value]
 
 
 def input_of(node: Node, index: int = 0) -> Outlet:
     """A required input."""
-    return cast("Outlet", node.input(index))
+    return node.input(index)  # type: ignore[return-value]
 
 
 def output_of(node: Node, index: int = 0) -> Outlet:
     """A required output."""
-    return cast("Outlet", node.outputs[index])
+    return node.outputs[index]  # type: ignore[no-any-return]
 
 
 def given_inputs(node: Node) -> list[Outlet]:

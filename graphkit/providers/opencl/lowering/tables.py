@@ -29,6 +29,7 @@ _STEPS_IN_A_ROUND = 256
 _LINE_BYTES = 128
 _STEP, _IS_STOPPED = 0, 1
 _INT_BYTES = 4
+_STEP_INTS = 4
 _BRIEF_SECONDS = 3e-4
 # On a busy machine, yielding can cost a whole time slice. A late run therefore stops the polling.
 _BRIEF_RUNS_BEFORE_POLLING = 16
@@ -49,7 +50,7 @@ class StepTable:
         self._workers = device.capabilities.compute_units
         self._progress = aligned_bytes((2 + self._workers) * _LINE_BYTES).view(np.uint64)
 
-        storages = [arg for call in calls for arg in call.args if isinstance(arg, Storage)]
+        storages = dict.fromkeys([x for call in calls for x in call.args if type(x) is Storage])
         constants = {s: s.buffer for s in storages if s.buffer is not None}
         self._constants = list(constants.values())  # kept alive
         self._first_changing = 1 + len(constants)
@@ -106,21 +107,20 @@ class StepTable:
 
 def _table(calls: Sequence[Call], numbers: dict[Storage, int]) -> bytes | Deferred:
     """The table that walk.cl describes. Layers repeat their sizes, so few parts are deferred."""
-    steps: list[list[Any]] = []
+    parts: list[Any] = []
+    offsets = [len(calls)]
     for call in calls:
-        buffers = [numbers[arg] for arg in call.args if isinstance(arg, Storage)]
-        scalars = [arg for arg in call.args if not isinstance(arg, Storage)]
-        steps.append(
-            [
-                struct.pack("2i", call.function, len(buffers)),
-                defer(struct.pack, "2i", *(*call.global_size, 1)[:2]),
-                struct.pack(f"{len(buffers)}i", *buffers),
-                defer(_joined, *scalars),
-            ]
-        )
-    lengths = [sum(map(len, present_value(step))) // _INT_BYTES for step in steps]
-    offsets = itertools.accumulate(lengths[:-1], initial=len(steps))
-    parts = [struct.pack(f"{len(steps)}i", *offsets), *itertools.chain(*steps)]
+        buffers = [numbers[arg] for arg in call.args if type(arg) is Storage]
+        scalars = defer(_joined, *[arg for arg in call.args if type(arg) is not Storage])
+        parts += [
+            struct.pack("2i", call.function, len(buffers)),
+            defer(struct.pack, "2i", *(*call.global_size, 1)[:2]),
+            struct.pack(f"{len(buffers)}i", *buffers),
+            scalars,
+        ]
+        length = _STEP_INTS + len(buffers) + len(present_value(scalars)) // _INT_BYTES
+        offsets.append(offsets[-1] + length)
+    parts.insert(0, struct.pack(f"{len(calls)}i", *offsets[:-1]))
     runs = itertools.groupby(parts, type)
     return defer(
         _joined, *[x for kind, run in runs for x in ([_joined(*run)] if kind is bytes else run)]
