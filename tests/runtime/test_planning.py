@@ -29,6 +29,37 @@ def test_repeated_shape_arithmetic_is_done_once_and_only_where_it_is_the_same(mo
         assert len(folded) == (5 if rows == 2 else 2)
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+def test_nodes_that_differ_in_one_thing_keep_their_own_results(optimize):
+    g = gk.Graph()
+    x, other = g.input("x", "float[N,6]"), g.input("other", "float[M,6]")
+    for source in (x, other, -x):
+        for target in ([-1, 2], [-1, 3]):
+            reshaped = g.op.Reshape(source, np.array(target))
+            for axis in (0, 1):
+                joined = g.op.Concat(reshaped, reshaped, axis=axis)
+                size = g.op.Gather(g.op.Shape(joined), np.array(axis))
+                g.output(g.op.Range(np.array(0), size, np.array(1)))
+    session = gk.Session(gk.Model(g), gk.SessionOptions(optimize=optimize))
+    for n, m in [(2, 2), (3, 3), (4, 5), (7, 6), (1, 0)]:
+        results = session.run([np.ones((rows, 6), np.float32) for rows in (n, m)])
+        sizes = [2 * s for rows in (n, m, n) for s in (3 * rows, 2, 2 * rows, 3)]
+        assert [y.tolist() for y in results.values()] == [list(range(size)) for size in sizes]
+
+
+def test_each_of_two_alike_nodes_pins_the_value_that_its_rule_cannot_follow():
+    g = gk.Graph()
+    x = g.input("x", "float[1,1,N]")
+    for source in (x, -x):
+        scales = g.op.Sqrt(g.op.Cast(g.op.Shape(source), to=np.float32))
+        g.output(g.op.Resize(source, None, scales))
+    session = gk.Model(g).into_session()
+    for root in (2, 3, 4, 3):
+        first, second = session.run([np.ones((1, 1, root**2), np.float32)]).values()
+        np.testing.assert_array_equal(first, np.ones((1, 1, root**3), np.float32), strict=True)
+        np.testing.assert_array_equal(second, -first, strict=True)
+
+
 def test_a_region_is_an_ordinary_graph():
     g = gk.Graph()
     x = g.input("x", "float[N]")

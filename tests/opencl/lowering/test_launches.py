@@ -178,3 +178,10 @@ def test_only_a_table_that_keeps_ending_soon_is_polled(monkeypatch):
     assert is_polled(1.0)
     assert len(yields) <= 31
     assert not is_polled(1e-4)
+
+
+def test_a_launch_of_very_many_items_does_them_all(family):
+    cases = Cases()
+    for outlet in cases.op.TopK(cases.random(70_000, 3), np.array([1])):
+        cases.add(outlet)
+    cases.check()
