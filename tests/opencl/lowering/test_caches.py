@@ -156,3 +156,24 @@ def test_one_plan_serves_every_token(family, name, tmp_path):
     plans += [counted.run(layer.feeds(1, past, 0))[1] for past in (40, *range(3, 140, 4), 63, 64)]
     assert plans[:2] == [1, 1]
     assert not any(plans[2:])
+
+
+@pytest.mark.parametrize("on_device", [(), (1,)])
+@pytest.mark.parametrize("past", [3, 2500, 9000])
+def test_layers_whose_caches_come_from_the_host(past, on_device):
+    """The sizes put all, some and none of the present values in one allocation."""
+    layer, g, feeds = decoder.layer(), gk.Graph(opset=23), {}
+    for number in range(3):
+        given = decoder.step_feeds(layer, 2, 1, past, seed=number)
+        feeds |= {f"{name}{number}": value for name, value in given.items()}
+        for result in layer(*[g.input(f"{v.name}{number}", v.type) for v in layer.graph.inputs]):
+            g.output(result)
+    model = gk.Model(g)
+    expected = gk.Session(model, providers=["numpy"]).run(feeds)
+    session = opencl_session(model)
+    for name in (f"past_{side}{number}" for side in "kv" for number in on_device):
+        feeds[name] = session.to_device(feeds[name])
+    results = session.run(feeds)
+    for name, value in results.items():
+        assert_close(value, expected[name])
+        value.fill(np.nan)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import cached_property, partial
@@ -31,6 +32,7 @@ from graphkit.providers.opencl.device.memory import (
     address_of,
     aligned_bytes,
     host_buffer,
+    host_buffers,
 )
 from graphkit.types import Array
 
@@ -156,7 +158,7 @@ class Device:
         self.read(buffer, results)
         if not np.array_equal(results[1:4], numbers[1:4] ** 2):
             raise DeviceError(f"{self.name} ran a test kernel and gave a wrong result.")
-        self._has_host_addresses = self.shares_memory and results[4] == self.address(buffer)
+        self._has_host_addresses = self.shares_memory and [results[4]] == self.addresses([buffer])
         return int(results[0])
 
     @property
@@ -298,11 +300,9 @@ class Device:
             buffer.handle = self.share(memory) if buffer.is_fed else self._wrap(memory, access)
         return buffer.handle
 
-    def address(self, buffer: AnyBuffer) -> int:
-        """Where a buffer is, on a device that shares the host's memory."""
-        if isinstance(buffer, HostBuffer):
-            return buffer.address
-        return address_of(cast("Array", buffer.hostbuf))
+    def addresses(self, buffers: Iterable[AnyBuffer]) -> list[int]:
+        """Where buffers are, on a device that shares the host's memory."""
+        return [b.address if type(b) is HostBuffer else address_of(b.hostbuf) for b in buffers]
 
     def read(self, buffer: AnyBuffer, out: Array) -> None:
         """Fill a contiguous array from the start of a buffer that no queued work writes."""
@@ -386,6 +386,14 @@ class RunBuffers:
         if pool.managed_bytes > _SPARE_POOL_BYTES + 2 * self._most_in_use:
             pool.free_held()
         return cast("cl.Buffer", pool.allocate(max(nbytes, 1)))
+
+    def allocate_all(self, sizes: Sequence[int]) -> list[AnyBuffer]:
+        """`allocate` for many buffers of like size that end together. Small ones share memory."""
+        if not self._runs_tables or not 0 < min(sizes) <= max(sizes) <= _LARGEST_BARE_BYTES:
+            return list(map(self.allocate, sizes))
+        each = _LARGEST_BARE_BYTES // max(sizes)
+        groups = (sizes[first : first + each] for first in range(0, len(sizes), each))
+        return [*itertools.chain.from_iterable(map(host_buffers, groups))]
 
     def fed(self, array: Array, is_written: bool = False) -> AnyBuffer:
         """A buffer for an array that stays as it is until the run ends."""

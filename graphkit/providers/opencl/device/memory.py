@@ -63,6 +63,14 @@ def host_buffer(nbytes: int) -> HostBuffer:
     return HostBuffer(memory[start : start + nbytes], address + start)
 
 
+def host_buffers(sizes: Sequence[int]) -> list[HostBuffer]:
+    """Several such buffers in one allocation."""
+    pitch = max(sizes) + -max(sizes) % _ALIGNMENT
+    whole = host_buffer(pitch * len(sizes))
+    places = zip(range(0, pitch * len(sizes), pitch), sizes, strict=True)
+    return [HostBuffer(whole.hostbuf[at : at + size], whole.address + at) for at, size in places]
+
+
 def aligned_bytes(nbytes: int) -> Array:
     """The bytes of a new `host_buffer`."""
     return host_buffer(nbytes).hostbuf
@@ -160,7 +168,7 @@ class Arena:
                 roomy = min(self.buffers[slot].size * 5 // 4, self._device.max_allocation)
                 self.buffers[slot] = self._device.allocate(max(size, roomy))
         if self._device.runs_tables:
-            self.addresses = list(map(self._device.address, self.buffers))
+            self.addresses = self._device.addresses(self.buffers)
         self._sizes = [buffer.size for buffer in self.buffers]
 
     def release(self) -> None:

@@ -6,6 +6,7 @@ twice, so every earlier value stays as it was. One that is fed a second time is 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,7 +21,7 @@ from graphkit.providers.opencl.device.arrays import GrowingArray, OpenCLArray, R
 from graphkit.providers.opencl.device.memory import AnyBuffer, Arena
 from graphkit.providers.opencl.lowering.context import CACHE_STATE_SIZE, Context
 from graphkit.providers.opencl.lowering.launches import CompiledRegion
-from graphkit.providers.opencl.lowering.nodes import dtype_of, shape_of
+from graphkit.providers.opencl.lowering.nodes import dtype_of
 from graphkit.types import INT32, DType
 from graphkit.types.tracing import Kept, Replay, keep
 
@@ -52,8 +53,8 @@ class GrowingCaches(Resizable):
     _layers: Sequence[_Layer]
     _order: Sequence[int]
     """For each output, its place among the present values and then the region's own results."""
-    _shapes: Kept[list[list[_Shape]]]
-    """Of each layer's present values."""
+    _sizes: Kept[tuple[list[_Shape], list[int]]]
+    """The present values' shapes, and their bytes without spare rows. Each layer has two."""
 
     @classmethod
     def around(
@@ -70,55 +71,58 @@ class GrowingCaches(Resizable):
             )
             for cache in lowered.caches
         ]
-        shapes = [[shape_of(value) for value in cache.present] for cache in lowered.caches]
+        views = [lowered.view(value) for cache in lowered.caches for value in cache.present]
+        sizes = keep(([view.shape for view in views], [view.storage.nbytes for view in views]))
         made = dict.fromkeys([*(n for layer in layers for n in layer.present), *outputs.values()])
-        return cls(device, arena, region, layers, np.argsort(list(made)).tolist(), keep(shapes))
+        return cls(device, arena, region, layers, np.argsort(list(made)).tolist(), sizes)
 
     def at(self, replay: Replay) -> GrowingCaches:
-        shapes = Kept(self._shapes.at(replay))
+        sizes = Kept(self._sizes.at(replay))
         return GrowingCaches(
-            self._device, self._arena, self._region.at(replay), self._layers, self._order, shapes
+            self._device, self._arena, self._region.at(replay), self._layers, self._order, sizes
         )
 
     def run(self, inputs: Sequence[Value], context: RunContext) -> Sequence[Value]:
-        return self._attempt(inputs, context, True) or self._attempt(inputs, context, False)
+        if any(is_on_device(inputs[layer.past[0]]) for layer in self._layers):
+            return self._attempt(inputs, context, True) or self._attempt(inputs, context, False)
+        # A cache that comes from the host goes back there, and is handed over as it lies.
+        (shapes, sizes), run_buffers = self._sizes.value, self._arena.run_buffers
+        buffers = run_buffers.allocate_all(sizes)
+        states = run_buffers.fed(np.zeros((len(self._layers), CACHE_STATE_SIZE), INT32), True)
+        dtypes = [layer.dtype for layer in self._layers for _ in layer.present]
+        present = map(OpenCLArray, itertools.repeat(self._device), buffers, shapes, dtypes)
+        return self._in_order([*present, *self._region.run(inputs, context, [*buffers, states])])
+
+    def _in_order(self, made: list[Value]) -> list[Value]:
+        return list(map(made.__getitem__, self._order))
 
     def _attempt(self, inputs: Sequence[Value], context: RunContext, may_grow: bool) -> list[Value]:
         """The results, or none if new rows turned out to belong among those of the past."""
         given = list(inputs)
-        present: list[OpenCLArray] = []
+        rooms: list[Room] = []
+        present: list[GrowingArray] = []
         numbers: list[int] = []
-        for layer, shapes in zip(self._layers, self._shapes.value, strict=True):
-            numbers += self._prepare(layer, shapes, given, present, may_grow)
+        shapes = self._sizes.value[0]
+        for layer, *pair in zip(self._layers, shapes[::2], shapes[1::2], strict=True):
+            own, state = self._prepare(layer, pair, given, may_grow)
+            present += map(GrowingArray, [self._device] * 2, own, pair, [layer.dtype] * 2)
+            rooms += own
+            numbers += state
         states = self._arena.run_buffers.fed(np.array(numbers, INT32), is_written=True)
-        lent = [*map(_memory_of, present), states]
+        lent = [*(room.buffer for room in rooms), states]
         try:
             results = self._region.run(given, context, lent)
         except RunError:
-            if self._was_stopped(states, present):
+            if self._was_stopped(states, rooms):
                 return []
             raise
-        if self._was_stopped(states, present):
-            return []
-        return list(map([*present, *results].__getitem__, self._order))
+        return [] if self._was_stopped(states, rooms) else self._in_order([*present, *results])
 
     def _prepare(
-        self,
-        layer: _Layer,
-        shapes: Sequence[_Shape],
-        given: list[Value],
-        present: list[OpenCLArray],
-        may_grow: bool,
-    ) -> tuple[int, ...]:
-        """Add a layer's new values to `present`, unwrap its past in `given`; return its state."""
-        device, dtype, rows = self._device, layer.dtype, shapes[0][2]
-        if not is_on_device(given[layer.past[0]]):
-            # A cache that comes from the host goes back there, and is handed over as it lies.
-            for shape in shapes:
-                buffer = self._arena.run_buffers.allocate(_size(shape, rows) * dtype.itemsize)
-                present.append(OpenCLArray(device, buffer, shape, dtype))
-            return (0,) * CACHE_STATE_SIZE
-
+        self, layer: _Layer, shapes: Sequence[_Shape], given: list[Value], may_grow: bool
+    ) -> tuple[list[Room], tuple[int, ...]]:
+        """Where a layer's present values go, and its state. Its past is unwrapped in `given`."""
+        device, rows = self._device, shapes[0][2]
         past = [given[index] for index in layer.past]
         kept, rooms = past[0].shape[2], _rooms_of(past, device)
         for index, value, room in zip(layer.past, past, rooms, strict=False):
@@ -126,10 +130,8 @@ class GrowingCaches(Resizable):
         past_spare = rooms[0].capacity - kept if rooms else 0
         is_in_place = may_grow and bool(rooms) and all(room.claim(kept, rows) for room in rooms)
         if not is_in_place:
-            rooms = self._new_rooms(shapes, dtype)
-        for shape, room in zip(shapes, rooms, strict=True):
-            present.append(GrowingArray(device, room, shape, dtype))
-        return past_spare, rooms[0].capacity - rows, is_in_place, layer.may_overwrite, 0
+            rooms = self._new_rooms(shapes, layer.dtype)
+        return rooms, (past_spare, rooms[0].capacity - rows, is_in_place, layer.may_overwrite, 0)
 
     def _new_rooms(self, shapes: Sequence[_Shape], dtype: DType) -> list[Room]:
         rows = shapes[0][2]
@@ -139,16 +141,15 @@ class GrowingCaches(Resizable):
         sizes = [_size(shape, capacity) * dtype.itemsize for shape in shapes]
         return [Room(self._arena.run_buffers.allocate(size), capacity, rows) for size in sizes]
 
-    def _was_stopped(self, states: AnyBuffer, present: Sequence[OpenCLArray]) -> bool:
+    def _was_stopped(self, states: AnyBuffer, rooms: Sequence[Room]) -> bool:
         """Whether a kernel declined to write over the past. Such a cache is copied next time."""
-        if GrowingArray not in map(type, present) or not any(x.may_overwrite for x in self._layers):
+        if not any(layer.may_overwrite for layer in self._layers):
             return False
-        rooms = [value.room if type(value) is GrowingArray else None for value in present]
         table = np.empty((len(self._layers), CACHE_STATE_SIZE), INT32)
         self._device.read(states, table)
-        ragged = np.flatnonzero(table[:, _IS_RAGGED])
+        ragged = np.flatnonzero(table[:, _IS_RAGGED]).tolist()
         for layer in ragged:
-            for room in filter(None, rooms[2 * layer : 2 * layer + 2]):
+            for room in rooms[2 * layer : 2 * layer + 2]:
                 room.close()
         return bool(table[ragged, _IS_IN_PLACE].any())
 
@@ -158,11 +159,6 @@ def lend_caches(ctx: Context) -> None:
     if ctx.caches:
         ctx.lent += [ctx.view(value).storage for cache in ctx.caches for value in cache.present]
         ctx.lent.append(ctx.cache_states.storage)
-
-
-def _memory_of(value: OpenCLArray) -> AnyBuffer:
-    """Where kernels write a present value. A growing one's `buffer` would be a dense copy."""
-    return value.room.buffer if type(value) is GrowingArray and value.room else value.buffer
 
 
 def _rooms_of(past: Sequence[Value], device: Device) -> list[Room]:

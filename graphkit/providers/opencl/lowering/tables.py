@@ -55,7 +55,7 @@ class StepTable:
         self._constants = list(constants.values())  # kept alive
         self._first_changing = 1 + len(constants)
         self._addresses = np.zeros(self._first_changing + places.buffer_count, np.uint64)
-        self._addresses[1 : self._first_changing] = list(map(device.address, self._constants))
+        self._addresses[1 : self._first_changing] = device.addresses(self._constants)
         self._where = address_of(self._progress), address_of(self._addresses)
         numbers = {storage: number for number, storage in enumerate(constants, 1)}
         numbers |= {
@@ -71,9 +71,8 @@ class StepTable:
         if table is not self._latest_table:
             self._addresses[0] = address_of(np.frombuffer(table, np.uint8))
             self._latest_table = table
-        own = map(self._device.address, values.own)
-        changing = [*own, *self._arena.addresses[: values.scratch_count]]
-        self._addresses[self._first_changing :] = changing
+        scratch = self._arena.addresses[: values.scratch_count]
+        self._addresses[self._first_changing :] = self._device.addresses(values.own) + scratch
         progress, starts, count = self._progress, self._starts, len(self._kernels)
         progress.fill(0)
         if context.recorder is not None:
