@@ -93,6 +93,7 @@ CALL ulong atom_add(volatile __global ulong *, ulong);
 CALL ulong atom_cmpxchg(volatile __global ulong *, ulong, ulong);
 PURE size_t get_global_id(uint), get_global_size(uint);
 
+// Kernels may want these names.
 #undef CALL
 #undef PURE
 #undef TYPE

@@ -1,9 +1,5 @@
 // Kernels in which a team of work-items shares each item, and a group holds `teams` teams.
-// `base` is the group's first item. A GPU's grid covers them all, since barriers in a loop are slow
-// to compile.
+// `base` is the group's first item. The grid covers them all, since barriers in a loop are slow to
+// compile.
 
-#ifdef FAMILY_GPU
 #define FOR_EACH_BASE(base, teams, items) const int base = get_group_id(0) * (teams);
-#else
-#define FOR_EACH_BASE(base, teams, items) FOR_EACH_ITEM(base, items)
-#endif

@@ -176,4 +176,4 @@ def test_layers_whose_caches_come_from_the_host(past, on_device):
     results = session.run(feeds)
     for name, value in results.items():
         assert_close(value, expected[name])
-        value.fill(np.nan)
+        value.fill(np.nan)  # spoils any later result that overlaps it

@@ -18,6 +18,7 @@ from graphkit.types.tracing import Deferred, defer
 _LITERAL = re.compile(r"#(-?[\d.]+(?:e[-+]?\d+)?)")
 
 
+# Never changed. As with `View`, freezing it would slow planning.
 @attrs.define(eq=False)
 class Expr:
     """A value for each element: loaded from `view`, the argument `number`, or `text` of operands.

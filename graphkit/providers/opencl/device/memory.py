@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
+from graphkit.providers.opencl.codegen.matrix_stacks import round_up
 from graphkit.providers.opencl.codegen.programs import Entry
 from graphkit.types import Array, Tensor
 
@@ -65,7 +66,7 @@ def host_buffer(nbytes: int) -> HostBuffer:
 
 def host_buffers(sizes: Sequence[int]) -> list[HostBuffer]:
     """Several such buffers in one allocation."""
-    pitch = max(sizes) + -max(sizes) % _ALIGNMENT
+    pitch = round_up(max(sizes), _ALIGNMENT)
     whole = host_buffer(pitch * len(sizes))
     places = zip(range(0, pitch * len(sizes), pitch), sizes, strict=True)
     return [HostBuffer(whole.hostbuf[at : at + size], whole.address + at) for at, size in places]

@@ -88,7 +88,8 @@ class GrowingCaches(Resizable):
         # A cache that comes from the host goes back there, and is handed over as it lies.
         (shapes, sizes), run_buffers = self._sizes.value, self._arena.run_buffers
         buffers = run_buffers.allocate_all(sizes)
-        states = run_buffers.fed(np.zeros((len(self._layers), CACHE_STATE_SIZE), INT32), True)
+        numbers = np.zeros((len(self._layers), CACHE_STATE_SIZE), INT32)
+        states = run_buffers.fed(numbers, is_written=True)
         dtypes = [layer.dtype for layer in self._layers for _ in layer.present]
         present = map(OpenCLArray, itertools.repeat(self._device), buffers, shapes, dtypes)
         return self._in_order([*present, *self._region.run(inputs, context, [*buffers, states])])
